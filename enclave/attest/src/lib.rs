@@ -1,0 +1,1 @@
+//! Evidence, signed policies, the verifier and the platforms that quote and seal.

@@ -1,0 +1,1 @@
+//! What an enclave does with each of tor's options.

@@ -1,0 +1,1 @@
+//! The commands that make and check trust: verify, policy, collateral and simulate.
