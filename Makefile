@@ -1,0 +1,41 @@
+# The front door. Each folder keeps its own rules; see docs/building.md.
+
+BUILD := build
+JOBS ?= $(shell nproc)
+CARGO := $(CURDIR)/scripts/cargo
+
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+.PHONY: help build demo test lint clean FORCE
+MAKEFLAGS += --no-builtin-rules
+
+include scripts/setup.mk
+include $(wildcard enclave/tor/tor.mk host/host.mk)
+include manifests/image.mk
+include $(wildcard tests/bench/bench.mk tests/fuzz/fuzz.mk)
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z][a-z%-]*:.*## / { printf "  %-20s %s\n", $$1, $$2 }' \
+	  $(MAKEFILE_LIST)
+
+build: $(BUILD)/bin/tunic image debian-tor ## Build the tunic command and the enclave image
+
+demo: build ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
+	$(BUILD)/bin/tunic demo $(if $(PLATFORM),--platform $(PLATFORM))
+
+test: lint build $(VENV) | setup-test ## Lint and run all tests [PLATFORM=...] [PYTEST_ARGS=...]
+	$(CARGO) test --workspace --locked
+	$(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) \
+	  scripts/loopback-only $(PYTHON) -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV) | setup-lint ## Check format, lints and types in every language
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	scripts/list-sources c | xargs -0r clang-format --dry-run --Werror
+	scripts/list-sources shell | xargs -0r shellcheck --external-sources
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+clean: ## Remove everything built; keep the downloads
+	[ ! -d $(BUILD) ] || find $(BUILD)/ -mindepth 1 -maxdepth 1 ! -name downloads -exec rm -rf {} +
