@@ -1,1 +1,37 @@
-//! Evidence, signed policies, the verifier and the platforms that quote and seal.
+//! Remote attestation for Tunic: what an enclave says about itself, and who believes it.
+//!
+//! An enclave puts [`Claims`] under a quote from its [`Platform`], which makes [`Evidence`].
+//! A [`Verifier`] holds that against a [`SignedPolicy`] and Intel's [`Collateral`], and returns
+//! either [`Attested`] or a [`Refusal`]. [`seal`] keeps secrets for the same build on the same CPU.
+//!
+//! Only [`platform`] does I/O. Time, in seconds since 1970, and roots of trust are parameters.
+
+mod bytes;
+mod claims;
+pub mod collateral;
+mod crypto;
+mod evidence;
+mod link_key;
+pub mod platform;
+pub mod policy;
+pub mod quote;
+mod refusal;
+pub mod seal;
+#[cfg(feature = "vendor")]
+pub mod simulation;
+pub mod text;
+mod verifier;
+
+pub use bytes::{CpuId, Hex, HexError, Measurement, PolicyRoot, Reader};
+pub use claims::{Claims, Origin, RelayKeys, Role, UnknownRole, VotingKeys};
+pub use collateral::Collateral;
+pub use dcap_qvl::TcbStatus;
+pub use evidence::Evidence;
+pub use link_key::LinkKey;
+pub use platform::{OwnReport, Platform, PlatformError, SecurityVersions, SimulatedCpu};
+#[cfg(feature = "vendor")]
+pub use policy::PolicyKey;
+pub use policy::{AttestationRoot, Policy, SignedPolicy};
+pub use refusal::{Check, Refusal};
+pub use seal::{SealError, Unsealed};
+pub use verifier::{Attested, Authentic, Expect, ExpectKeys, Purpose, Verifier};

@@ -1,0 +1,147 @@
+//! What an enclave says about itself.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Check, Hex, PolicyRoot, Refusal, require};
+
+/// What a node is for. It is fixed at birth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// A public relay, exit or not.
+    Relay,
+    /// An unlisted relay.
+    Bridge,
+    /// A directory authority.
+    Authority,
+    /// An onion service.
+    Onion,
+    /// An attested client.
+    Client,
+}
+
+/// A word that names no [`Role`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("not a role; use relay, exit, bridge, authority, onion or client")]
+pub struct UnknownRole;
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Relay => "relay",
+            Self::Bridge => "bridge",
+            Self::Authority => "authority",
+            Self::Onion => "onion",
+            Self::Client => "client",
+        })
+    }
+}
+
+impl FromStr for Role {
+    type Err = UnknownRole;
+
+    fn from_str(word: &str) -> Result<Self, UnknownRole> {
+        match word {
+            "relay" | "exit" => Ok(Self::Relay),
+            "bridge" => Ok(Self::Bridge),
+            "authority" => Ok(Self::Authority),
+            "onion" => Ok(Self::Onion),
+            "client" => Ok(Self::Client),
+            _ => Err(UnknownRole),
+        }
+    }
+}
+
+/// Where a node's identity keys come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// Made inside an enclave.
+    Born {
+        /// The policy held then; 0 if there was none yet.
+        policy_version: u64,
+        /// The CPU's family, model, stepping and platform type.
+        fmspc: Hex<6>,
+        /// The CPU's security version then.
+        cpu_svn: Hex<16>,
+    },
+    /// Brought in from outside, where a copy may remain.
+    Imported,
+}
+
+/// A relay's public keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RelayKeys {
+    /// The fingerprint: SHA-1 of the RSA identity key.
+    pub rsa_identity: Hex<20>,
+    /// The Ed25519 master key.
+    pub ed25519_identity: Hex<32>,
+    /// The Ed25519 key that signs descriptors and link certificates.
+    pub signing_key: Hex<32>,
+    /// The Curve25519 onion key.
+    pub ntor_key: Hex<32>,
+}
+
+/// An authority's voting keys, each as the SHA-1 of the RSA key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VotingKeys {
+    /// The `v3ident` of its `DirAuthority` line.
+    pub identity: Hex<20>,
+    /// The key that signs its votes.
+    pub signing_key: Hex<20>,
+}
+
+/// The statement under a quote. Unknown members are ignored, so a later release can add claims.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claims {
+    /// The name under which a policy lists this build.
+    pub program: String,
+    /// What the node is for.
+    pub role: Role,
+    /// Whose policies it obeys.
+    pub policy_root: PolicyRoot,
+    /// The policy that it holds; 0 for none.
+    pub policy_version: u64,
+    /// Where its identity comes from.
+    pub origin: Origin,
+    /// The keys of a relay, bridge or authority.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relay: Option<RelayKeys>,
+    /// The keys of an authority.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub voting: Option<VotingKeys>,
+    /// The addresses of an onion service.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub onion_addresses: Vec<String>,
+    /// A client's [`LinkKey`](crate::LinkKey).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link_key: Option<Hex<32>>,
+    /// The key to which a handover or an import is encrypted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receive_key: Option<Hex<32>>,
+    /// The digest of a parcel that this enclave sends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parcel_digest: Option<Hex<32>>,
+}
+
+impl Claims {
+    /// Parses claims whose strings are then safe to log, verified or not.
+    pub(crate) fn parse(json: &[u8]) -> Result<Self, Refusal> {
+        let claims: Self = serde_json::from_slice(json)
+            .map_err(|error| Refusal::new(Check::Format, format_args!("bad claims: {error}")))?;
+        require!(
+            is_name(&claims.program) && claims.onion_addresses.iter().all(|name| is_name(name)),
+            Format,
+            "a name in the claims is not 1 to 64 letters, digits, dots, dashes or underscores"
+        );
+        Ok(claims)
+    }
+}
+
+pub(crate) fn is_name(text: &str) -> bool {
+    (1..=64).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}

@@ -1,0 +1,152 @@
+//! Real SGX, through Gramine. Not yet run on hardware.
+//!
+//! Gramine serves `/dev/attestation` from inside the enclave, so a host cannot forge the report.
+//! It can withhold or forge the quote, which only makes verifiers refuse. Gramine's own sealing key
+//! follows the current CPUSVN and is lost with each microcode update, so this asks the CPU itself.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use zeroize::Zeroizing;
+
+use super::{OwnReport, Platform, PlatformError, SecurityVersions, report};
+
+const DEVICE: &str = "/dev/attestation";
+
+/// Gramine keeps one `user_report_data` for the whole process.
+static QUOTING: Mutex<()> = Mutex::new(());
+
+/// The enclave that this process runs in.
+pub struct Hardware(());
+
+impl Hardware {
+    /// Fails anywhere but under `gramine-sgx` with DCAP.
+    pub fn open() -> Result<Self, PlatformError> {
+        match read("attestation_type") {
+            Ok(kind) if kind.starts_with(b"dcap") => Ok(Self(())),
+            _ => Err(PlatformError::NoSgx),
+        }
+    }
+}
+
+impl Platform for Hardware {
+    fn is_simulated(&self) -> bool {
+        false
+    }
+
+    fn report(&self) -> Result<OwnReport, PlatformError> {
+        // Gramine updates the shared target info while it makes a report.
+        let _guard = QUOTING.lock().unwrap_or_else(PoisonError::into_inner);
+        let cause = io::ErrorKind::UnexpectedEof.into();
+        let body = read("report")?.first_chunk().map(report::decode);
+        body.ok_or(PlatformError::Device { file: "report", cause })
+    }
+
+    fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
+        let _guard = QUOTING.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = "user_report_data";
+        // Gramine takes the value when the file closes.
+        OpenOptions::new()
+            .write(true)
+            .open(Path::new(DEVICE).join(file))
+            .and_then(|mut device| device.write_all(report_data))
+            .map_err(|cause| PlatformError::Device { file, cause })?;
+        read("quote")
+    }
+
+    fn seal_key(
+        &self,
+        versions: &SecurityVersions,
+        key_id: &[u8; 32],
+    ) -> Result<Zeroizing<[u8; 16]>, PlatformError> {
+        const INVALID_CPUSVN: u32 = 32;
+        const INVALID_ISVSVN: u32 = 64;
+        let mut key = Key(Zeroizing::new([0; 16]));
+        match egetkey(&KeyRequest::new(versions, key_id), &mut key) {
+            0 => Ok(key.0.clone()),
+            INVALID_CPUSVN | INVALID_ISVSVN => Err(PlatformError::VersionTooHigh),
+            status => Err(PlatformError::GetKey(status)),
+        }
+    }
+}
+
+fn read(file: &'static str) -> Result<Vec<u8>, PlatformError> {
+    fs::read(Path::new(DEVICE).join(file)).map_err(|cause| PlatformError::Device { file, cause })
+}
+
+/// KEYREQUEST.
+#[repr(C, align(512))]
+struct KeyRequest {
+    key_name: u16,
+    key_policy: u16,
+    isv_svn: u16,
+    reserved1: u16,
+    cpu_svn: [u8; 16],
+    flags_mask: u64,
+    xfrm_mask: u64,
+    key_id: [u8; 32],
+    misc_mask: u32,
+    config_svn: u16,
+    reserved2: [u8; 434],
+}
+
+const _: () = {
+    assert!(size_of::<KeyRequest>() == 512);
+    assert!(std::mem::offset_of!(KeyRequest, flags_mask) == 24);
+    assert!(std::mem::offset_of!(KeyRequest, key_id) == 40);
+    assert!(std::mem::offset_of!(KeyRequest, config_svn) == 76);
+};
+
+impl KeyRequest {
+    fn new(versions: &SecurityVersions, key_id: &[u8; 32]) -> Self {
+        const SEAL_KEY: u16 = 4;
+        const POLICY_MRENCLAVE: u16 = 1;
+        const AVX_AVX512_AMX: u64 = 0x04 | 0xe0 | 0x6_0000;
+        Self {
+            key_name: SEAL_KEY,
+            key_policy: POLICY_MRENCLAVE,
+            isv_svn: versions.isv_svn,
+            reserved1: 0,
+            cpu_svn: versions.cpu_svn.0,
+            // Gramine's masks: every attribute counts, but for vector units that a host may toggle.
+            flags_mask: !0,
+            xfrm_mask: !AVX_AVX512_AMX,
+            key_id: *key_id,
+            misc_mask: !0,
+            config_svn: versions.config_svn,
+            reserved2: [0; 434],
+        }
+    }
+}
+
+#[repr(C, align(16))]
+struct Key(Zeroizing<[u8; 16]>);
+
+#[cfg(target_arch = "x86_64")]
+fn egetkey(request: &KeyRequest, key: &mut Key) -> u32 {
+    const EGETKEY: u32 = 1;
+    let status;
+    // SAFETY: a `Hardware` exists only inside an enclave. Both operands are in its memory with
+    // the size and alignment that EGETKEY demands, and it writes only the key. RBX, which the
+    // compiler reserves, is put back.
+    unsafe {
+        std::arch::asm!(
+            "xchg rbx, rdi",
+            "enclu",
+            "xchg rbx, rdi",
+            inout("rdi") std::ptr::from_ref(request) => _,
+            inout("eax") EGETKEY => status,
+            in("rcx") key.0.as_mut_ptr(),
+            options(nostack),
+        );
+    }
+    status
+}
+
+/// SGX is x86-64 only, but verifiers run anywhere.
+#[cfg(not(target_arch = "x86_64"))]
+fn egetkey(_: &KeyRequest, _: &mut Key) -> u32 {
+    u32::MAX
+}

@@ -1,0 +1,117 @@
+//! What an enclave asks of its CPU: who am I, a quote, a sealing key.
+
+mod hardware;
+mod measure;
+pub(crate) mod report;
+pub(crate) mod simulated;
+
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+pub use hardware::Hardware;
+pub use measure::measure;
+pub use simulated::{Simulated, SimulatedCpu};
+
+use crate::quote::Processor;
+use crate::{Hex, Measurement, Origin};
+
+/// SGX hardware, or its simulation.
+pub trait Platform: Send + Sync {
+    /// Whether this protects nothing.
+    fn is_simulated(&self) -> bool;
+
+    /// This enclave as the CPU sees it.
+    fn report(&self) -> Result<OwnReport, PlatformError>;
+
+    /// A DCAP quote over `report_data`. On hardware it passes through the host.
+    fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError>;
+
+    /// A key that depends on the CPU, MRENCLAVE, the debug bit and both arguments. Versions above
+    /// the current ones give [`PlatformError::VersionTooHigh`].
+    fn seal_key(
+        &self,
+        versions: &SecurityVersions,
+        key_id: &[u8; 32],
+    ) -> Result<Zeroizing<[u8; 16]>, PlatformError>;
+}
+
+/// An enclave's view of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OwnReport {
+    /// MRENCLAVE.
+    pub measurement: Measurement,
+    /// The current security versions.
+    pub versions: SecurityVersions,
+}
+
+/// The numbers that rise when a flaw is fixed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecurityVersions {
+    /// Of microcode and firmware.
+    pub cpu_svn: Hex<16>,
+    /// Of the enclave, from its SIGSTRUCT.
+    pub isv_svn: u16,
+    /// Of its launch configuration.
+    pub config_svn: u16,
+}
+
+impl SecurityVersions {
+    pub(crate) fn to_bytes(self) -> Vec<u8> {
+        [&self.cpu_svn.0[..], &self.isv_svn.to_be_bytes(), &self.config_svn.to_be_bytes()].concat()
+    }
+}
+
+impl fmt::Display for SecurityVersions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CPUSVN {}, ISVSVN {}, CONFIGSVN {}", self.cpu_svn, self.isv_svn, self.config_svn)
+    }
+}
+
+/// Why the platform did not deliver.
+#[derive(Debug, thiserror::Error)]
+pub enum PlatformError {
+    /// There is no enclave with DCAP around this process.
+    #[error(
+        "this is not an SGX enclave with DCAP attestation; `tunic doctor` says what is missing"
+    )]
+    NoSgx,
+    /// A file under `/dev/attestation` failed.
+    #[error("/dev/attestation/{file} failed ({cause}); `tunic doctor` checks aesmd and the PCCS")]
+    Device {
+        /// Its name.
+        file: &'static str,
+        /// The failure.
+        cause: io::Error,
+    },
+    /// A sealing key was asked for under versions that the platform has not reached.
+    #[error("the CPU gives no key for a security version above its own")]
+    VersionTooHigh,
+    /// EGETKEY failed in another way.
+    #[error("EGETKEY failed with SGX error {0}")]
+    GetKey(u32),
+    /// The claims or the quote do not make evidence.
+    #[error("cannot make evidence: {0}")]
+    Evidence(String),
+    /// The cryptographic library refused a key or a length.
+    #[error("a key is unusable; a simulated CPU's file may be damaged, so make a new one")]
+    Cryptography,
+}
+
+/// The origin of an identity that is made now.
+///
+/// The CPUSVN comes from the CPU. The FMSPC comes from a certificate that the host supplies and
+/// that a newborn has no collateral to check, so a policy with minimums counts a model that it
+/// does not list as imported.
+pub fn birth(platform: &dyn Platform, policy_version: u64) -> Result<Origin, PlatformError> {
+    let processor = Processor::dangerously_unverified(&platform.quote(&[0; 64])?)
+        .map_err(|refusal| PlatformError::Evidence(refusal.detail))?;
+    let cpu_svn = platform.report()?.versions.cpu_svn;
+    Ok(Origin::Born { policy_version, fmspc: processor.fmspc, cpu_svn })
+}
+
+/// Whether no component of `cpu_svn` is below that of `minimum`.
+pub(crate) fn reaches(cpu_svn: &Hex<16>, minimum: &Hex<16>) -> bool {
+    cpu_svn.0.iter().zip(&minimum.0).all(|(have, need)| have >= need)
+}

@@ -1,0 +1,55 @@
+//! The 384-byte body of an SGX REPORT. Its numbers are little-endian.
+
+use super::{OwnReport, SecurityVersions};
+use crate::Hex;
+use crate::crypto::prefix;
+
+pub const LEN: usize = 384;
+
+const CPU_SVN: usize = 0;
+const ATTRIBUTES: usize = 48;
+const MRENCLAVE: usize = 64;
+const MRSIGNER: usize = 128;
+const ISV_PROD_ID: usize = 256;
+const ISV_SVN: usize = 258;
+const CONFIG_SVN: usize = 260;
+const REPORT_DATA: usize = 320;
+
+/// x87, SSE, AVX and AVX-512, as real servers report.
+const XFRM: u64 = 0xe7;
+
+/// The fields that the simulation fills in.
+pub struct Body<'a> {
+    pub own: OwnReport,
+    pub flags: u64,
+    pub signer: [u8; 32],
+    pub product: u16,
+    pub report_data: &'a [u8; 64],
+}
+
+impl Body<'_> {
+    pub fn encode(&self) -> [u8; LEN] {
+        let mut body = [0; LEN];
+        let mut put = |at: usize, field: &[u8]| body[at..at + field.len()].copy_from_slice(field);
+        put(CPU_SVN, &self.own.versions.cpu_svn.0);
+        put(ATTRIBUTES, &[self.flags.to_le_bytes(), XFRM.to_le_bytes()].concat());
+        put(MRENCLAVE, &self.own.measurement.0);
+        put(MRSIGNER, &self.signer);
+        put(ISV_PROD_ID, &self.product.to_le_bytes());
+        put(ISV_SVN, &self.own.versions.isv_svn.to_le_bytes());
+        put(CONFIG_SVN, &self.own.versions.config_svn.to_le_bytes());
+        put(REPORT_DATA, self.report_data);
+        body
+    }
+}
+
+pub fn decode(body: &[u8; LEN]) -> OwnReport {
+    OwnReport {
+        measurement: Hex(prefix(&body[MRENCLAVE..])),
+        versions: SecurityVersions {
+            cpu_svn: Hex(prefix(&body[CPU_SVN..])),
+            isv_svn: u16::from_le_bytes(prefix(&body[ISV_SVN..])),
+            config_svn: u16::from_le_bytes(prefix(&body[CONFIG_SVN..])),
+        },
+    }
+}

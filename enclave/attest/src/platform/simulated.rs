@@ -1,0 +1,138 @@
+//! A CPU in a file. It protects nothing, and behaves as SGX does towards verifiers and sealing.
+
+use dcap_qvl::INTEL_QE_VENDOR_ID;
+use ring::hmac;
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use super::{OwnReport, Platform, PlatformError, SecurityVersions, reaches, report};
+use crate::bytes::as_hex;
+use crate::crypto::prefix;
+use crate::quote::{CERTIFICATION_PCK_CHAIN, FLAG_DEBUG, PRODUCTION_FLAGS};
+use crate::{Hex, Measurement};
+
+pub const QE_SVN: u16 = 8;
+pub const PCE_SVN: u16 = 13;
+pub const QE_AUTHENTICATION_DATA: [u8; 32] = [0; 32];
+
+/// A simulated CPU with its quoting enclave, as the simulated vendor provisions it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SimulatedCpu {
+    /// Whether it launches enclaves in debug mode.
+    pub debug: bool,
+    /// Further attribute flags that it launches enclaves with.
+    #[serde(default)]
+    pub extra_flags: u64,
+    pub(crate) model: u8,
+    pub(crate) ppid: Hex<16>,
+    pub(crate) seal_secret: Hex<32>,
+    pub(crate) cpu_svn: Hex<16>,
+    #[serde(with = "as_hex")]
+    pub(crate) attestation_key: Vec<u8>,
+    pub(crate) qe_report: Hex<{ report::LEN }>,
+    pub(crate) qe_report_signature: Hex<64>,
+    pub(crate) pck_chain: String,
+}
+
+impl SimulatedCpu {
+    /// Its current security version.
+    pub fn cpu_svn(&self) -> Hex<16> {
+        self.cpu_svn
+    }
+}
+
+/// An enclave on a [`SimulatedCpu`].
+pub struct Simulated {
+    cpu: SimulatedCpu,
+    own: OwnReport,
+}
+
+impl Simulated {
+    /// Launches an enclave that has this measurement.
+    pub fn new(cpu: SimulatedCpu, measurement: Measurement) -> Self {
+        let versions = SecurityVersions { cpu_svn: cpu.cpu_svn, isv_svn: 0, config_svn: 0 };
+        Self { cpu, own: OwnReport { measurement, versions } }
+    }
+
+    fn flags(&self) -> u64 {
+        PRODUCTION_FLAGS | self.cpu.extra_flags | if self.cpu.debug { FLAG_DEBUG } else { 0 }
+    }
+}
+
+impl Platform for Simulated {
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
+    fn report(&self) -> Result<OwnReport, PlatformError> {
+        Ok(self.own)
+    }
+
+    fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
+        const VERSION: u16 = 3;
+        const KEY_TYPE_P256: u16 = 2;
+        const TEE_TYPE_SGX: u32 = 0;
+        let Self { cpu, own } = self;
+        let body = report::Body {
+            own: *own,
+            flags: self.flags(),
+            signer: [0; 32],
+            product: 0,
+            report_data,
+        };
+        let signed = [
+            &VERSION.to_le_bytes()[..],
+            &KEY_TYPE_P256.to_le_bytes(),
+            &TEE_TYPE_SGX.to_le_bytes(),
+            &QE_SVN.to_le_bytes(),
+            &PCE_SVN.to_le_bytes(),
+            &INTEL_QE_VENDOR_ID,
+            b"SIMULATED\0\0\0\0\0\0\0\0\0\0\0",
+            &body.encode(),
+        ]
+        .concat();
+
+        let random = SystemRandom::new();
+        let algorithm = &ECDSA_P256_SHA256_FIXED_SIGNING;
+        let key = EcdsaKeyPair::from_pkcs8(algorithm, &cpu.attestation_key, &random)
+            .map_err(|_| PlatformError::Cryptography)?;
+        let signature = key.sign(&random, &signed).map_err(|_| PlatformError::Cryptography)?;
+        let signature_data = [
+            signature.as_ref(),
+            // A quote leaves out the byte that marks an uncompressed point.
+            &key.public_key().as_ref()[1..],
+            &cpu.qe_report.0,
+            &cpu.qe_report_signature.0,
+            &(QE_AUTHENTICATION_DATA.len() as u16).to_le_bytes(),
+            &QE_AUTHENTICATION_DATA,
+            &CERTIFICATION_PCK_CHAIN.to_le_bytes(),
+            &counted(&[cpu.pck_chain.as_bytes(), b"\0"].concat()),
+        ]
+        .concat();
+        Ok([signed, counted(&signature_data)].concat())
+    }
+
+    fn seal_key(
+        &self,
+        versions: &SecurityVersions,
+        key_id: &[u8; 32],
+    ) -> Result<Zeroizing<[u8; 16]>, PlatformError> {
+        let current = &self.own.versions;
+        if !reaches(&current.cpu_svn, &versions.cpu_svn)
+            || current.isv_svn < versions.isv_svn
+            || current.config_svn < versions.config_svn
+        {
+            return Err(PlatformError::VersionTooHigh);
+        }
+        let flags = self.flags().to_le_bytes();
+        let inputs = [&self.own.measurement.0[..], &flags, &versions.to_bytes(), key_id].concat();
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, &self.cpu.seal_secret.0);
+        Ok(Zeroizing::new(prefix(hmac::sign(&secret, &inputs).as_ref())))
+    }
+}
+
+fn counted(bytes: &[u8]) -> Vec<u8> {
+    [&(bytes.len() as u32).to_le_bytes(), bytes].concat()
+}

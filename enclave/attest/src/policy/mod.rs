@@ -1,0 +1,166 @@
+//! What a network's signers accept.
+
+mod file;
+mod signed;
+#[cfg(feature = "vendor")]
+mod signer;
+mod terms;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use file::{KeySet, PolicyFile, Signatures};
+pub use signed::SignedPolicy;
+#[cfg(feature = "vendor")]
+pub use signer::PolicyKey;
+pub use terms::{AttestationRoot, Bandwidth, BirthMinimum, Release};
+
+use crate::claims::is_name;
+use crate::text::utc;
+use crate::{Check, Measurement, Refusal, TcbStatus, require};
+
+/// The statuses accepted unless someone says otherwise. Real servers are rarely `UpToDate`.
+pub const DEFAULT_TCB_STATUSES: [TcbStatus; 2] =
+    [TcbStatus::UpToDate, TcbStatus::SWHardeningNeeded];
+
+/// The body of a policy. An unknown member could be a restriction, so it is refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    /// Starts at 1 and rises with every change.
+    pub version: u64,
+    /// A verifier's time never goes below this.
+    pub issued: u64,
+    /// After this, nobody is admitted and no state is handed over.
+    pub expires: u64,
+    /// The accepted builds of each program.
+    pub programs: BTreeMap<String, Vec<Release>>,
+    /// Who vouches for CPUs.
+    pub attestation_root: AttestationRoot,
+    /// The accepted TCB statuses.
+    pub tcb_statuses: Vec<TcbStatus>,
+    /// Until when a CPU whose only fault is to be out of date is accepted.
+    pub out_of_date_until: Option<u64>,
+    /// The oldest TCB evaluation that collateral may be from.
+    pub min_tcb_evaluation: u32,
+    /// Whether identities that may be known outside an enclave are accepted.
+    pub allow_imported: bool,
+    /// An identity born below this counts as imported.
+    pub min_birth: BirthMinimum,
+    /// How many relays authorities admit on one CPU.
+    pub max_relays_per_cpu: Option<u32>,
+    /// How attested traffic caps a relay's weight.
+    pub bandwidth: Option<Bandwidth>,
+    /// The network's own tor options, one torrc line each.
+    pub tor_options: Vec<String>,
+}
+
+impl Policy {
+    /// A policy under Intel's root that accepts no program yet.
+    pub fn new(version: u64, issued: u64, expires: u64) -> Self {
+        Self {
+            version,
+            issued,
+            expires,
+            programs: BTreeMap::new(),
+            attestation_root: AttestationRoot::Intel,
+            tcb_statuses: DEFAULT_TCB_STATUSES.to_vec(),
+            out_of_date_until: None,
+            min_tcb_evaluation: 0,
+            allow_imported: false,
+            min_birth: BirthMinimum::default(),
+            max_relays_per_cpu: None,
+            bandwidth: None,
+            tor_options: Vec::new(),
+        }
+    }
+
+    /// Whether CPUs are vouched for by a throwaway root, which protects nothing.
+    pub fn is_simulated(&self) -> bool {
+        self.attestation_root != AttestationRoot::Intel
+    }
+
+    /// The time to judge by: a clock set back counts for no less than the issue time.
+    pub fn clamp(&self, now: u64) -> u64 {
+        now.max(self.issued)
+    }
+
+    /// Refuses once the policy has expired.
+    pub fn check_fresh(&self, now: u64) -> Result<(), Refusal> {
+        require!(
+            self.clamp(now) <= self.expires,
+            PolicyExpired,
+            "policy version {} expired at {}; get a newer one from its signers",
+            self.version,
+            utc(self.expires)
+        );
+        Ok(())
+    }
+
+    /// Refuses a build that is not listed for `program`, or no longer.
+    pub fn accepts(
+        &self,
+        program: &str,
+        measurement: &Measurement,
+        now: u64,
+    ) -> Result<(), Refusal> {
+        let version = self.version;
+        let releases = self.programs.get(program).into_iter().flatten();
+        let listed = releases.filter(|release| release.measurement == *measurement);
+        let until = listed.map(|release| release.until.unwrap_or(u64::MAX)).max();
+        let cause = match until {
+            Some(until) if self.clamp(now) <= until => return Ok(()),
+            Some(until) => format!("accepted it for {program} only until {}", utc(until)),
+            None => format!("does not list it for {program}"),
+        };
+        let detail = format!("the build is {measurement}, and policy version {version} {cause}");
+        Err(Refusal::new(Check::Measurement, detail))
+    }
+
+    /// Refuses a TCB status that is neither accepted nor within the grace time.
+    pub fn accepts_tcb(&self, status: TcbStatus, now: u64) -> Result<(), Refusal> {
+        use TcbStatus as S;
+        // Grace forgives the age, but not a configuration that would be refused if up to date.
+        let once_updated: &[_] = match status {
+            S::OutOfDate => &[S::UpToDate, S::SWHardeningNeeded],
+            S::OutOfDateConfigurationNeeded => {
+                &[S::ConfigurationNeeded, S::ConfigurationAndSWHardeningNeeded]
+            }
+            _ => &[],
+        };
+        let accepted = |status: &TcbStatus| self.tcb_statuses.contains(status);
+        let in_grace = self.out_of_date_until.is_some_and(|until| self.clamp(now) <= until);
+        require!(
+            accepted(&status) || in_grace && once_updated.iter().any(accepted),
+            TcbStatus,
+            "the CPU's status is {status}, which policy version {} does not accept; \
+             its host needs newer microcode or BIOS, or other BIOS settings",
+            self.version
+        );
+        Ok(())
+    }
+
+    /// Refuses values that no signer can mean, and text that is unsafe in a torrc or a terminal.
+    pub fn validate(&self) -> Result<(), Refusal> {
+        require!(self.version > 0, Policy, "version must be at least 1");
+        require!(self.issued < self.expires, Policy, "expires must be later than issued");
+        for (program, releases) in &self.programs {
+            require!(is_name(program), Policy, "{program:?} is not a name for a program");
+            let mut notes = releases.iter().map(|release| &release.note);
+            let plain = notes.all(|note| !note.contains(char::is_control));
+            require!(plain, Policy, "a note for {program} holds a control character");
+        }
+        require!(!self.tcb_statuses.is_empty(), Policy, "tcb_statuses must name a status");
+        let revoked = self.tcb_statuses.contains(&TcbStatus::Revoked);
+        require!(!revoked, Policy, "tcb_statuses cannot accept Revoked");
+        require!(self.max_relays_per_cpu != Some(0), Policy, "max_relays_per_cpu must be above 0");
+        let percent = self.bandwidth.map(|bandwidth| bandwidth.percent_of_peak);
+        require!(percent != Some(0), Policy, "bandwidth.percent_of_peak must be above 0");
+        for line in &self.tor_options {
+            let single = !line.contains(char::is_control) && !line.ends_with('\\');
+            require!(single, Policy, "tor option {line:?} must be one line, with no continuation");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Why something was not believed.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use crate::text::printable;
+
+/// The check that failed. Logs and reports carry its [name](Self::name).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Check {
+    /// The bytes do not parse, or are too many.
+    Format,
+    /// The quote is not from SGX.
+    TeeType,
+    /// The verifier's collateral is missing, stale or not from the attestation root.
+    Collateral,
+    /// The quote's signatures do not lead to the attestation root.
+    Quote,
+    /// The vendor has revoked the CPU's certificate or its TCB level.
+    Revoked,
+    /// The host can read the enclave's memory.
+    Debug,
+    /// The enclave was launched with other attributes that no release has.
+    Attributes,
+    /// The build is not accepted.
+    Measurement,
+    /// The CPU's TCB status is not accepted.
+    TcbStatus,
+    /// The collateral is from an older TCB evaluation than the policy demands.
+    TcbEvaluation,
+    /// The quote is not over these claims.
+    ReportData,
+    /// The policy is malformed, short of signatures, or older than the one held.
+    Policy,
+    /// The policy has expired.
+    PolicyExpired,
+    /// The policy or the enclave belongs to other signers.
+    PolicyRoot,
+    /// The enclave runs another program.
+    Program,
+    /// The enclave has another role.
+    Role,
+    /// The evidence is for other keys than the peer's.
+    Keys,
+    /// The identity may be known outside an enclave.
+    Origin,
+    /// The peer or document shows no evidence.
+    NoEvidence,
+    /// The descriptor or link that carries the evidence is not signed as tor requires.
+    Signature,
+}
+
+impl Check {
+    /// The name in kebab case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Format => "format",
+            Self::TeeType => "tee-type",
+            Self::Collateral => "collateral",
+            Self::Quote => "quote",
+            Self::Revoked => "revoked",
+            Self::Debug => "debug",
+            Self::Attributes => "attributes",
+            Self::Measurement => "measurement",
+            Self::TcbStatus => "tcb-status",
+            Self::TcbEvaluation => "tcb-evaluation",
+            Self::ReportData => "report-data",
+            Self::Policy => "policy",
+            Self::PolicyExpired => "policy-expired",
+            Self::PolicyRoot => "policy-root",
+            Self::Program => "program",
+            Self::Role => "role",
+            Self::Keys => "keys",
+            Self::Origin => "origin",
+            Self::NoEvidence => "no-evidence",
+            Self::Signature => "signature",
+        }
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl Serialize for Check {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// A failed check.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{check}: {detail}")]
+pub struct Refusal {
+    /// Which check.
+    pub check: Check,
+    /// One line that is safe to log.
+    pub detail: String,
+}
+
+impl Refusal {
+    /// The longest detail, in bytes.
+    pub const MAX_DETAIL: usize = 400;
+
+    /// Makes a refusal. `detail` may quote a stranger: it is cleaned and cut short here.
+    pub fn new(check: Check, detail: impl fmt::Display) -> Self {
+        Self { check, detail: printable(&detail.to_string(), Self::MAX_DETAIL) }
+    }
+}
+
+/// Returns a [`Refusal`] by the named [`Check`] unless the condition holds.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $check:ident, $($detail:tt)+) => {
+        if !$condition {
+            return Err($crate::Refusal::new($crate::Check::$check, format_args!($($detail)+)));
+        }
+    };
+}

@@ -1,0 +1,5 @@
+//! The crate through its public interface, on the simulated platform.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod verifier;
+mod world;
