@@ -1,1 +1,32 @@
 //! What an enclave does with each of tor's options.
+//!
+//! The operator writes the torrc and is the adversary. What they can try, and the defence:
+//!
+//! - Name an option that looks inside, under any spelling: tor's own option manager resolves the
+//!   name, and an option that the table does not allow is never passed on.
+//! - Write text that two parsers read differently: the text never reaches tor. [`judge`] writes a
+//!   new one, with names from the table and every value quoted.
+//! - Point a path at a secret, or a secret at the host: every path is built here, from [`Paths`].
+//! - Undo the policy with `+`, `/` or a later line: no line for an option that it sets is kept.
+//! - Run under one role and attest another: the options must fit the sealed role.
+//!
+//! Nothing here does I/O, so the host runs the same code to say in advance what will happen.
+
+mod entry;
+mod finding;
+mod judge;
+mod role;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+mod value;
+
+pub use entry::{Command, Entry};
+pub use finding::{Finding, Kind, Source};
+pub use judge::{Effective, judge};
+pub use role::infer_role;
+pub use table::{Class, Rule, class_of, limits_exposure, rules};
+pub use text::{Paths, offline, quote};
+pub use tunic_attest::Role;
+pub use value::{MAX_CPUS, is_input, onion_name};
