@@ -1,0 +1,59 @@
+//! Judges a torrc as the enclave will: first by its table, then by tor's own checks.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tunic_torrc::{Entry, Paths, Role, judge};
+
+use crate::flatten::Torrc;
+use crate::inputs::Inputs;
+use crate::report::Report;
+use crate::{tor, verify};
+
+/// An authority's policy always lists its network's authorities. Without any such line, tor would
+/// hold the torrc to the public network's rules, which forbid a private address.
+const SOME_AUTHORITY: &str = "DirAuthority any orport=9001 \
+    v3ident=1111111111111111111111111111111111111111 192.0.2.1:9030 \
+    2222222222222222222222222222222222222222";
+
+/// The report on a torrc whose node has no policy yet.
+pub fn without_policy(tor: &Path, torrc: &Torrc, role: Role) -> Result<Report> {
+    let policy = match role {
+        Role::Authority => tor::entries(tor, SOME_AUTHORITY.as_bytes())?,
+        _ => Vec::new(),
+    };
+    let inputs = Inputs::collect(torrc);
+    let mut report = check(tor, torrc, &inputs, &policy, role)?;
+    report.effective = judge(&inputs.entries, &[], role, &paths_in("/node"))
+        .ok()
+        .filter(|_| report.ok)
+        .map(|e| e.text);
+    Ok(report)
+}
+
+/// The report on a torrc with its inputs, under a policy's entries.
+pub fn check(
+    tor: &Path,
+    torrc: &Torrc,
+    inputs: &Inputs,
+    policy: &[Entry],
+    role: Role,
+) -> Result<Report> {
+    let scratch = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
+    let paths = paths_in(&scratch.path().to_string_lossy());
+    let findings = match judge(&inputs.entries, policy, role, &paths) {
+        Err(refusals) => refusals,
+        Ok(effective) => match verify::objection(tor, &inputs.entries, &effective, scratch.path())?
+        {
+            Some(refusal) => vec![refusal],
+            None => [effective.notices, inputs.notices.clone()].concat(),
+        },
+    };
+    Ok(Report::new(torrc, role, findings))
+}
+
+fn paths_in(root: &str) -> Paths {
+    let [data, keys, onion, inputs, output] =
+        ["data", "keys", "onion", "inputs", "output"].map(|name| format!("{root}/{name}"));
+    Paths { data, keys, onion, inputs, output }
+}

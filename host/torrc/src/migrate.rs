@@ -1,0 +1,82 @@
+//! Turns a plain tor's torrc into one that passes, by commenting lines out and nothing else.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use tunic_common::Outcome;
+use tunic_torrc::{Class, Entry, Role, class_of, limits_exposure};
+
+use crate::flatten::Torrc;
+use crate::report::Placed;
+use crate::{check, tor};
+
+/// Prints the new torrc on standard output, or nothing there if a line needs the operator.
+pub fn run(tor: &Path, torrc: &Torrc, role: Role) -> Result<Outcome> {
+    let report = check::without_policy(tor, torrc, role)?;
+    let mut dropped = BTreeMap::new();
+    let mut stuck = Vec::new();
+    for placed in report.findings.into_iter().filter(|_| !report.ok) {
+        match placed.finding.index.filter(|&index| can_drop(&torrc.entries[index], role)) {
+            Some(index) => drop(dropped.insert(index, placed)),
+            None => stuck.push(placed),
+        }
+    }
+    let rest = torrc.without(|index| dropped.contains_key(&index));
+    if stuck.is_empty() && !dropped.is_empty() {
+        // tor has its say only now that the table passes.
+        let report = check::without_policy(tor, &rest, role)?;
+        stuck.extend(report.findings.into_iter().filter(|_| !report.ok));
+    }
+    if !stuck.is_empty() {
+        stuck.iter().for_each(|placed| eprintln!("{placed}"));
+        eprintln!(
+            "Stopped: dropping such a line could change what the node serves or exposes. Correct \
+             it by hand, then migrate again."
+        );
+        return Ok(Outcome::Refused);
+    }
+
+    let text = write(torrc, &dropped);
+    let meaning = |entry: &Entry| (entry.option.clone(), entry.command, entry.value.clone());
+    ensure!(
+        tor::entries(tor, &text)?.iter().map(meaning).eq(rest.entries.iter().map(meaning)),
+        "commenting lines out would change how tor reads the others; edit the file by hand"
+    );
+    io::stdout().write_all(&text)?;
+    dropped.values().for_each(|placed| eprintln!("Dropped {placed}"));
+    Ok(Outcome::Fine)
+}
+
+/// Whether the option as such is unwanted. Where only its value is wrong, the operator meant
+/// something by it, and a node without the line falls back on a default that they did not choose.
+fn can_drop(entry: &Entry, role: Role) -> bool {
+    let Some(name) = entry.option.as_deref().filter(|_| entry.error.is_none()) else {
+        return false;
+    };
+    match class_of(name) {
+        _ if limits_exposure(name) => false,
+        // Without its transport a node only does less.
+        _ if name.ends_with("TransportPlugin") => true,
+        Some(Class::Allowed(roles) | Class::DefinesRole(roles)) => !roles.contains(&role),
+        Some(Class::PolicyOnly(..) | Class::Refused(_) | Class::SetAside(_)) => true,
+        None => false,
+    }
+}
+
+fn write(torrc: &Torrc, dropped: &BTreeMap<usize, Placed>) -> Vec<u8> {
+    let mut text = Vec::new();
+    let mut previous = None;
+    for line in &torrc.lines {
+        if let Some(placed) = line.entry.and_then(|index| dropped.get(&index)) {
+            if line.entry != previous {
+                text.extend(format!("# tunic: {}\n", placed.finding.message()).bytes());
+            }
+            text.extend(b"# ");
+        }
+        text.extend(&line.text);
+        previous = line.entry;
+    }
+    text
+}

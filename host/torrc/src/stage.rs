@@ -1,0 +1,93 @@
+//! Gathers from the host all that a node's configuration consists of.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::thread::available_parallelism;
+
+use anyhow::Result;
+use tunic_torrc::{Command, Entry, MAX_CPUS, Role, onion_name, quote};
+
+use crate::flatten::Torrc;
+use crate::inputs::Inputs;
+use crate::report::Report;
+use crate::{check, clients, tor};
+
+/// What the host hands to an enclave.
+#[derive(Debug)]
+pub struct Staged {
+    /// One text without includes, whose inputs are names in `files`. The enclave judges it again.
+    pub torrc: String,
+    /// Name and content of each file for the inputs folder. A name starts with a hash of the
+    /// content.
+    pub files: Vec<(String, Vec<u8>)>,
+    /// For every onion service by its name, its `.auth` files: each one's name, with the suffix,
+    /// and its line. A public service has none.
+    pub authorized_clients: BTreeMap<String, BTreeMap<String, String>>,
+    /// What the operator should be told.
+    pub notices: Vec<String>,
+}
+
+/// Stages the torrc of a node in `role`, under a policy's lines. The inner error is a refusal; the
+/// outer one means that it could not be checked.
+pub fn stage(
+    tor: &Path,
+    torrc: &Path,
+    role: Role,
+    policy_options: &[String],
+) -> Result<Result<Staged, Report>> {
+    let torrc = Torrc::read(tor, torrc)?;
+    let policy = tor::entries(tor, policy_options.join("\n").as_bytes())?;
+    let mut inputs = Inputs::collect(&torrc);
+    let report = check::check(tor, &torrc, &inputs, &policy, role)?;
+    if !report.ok {
+        return Ok(Err(report));
+    }
+
+    let mut text: String = inputs.entries.iter().map(write).collect();
+    // An empty torrc has a meaning of its own in the other roles, which one more line would end.
+    if !text.is_empty() || role == Role::Client {
+        let is_open = |name: &str| !torrc.entries.iter().chain(&policy).any(|entry| entry.is(name));
+        text += &host_defaults(role, &mut inputs, is_open)?;
+    }
+
+    let mut authorized_clients = BTreeMap::new();
+    for entry in torrc.entries.iter().filter(|entry| entry.is("HiddenServiceDir")) {
+        if let Some(name) = onion_name(entry.given()) {
+            authorized_clients.insert(name, clients::read(&torrc.resolve(entry.given()))?);
+        }
+    }
+    let notices = report.findings.iter().map(ToString::to_string).collect();
+    Ok(Ok(Staged { torrc: text, files: inputs.files, authorized_clients, notices }))
+}
+
+fn write(entry: &Entry) -> String {
+    let name = entry.option.as_deref().unwrap_or(&entry.key);
+    match entry.command {
+        Command::Clear => format!("/{name}\n"),
+        Command::Set | Command::Append => format!("{name} {}\n", quote(&entry.value)),
+    }
+}
+
+/// Lines for what plain tor takes from its host unasked.
+fn host_defaults(
+    role: Role,
+    inputs: &mut Inputs,
+    is_open: impl Fn(&str) -> bool,
+) -> Result<String> {
+    let mut files =
+        vec![("GeoIPFile", "/usr/share/tor/geoip"), ("GeoIPv6File", "/usr/share/tor/geoip6")];
+    if matches!(role, Role::Relay | Role::Bridge | Role::Authority) {
+        files.push(("ServerDNSResolvConfFile", "/etc/resolv.conf"));
+    }
+    let mut text = String::new();
+    for (option, path) in files {
+        if is_open(option) && Path::new(path).is_file() {
+            text += &format!("{option} {}\n", inputs.add(option, Path::new(path))?);
+        }
+    }
+    if is_open("NumCPUs") {
+        let cpus = available_parallelism().map_or(1, usize::from);
+        text += &format!("NumCPUs {}\n", cpus.min(MAX_CPUS as usize));
+    }
+    Ok(text)
+}
