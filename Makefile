@@ -3,6 +3,7 @@
 BUILD := build
 JOBS ?= $(shell nproc)
 CARGO := $(CURDIR)/scripts/cargo
+ISOLATED := $(CURDIR)/scripts/loopback-only
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
@@ -10,7 +11,8 @@ CARGO := $(CURDIR)/scripts/cargo
 MAKEFLAGS += --no-builtin-rules
 
 include scripts/setup.mk
-include $(wildcard enclave/tor/tor.mk host/host.mk)
+include enclave/tor/tor.mk
+include $(wildcard host/host.mk)
 include manifests/image.mk
 include $(wildcard tests/bench/bench.mk tests/fuzz/fuzz.mk)
 
@@ -26,7 +28,7 @@ demo: build ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
 test: lint build $(VENV) | setup-test ## Lint and run all tests [PLATFORM=...] [PYTEST_ARGS=...]
 	$(CARGO) test --workspace --locked
 	$(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) \
-	  scripts/loopback-only $(PYTHON) -m pytest $(PYTEST_ARGS)
+	  $(ISOLATED) $(PYTHON) -m pytest $(PYTEST_ARGS)
 
 lint: $(VENV) | setup-lint ## Check format, lints and types in every language
 	$(CARGO) fmt --all --check
@@ -35,7 +37,7 @@ lint: $(VENV) | setup-lint ## Check format, lints and types in every language
 	scripts/list-sources shell | xargs -0r shellcheck --external-sources
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
-	$(PYTHON) -m mypy
+	scripts/list-sources python | sed -zE '/(^|\/)tests\//d' | xargs -0r $(PYTHON) -m mypy
 
 clean: ## Remove everything built; keep the downloads
 	[ ! -d $(BUILD) ] || find $(BUILD)/ -mindepth 1 -maxdepth 1 ! -name downloads -exec rm -rf {} +
