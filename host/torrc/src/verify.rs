@@ -7,6 +7,11 @@ use tunic_torrc::{Effective, Entry, Finding, Kind, Source};
 
 use crate::tor::{self, Verification};
 
+/// Outside an enclave, tor takes these only together with files of policy and collateral. They
+/// bear on no option of a torrc, so it is checked without them.
+const NEED_AN_ENCLAVE: [&str; 5] =
+    ["AuthoritySGXOnly", "ClientSGXOnly", "EnableRemoteAttest", "LinkSGXOnly", "RelaySGXOnly"];
+
 /// Runs tor's checks on a text that the table passed. tor stops at its first objection.
 ///
 /// The line to blame is the last of the shortest start of the torrc that draws that objection.
@@ -19,7 +24,9 @@ pub fn objection(
     let verify_first = |count: usize| {
         let origins = effective.origins.iter().copied().chain(std::iter::repeat(None));
         let lines = effective.text.split_inclusive('\n').zip(origins);
-        let kept = lines.filter(|(_, origin)| origin.is_none_or(|index| index < count));
+        let kept = lines
+            .filter(|(_, origin)| origin.is_none_or(|index| index < count))
+            .filter(|(line, _)| !NEED_AN_ENCLAVE.iter().any(|name| line.starts_with(name)));
         tor::verify(tor, &kept.map(|(line, _)| line).collect::<String>(), scratch)
     };
     let whole = verify_first(entries.len())?;
