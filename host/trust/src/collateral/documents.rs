@@ -1,0 +1,97 @@
+//! The bodies and headers of API v4, and their signatures.
+//!
+//! Verifiers check all this again with each quote. It is checked here so that a broken service
+//! cannot replace collateral that works with collateral that does not.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use openssl::x509::{X509, X509Crl};
+use percent_encoding::percent_decode;
+use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tunic_attest::text::{parse_utc, utc};
+use tunic_attest::{AttestationRoot, Collateral, Hex};
+
+/// The root certificate. `dcap-qvl` keeps Intel's private, but ships it in its sample too.
+pub fn root_certificate(root: &AttestationRoot) -> Result<X509> {
+    if let AttestationRoot::Simulated(der) = root {
+        return X509::from_der(der).context("the policy's simulated root is not a certificate");
+    }
+    let sample = Collateral::parse(crate::SAMPLE_COLLATERAL)?;
+    let chain = &sample.entries().first().context("no sample")?.documents.tcb_info_issuer_chain;
+    X509::stack_from_pem(chain.as_bytes())?.pop().context("no root in the sample")
+}
+
+/// An issuer chain whose first certificate the root has signed.
+pub struct Issuer {
+    /// The chain in PEM.
+    pub chain: String,
+    /// Its first certificate.
+    pub certificate: X509,
+}
+
+impl Issuer {
+    /// Reads an issuer chain header: percent-encoded PEM.
+    pub fn parse(header: &[u8], root: &X509) -> Result<Self> {
+        let chain = percent_decode(header).decode_utf8()?.into_owned();
+        let certificate =
+            X509::from_pem(chain.as_bytes()).context("its issuer chain is not PEM")?;
+        ensure!(
+            certificate.verify(&*root.public_key()?).unwrap_or(false),
+            "its issuer is not under the attestation root; for a simulated root, pass --policy"
+        );
+        Ok(Self { chain, certificate })
+    }
+}
+
+/// TCB info or an enclave identity.
+pub struct SignedJson {
+    /// The signed member, byte for byte as sent.
+    pub text: String,
+    /// r and s.
+    pub signature: Vec<u8>,
+    /// The issuer chain in PEM.
+    pub chain: String,
+}
+
+impl SignedJson {
+    /// Reads `{"<member>": {...}, "signature": "<hex>"}`.
+    pub fn parse(body: &[u8], member: &str, issuer: &Issuer, now: u64) -> Result<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Dated {
+            next_update: String,
+        }
+        let members: BTreeMap<String, &RawValue> =
+            serde_json::from_slice(body).context("it is not JSON")?;
+        let get = |name| {
+            members.get(name).map(|raw| raw.get()).with_context(|| format!("it has no {name}"))
+        };
+        let text = get(member)?;
+        let signature: Hex<64> =
+            serde_json::from_str(get("signature")?).context("a bad signature")?;
+        // A P-256 SubjectPublicKeyInfo ends with the uncompressed point.
+        let key_info = issuer.certificate.public_key()?.public_key_to_der()?;
+        let point = key_info.last_chunk::<65>().context("its issuer has no P-256 key")?;
+        let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point);
+        ensure!(key.verify(text.as_bytes(), &signature.0).is_ok(), "its signature fails");
+        let expires = parse_utc(&serde_json::from_str::<Dated>(text)?.next_update).unwrap_or(0);
+        ensure!(now <= expires, "it expired at {}; refresh the PCCS's cache", utc(expires));
+        Ok(Self { text: text.into(), signature: signature.0.into(), chain: issuer.chain.clone() })
+    }
+}
+
+/// Reads a revocation list into DER. Intel sends DER or PEM; a PCCS may send hexadecimal.
+pub fn revocation_list(body: &[u8], issuer: &X509, now: u64) -> Result<Vec<u8>> {
+    let bytes = hex::decode(body.trim_ascii()).unwrap_or_else(|_| body.to_vec());
+    let list = X509Crl::from_der(&bytes).or_else(|_| X509Crl::from_pem(&bytes));
+    let list = list.ok().context("it is not a revocation list")?;
+    ensure!(list.verify(&*issuer.public_key()?).unwrap_or(false), "its signature fails");
+    if let Some(expires) = list.next_update() {
+        let now = openssl::asn1::Asn1Time::from_unix(now.try_into()?)?;
+        ensure!(*now <= *expires, "it expired on {expires}; refresh the PCCS's cache");
+    }
+    Ok(list.to_der()?)
+}

@@ -1,0 +1,145 @@
+//! The draft: a policy as the TOML that people edit.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Deserializer, de};
+use tunic_attest::policy::{Bandwidth, BirthMinimum, Release};
+use tunic_attest::text::{parse_utc, utc};
+use tunic_attest::{AttestationRoot, Measurement, Policy, TcbStatus};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Draft {
+    version: u64,
+    issued: Option<Time>,
+    expires: Time,
+    #[serde(default)]
+    programs: BTreeMap<String, Vec<DraftRelease>>,
+    simulated_root: Option<String>,
+    tcb_statuses: Option<Vec<TcbStatus>>,
+    out_of_date_until: Option<Time>,
+    #[serde(default)]
+    min_tcb_evaluation: u32,
+    #[serde(default)]
+    allow_imported: bool,
+    #[serde(default)]
+    min_birth: BirthMinimum,
+    max_relays_per_cpu: Option<u32>,
+    bandwidth: Option<Bandwidth>,
+    #[serde(default)]
+    tor_options: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DraftRelease {
+    measurement: Measurement,
+    until: Option<Time>,
+    #[serde(default)]
+    note: String,
+}
+
+struct Time(u64);
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The bounds catch a date typed as 20270131, and milliseconds.
+        const SECONDS: std::ops::Range<i64> = 1_000_000_000..253_402_300_800;
+        let calendar =
+            |text: &str| parse_utc(text).or_else(|| parse_utc(&format!("{text}T00:00:00Z")));
+        let time = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Integer(seconds) if SECONDS.contains(&seconds) => seconds.try_into().ok(),
+            toml::Value::Datetime(time) => calendar(&time.to_string()),
+            toml::Value::String(text) => calendar(text.trim()),
+            _ => None,
+        };
+        let fix = "write a time as 2027-01-31 (midnight UTC), as 2027-01-31T12:00:00Z with its \
+                   time zone, or in seconds since 1970";
+        time.map(Self).ok_or_else(|| de::Error::custom(fix))
+    }
+}
+
+/// Reads a draft. One that gives no issue time is issued at `now`.
+pub fn parse(bytes: &[u8], now: u64) -> Result<Policy> {
+    let text = std::str::from_utf8(bytes).context("it is not UTF-8; save it in that encoding")?;
+    let draft: Draft = toml::from_str(text)?;
+    let seconds = |time: Option<Time>| time.map(|time| time.0);
+    let release = |DraftRelease { measurement, until, note }| Release {
+        measurement,
+        until: seconds(until),
+        note,
+    };
+    let releases = |(name, list): (_, Vec<_>)| (name, list.into_iter().map(release).collect());
+    let base = Policy::new(draft.version, seconds(draft.issued).unwrap_or(now), draft.expires.0);
+    let root = draft.simulated_root.map(hex::decode).transpose();
+    let root = root.context("simulated_root must be a certificate in hexadecimal")?;
+    let policy = Policy {
+        programs: draft.programs.into_iter().map(releases).collect(),
+        attestation_root: root.map_or(AttestationRoot::Intel, AttestationRoot::Simulated),
+        tcb_statuses: draft.tcb_statuses.unwrap_or(base.tcb_statuses),
+        out_of_date_until: seconds(draft.out_of_date_until),
+        min_tcb_evaluation: draft.min_tcb_evaluation,
+        allow_imported: draft.allow_imported,
+        min_birth: draft.min_birth,
+        max_relays_per_cpu: draft.max_relays_per_cpu,
+        bandwidth: draft.bandwidth,
+        tor_options: draft.tor_options,
+        ..base
+    };
+    policy.validate()?;
+    Ok(policy)
+}
+
+/// Writes a draft with all of `policy` but its issue time. What is unset appears as a comment.
+pub fn render(policy: &Policy) -> String {
+    let statuses: Vec<_> = policy.tcb_statuses.iter().map(quoted).collect();
+    let options: String =
+        policy.tor_options.iter().map(|it| format!("  {},\n", quoted(it))).collect();
+    let mut lines = vec![
+        "# A draft for `tunic policy sign`. docs/policy.md explains each field.".into(),
+        "# Raise the version with every change.".into(),
+        format!("version = {}", policy.version),
+        format!("expires = {}\n", utc(policy.expires)),
+        format!("tcb_statuses = [{}]", statuses.join(", ")),
+        optional("out_of_date_until", policy.out_of_date_until.map(utc), &utc(policy.expires)),
+        format!("min_tcb_evaluation = {}", policy.min_tcb_evaluation),
+        format!("allow_imported = {}", policy.allow_imported),
+        optional("max_relays_per_cpu", policy.max_relays_per_cpu, "8"),
+        format!("\n# One torrc line each.\ntor_options = [\n{options}]"),
+    ];
+    if let AttestationRoot::Simulated(der) = &policy.attestation_root {
+        lines.push("\n# SIMULATED: this protects nothing. Delete it to trust Intel's root.".into());
+        lines.push(format!("simulated_root = \"{}\"", hex::encode(der)));
+    }
+    lines.push(format!("\n[min_birth]\npolicy_version = {}", policy.min_birth.policy_version));
+    let minimums = policy.min_birth.cpu_svn.iter();
+    lines.extend(minimums.map(|(fmspc, cpu_svn)| format!("cpu_svn.{fmspc} = \"{cpu_svn}\"")));
+    lines.push(match policy.bandwidth {
+        Some(Bandwidth { percent_of_peak, floor_kb }) => {
+            format!("\n[bandwidth]\npercent_of_peak = {percent_of_peak}\nfloor_kb = {floor_kb}")
+        }
+        None => "\n# [bandwidth]\n# percent_of_peak = 105\n# floor_kb = 100".into(),
+    });
+    for (program, releases) in &policy.programs {
+        let table = if program.contains('.') { quoted(program) } else { program.clone() };
+        for Release { measurement, until, note } in releases {
+            lines.push(format!("\n[[programs.{table}]]\nmeasurement = \"{measurement}\""));
+            lines.push(format!("note = {}", quoted(note)));
+            lines.push(optional("until", until.map(utc), &utc(policy.expires)));
+        }
+    }
+    if policy.programs.is_empty() {
+        lines.push("\n# [[programs.tor]]\n# measurement = \"what `tunic measure` prints\"".into());
+    }
+    lines.join("\n") + "\n"
+}
+
+fn quoted(text: impl Display) -> String {
+    toml::Value::String(text.to_string()).to_string()
+}
+
+fn optional(name: &str, value: Option<impl Display>, example: &str) -> String {
+    value.map_or_else(|| format!("# {name} = {example}"), |value| format!("{name} = {value}"))
+}

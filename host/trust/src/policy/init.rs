@@ -1,0 +1,81 @@
+//! `policy init`: from nothing to a root.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use tunic_attest::policy::{KeySet, PolicyFile};
+use tunic_attest::{Hex, Measurement, Policy};
+use tunic_common::{Outcome, files, now, print_report};
+
+use super::show::Report;
+use super::{draft, keys, save};
+use crate::simulate::load_vendor;
+
+/// The options of `policy init`.
+#[derive(Debug, clap::Args)]
+pub struct Init {
+    /// The folder for signer.key, policy.toml (the draft) and policy.json (signed)
+    dir: PathBuf,
+    /// Accept this build, as `tunic measure` prints it; repeat for more
+    #[arg(long, value_name = "HEX")]
+    measurement: Vec<Measurement>,
+    /// The program that those builds are of
+    #[arg(long, value_name = "NAME", default_value = "tor")]
+    program: String,
+    /// Days until the policy expires
+    #[arg(long, default_value_t = 90, value_parser = clap::value_parser!(u64).range(1..=36_500))]
+    days: u64,
+    /// Sign with this key instead of making one
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Another signer's public key; repeat for more
+    #[arg(long, value_name = "HEX", requires = "threshold")]
+    signer: Vec<Hex<32>>,
+    /// How many signers must sign [default: 1]
+    #[arg(long, value_name = "K")]
+    threshold: Option<u8>,
+    /// Trust this folder's SIMULATED vendor instead of Intel
+    #[arg(long, value_name = "DIR")]
+    simulated_vendor: Option<PathBuf>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Init {
+    pub(super) fn run(self) -> Result<Outcome> {
+        let [key_path, draft_path, policy_path] =
+            ["signer.key", "policy.toml", "policy.json"].map(|name| self.dir.join(name));
+        for path in [&draft_path, &policy_path] {
+            let fix = "change a policy with `tunic policy sign`, or choose another folder";
+            ensure!(!path.exists(), "{} exists; {fix}", path.display());
+        }
+        let issued = now();
+        let mut policy = Policy::new(1, issued, issued + self.days * 86_400);
+        self.measurement.iter().for_each(|build| policy.accept(&self.program, *build));
+        if let Some(dir) = &self.simulated_vendor {
+            policy.set_simulated_root(load_vendor(dir)?.root_der());
+        }
+        policy.validate()?;
+        let key_set =
+            |own| KeySet::new(self.threshold.unwrap_or(1), [&self.signer[..], &[own]].concat());
+        // Tried with a stand-in first, so that a bad threshold leaves no key behind.
+        key_set(Hex([0; 32]))?;
+
+        let dir = &self.dir;
+        std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+        let key = self.key.as_deref().map_or_else(|| keys::create(&key_path), keys::load)?;
+        let mut file = PolicyFile::new(vec![key_set(key.public())?], &policy);
+        file.sign(&key);
+        files::write(&draft_path, draft::render(&policy))?;
+        save(&policy_path, &file)?;
+
+        print_report(&Report::new(&file, policy, None), self.json)?;
+        eprintln!(
+            "Wrote {}. To change it, edit {} and run `tunic policy sign --draft`.",
+            policy_path.display(),
+            draft_path.display()
+        );
+        Ok(Outcome::Fine)
+    }
+}

@@ -1,0 +1,56 @@
+//! `tunic policy`: makes, signs and shows policies.
+
+pub mod draft;
+mod init;
+mod keys;
+mod show;
+mod sign;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tunic_attest::policy::PolicyFile;
+use tunic_attest::{Policy, SignedPolicy};
+use tunic_common::{Outcome, files};
+
+/// Make, sign and show policies
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Make a key, a draft and a signed policy in one step, and print the root
+    Init(init::Init),
+    /// Make a signer's key
+    Keygen(keys::Keygen),
+    /// Sign an edited draft, or add a signature to a policy
+    Sign(sign::Sign),
+    /// Hand a policy to other signers; the root stays
+    Rotate(sign::Rotate),
+    /// Check a policy, and show its root, signers and terms
+    Show(show::Show),
+}
+
+impl Command {
+    /// Runs the command.
+    pub fn run(self) -> Result<Outcome> {
+        match self {
+            Self::Init(command) => command.run(),
+            Self::Keygen(command) => command.run(),
+            Self::Sign(command) => command.run(),
+            Self::Rotate(command) => command.run(),
+            Self::Show(command) => command.run(),
+        }
+    }
+}
+
+/// Reads a policy that may lack signatures.
+pub(crate) fn load(path: &Path) -> Result<(PolicyFile, Policy)> {
+    PolicyFile::parse(&files::read("policy", path, SignedPolicy::MAX_LEN)?)
+        .and_then(|file| file.dangerously_unverified_policy().map(|policy| (file, policy)))
+        .with_context(|| format!("cannot use {}", path.display()))
+}
+
+/// Writes a policy, unless it is past the limits of those who read it.
+fn save(path: &Path, file: &PolicyFile) -> Result<()> {
+    let bytes = file.to_bytes();
+    PolicyFile::parse(&bytes).context("no node could read this policy")?;
+    files::write(path, bytes)
+}

@@ -1,0 +1,179 @@
+//! `tunic simulate`: plays the CPU vendor for test networks.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use tunic_attest::SimulatedCpu;
+use tunic_attest::simulation::Vendor;
+use tunic_common::{Outcome, files, now, print_report};
+
+const VENDOR_FILE: &str = "vendor.json";
+const MAX_FILE_LEN: usize = 1 << 20;
+
+/// Make SIMULATED CPUs and collateral, which protect nothing
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Make a vendor: a throwaway attestation root
+    Vendor {
+        /// Its folder
+        dir: PathBuf,
+        /// Report as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make a CPU
+    Cpu {
+        /// The vendor and the form of the report
+        #[command(flatten)]
+        common: Common,
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// Picks the FMSPC
+        #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(..i64::from(Vendor::MODELS)))]
+        model: u8,
+        /// Picks the CPUSVN
+        #[arg(long, value_name = "N", default_value_t = Vendor::CURRENT_LEVEL)]
+        tcb_level: u8,
+        /// Launch debug enclaves
+        #[arg(long)]
+        debug: bool,
+    },
+    /// Give a CPU newer or older microcode
+    SetTcb {
+        /// The vendor and the form of the report
+        #[command(flatten)]
+        common: Common,
+        /// The CPU's file
+        #[arg(long, value_name = "FILE")]
+        cpu: PathBuf,
+        /// Its new level
+        #[arg(long, value_name = "N")]
+        tcb_level: u8,
+    },
+    /// Revoke a CPU's PCK certificate in all later collateral
+    Revoke {
+        /// The vendor and the form of the report
+        #[command(flatten)]
+        common: Common,
+        /// The CPU's file
+        #[arg(long, value_name = "FILE")]
+        cpu: PathBuf,
+    },
+    /// Issue 30 days' collateral for every model
+    Collateral {
+        /// The vendor and the form of the report
+        #[command(flatten)]
+        common: Common,
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// From now on, call lower levels OutOfDate; this raises the TCB evaluation number
+        #[arg(long, value_name = "N")]
+        require_tcb_level: Option<u8>,
+    },
+}
+
+/// The options of every command that uses a vendor.
+#[derive(Debug, clap::Args)]
+pub struct Common {
+    /// The vendor's folder
+    #[arg(long, value_name = "DIR")]
+    vendor: PathBuf,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    simulated: bool,
+    done: &'static str,
+    file: PathBuf,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SIMULATED: {}: {}", self.done, self.file.display())
+    }
+}
+
+impl Command {
+    /// Runs the command.
+    pub fn run(self) -> Result<Outcome> {
+        let (done, file, json) = match self {
+            Self::Vendor { dir, json } => {
+                let file = dir.join(VENDOR_FILE);
+                ensure!(!file.exists(), "{} exists; choose another folder", file.display());
+                save_vendor(&dir, &Vendor::generate(now()))?;
+                ("made a vendor", file, json)
+            }
+            Self::Cpu { common, out, model, tcb_level, debug } => {
+                let mut cpu = load_vendor(&common.vendor)?.new_cpu(model, tcb_level);
+                cpu.debug = debug;
+                save_cpu(&out, &cpu)?;
+                ("made a CPU", out, common.json)
+            }
+            Self::SetTcb { common, cpu: file, tcb_level } => {
+                let (vendor, mut cpu) = load_both(&common.vendor, &file)?;
+                vendor.set_tcb_level(&mut cpu, tcb_level);
+                save_cpu(&file, &cpu)?;
+                ("set the TCB level", file, common.json)
+            }
+            Self::Revoke { common, cpu: file } => {
+                let (mut vendor, cpu) = load_both(&common.vendor, &file)?;
+                vendor.revoke(&cpu);
+                save_vendor(&common.vendor, &vendor)?;
+                ("revoked from the next collateral on", file, common.json)
+            }
+            Self::Collateral { common, out, require_tcb_level } => {
+                let mut vendor = load_vendor(&common.vendor)?;
+                if let Some(level) = require_tcb_level {
+                    vendor.require_tcb_level(level);
+                    save_vendor(&common.vendor, &vendor)?;
+                }
+                files::write(&out, vendor.collateral(now()).to_json())?;
+                ("issued collateral", out, common.json)
+            }
+        };
+        print_report(&Report { simulated: true, done, file }, json)?;
+        Ok(Outcome::Fine)
+    }
+}
+
+/// Reads `vendor.json` in `dir`.
+pub fn load_vendor(dir: &Path) -> Result<Vendor> {
+    load("vendor", &dir.join(VENDOR_FILE))
+}
+
+/// Writes `vendor.json` in `dir`, which it makes if need be.
+pub fn save_vendor(dir: &Path, vendor: &Vendor) -> Result<()> {
+    std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    files::write_private(&dir.join(VENDOR_FILE), serde_json::to_vec_pretty(vendor)?)
+}
+
+/// Reads a CPU's file.
+pub fn load_cpu(path: &Path) -> Result<SimulatedCpu> {
+    load("cpu", path)
+}
+
+/// Writes a CPU's file.
+pub fn save_cpu(path: &Path, cpu: &SimulatedCpu) -> Result<()> {
+    files::write_private(path, serde_json::to_vec_pretty(cpu)?)
+}
+
+fn load_both(dir: &Path, file: &Path) -> Result<(Vendor, SimulatedCpu)> {
+    let (vendor, cpu) = (load_vendor(dir)?, load_cpu(file)?);
+    ensure!(vendor.made(&cpu), "{} is from another vendor; name that one's folder", file.display());
+    Ok((vendor, cpu))
+}
+
+fn load<T: serde::de::DeserializeOwned>(kind: &str, path: &Path) -> Result<T> {
+    files::read("file", path, MAX_FILE_LEN)
+        .and_then(|json| Ok(serde_json::from_slice(&json)?))
+        .with_context(|| {
+            format!("no {kind} at {}; make one with `tunic simulate {kind}`", path.display())
+        })
+}

@@ -1,0 +1,70 @@
+//! tor's Ed25519 certificates (cert-spec).
+
+use ring::signature::{ED25519, UnparsedPublicKey};
+use tunic_attest::text::utc;
+use tunic_attest::{Check, Hex, Reader, Refusal, require};
+
+/// The identity key certifies a signing key.
+pub const IDENTITY_SIGNING: u8 = 4;
+/// The signing key certifies the digest of a TLS certificate.
+pub const SIGNING_LINK: u8 = 5;
+
+const EXTENSION_SIGNED_WITH: u8 = 4;
+const AFFECTS_VALIDATION: u8 = 1;
+
+/// A certificate whose signature holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Cert {
+    /// The key that signed it.
+    pub signer: Hex<32>,
+    /// The key or digest that it certifies.
+    pub subject: Hex<32>,
+    /// When it expires.
+    pub expires: u64,
+}
+
+impl Cert {
+    /// Checks a certificate of type `kind` against `signer`, or else the key that it includes.
+    pub fn verify(bytes: &[u8], kind: u8, signer: Option<Hex<32>>) -> Result<Self, Refusal> {
+        let bad = || Refusal::new(Check::Format, format_args!("a bad certificate of type {kind}"));
+        let (signed, signature) = bytes.split_last_chunk::<64>().ok_or_else(bad)?;
+        let cert = Self::read(Reader(signed), kind, signer).ok_or_else(bad)?;
+        let valid = is_signed(&cert.signer, signed, signature);
+        require!(valid, Signature, "the certificate of type {kind} is not signed by its issuer");
+        Ok(cert)
+    }
+
+    /// Refuses once it has expired.
+    pub fn check_fresh(&self, now: u64) -> Result<(), Refusal> {
+        require!(
+            now <= self.expires,
+            Signature,
+            "its certificate expired at {}",
+            utc(self.expires)
+        );
+        Ok(())
+    }
+
+    fn read(mut reader: Reader, kind: u8, mut signer: Option<Hex<32>>) -> Option<Self> {
+        reader.array().filter(|version_and_kind| *version_and_kind == [1, kind])?;
+        let hours = u32::from_be_bytes(reader.array()?);
+        let _key_type = reader.byte()?;
+        let subject = Hex(reader.array()?);
+        for _ in 0..reader.byte()? {
+            let len = reader.be16()?;
+            let [extension, flags] = reader.array()?;
+            let data = reader.take(len.into())?;
+            if extension == EXTENSION_SIGNED_WITH {
+                signer = signer.or(Some(Hex(data.try_into().ok()?)));
+            } else if flags & AFFECTS_VALIDATION != 0 {
+                return None;
+            }
+        }
+        let cert = Self { signer: signer?, subject, expires: u64::from(hours) * 3600 };
+        reader.0.is_empty().then_some(cert)
+    }
+}
+
+pub(super) fn is_signed(key: &Hex<32>, message: &[u8], signature: &[u8]) -> bool {
+    UnparsedPublicKey::new(&ED25519, key.0).verify(message, signature).is_ok()
+}

@@ -1,0 +1,131 @@
+//! `verify --evidence`, and the report on a single node.
+
+use std::fmt;
+
+use serde::Serialize;
+use tunic_attest::{Attested, Check, Claims, CpuId, Evidence, ExpectKeys, Measurement, Origin};
+use tunic_attest::{Refusal, Role, TcbStatus, require};
+
+use super::Question;
+use super::report::{Basis, Verdict, field, tcb};
+use crate::tor::show_fingerprint;
+
+const ANY_ROLE: &[Role] = &[Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client];
+
+/// Checks the evidence item in a file. That shows which keys an enclave holds, and nothing about
+/// who sent the file.
+pub fn check_evidence(question: &Question, document: &[u8]) -> Result<Attested, Refusal> {
+    let attested = question.judge(&evidence_in(document)?, ANY_ROLE, ExpectKeys::None)?;
+    if let Some(wanted) = question.fingerprint {
+        let quoted = attested.claims.relay.map(|keys| keys.rsa_identity);
+        require!(
+            quoted == Some(wanted),
+            Keys,
+            "the evidence is not for {}",
+            show_fingerprint(&wanted)
+        );
+    }
+    Ok(attested)
+}
+
+pub(super) fn evidence_in(document: &[u8]) -> Result<Evidence, Refusal> {
+    Evidence::from_document(document)?
+        .ok_or_else(|| Refusal::new(Check::NoEvidence, "it has no tunic-evidence item"))
+}
+
+/// What is known of a node that verified.
+#[derive(Clone, Debug, Serialize)]
+pub struct Facts {
+    /// `born` or `imported`, as the policy counts it.
+    pub origin: &'static str,
+    /// Its role.
+    pub role: Role,
+    /// Its build.
+    pub measurement: Measurement,
+    /// Its CPU.
+    pub cpu: CpuId,
+    /// That CPU's status.
+    pub tcb_status: TcbStatus,
+    /// The advisories behind the status.
+    pub advisories: Vec<String>,
+}
+
+impl Facts {
+    pub(super) fn of(attested: &Attested) -> Self {
+        Self {
+            origin: if attested.imported { "imported" } else { "born" },
+            role: attested.claims.role,
+            measurement: attested.measurement,
+            cpu: attested.cpu,
+            tcb_status: attested.tcb_status,
+            advisories: attested.advisories.clone(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Report<'a> {
+    #[serde(flatten)]
+    verdict: Verdict,
+    #[serde(flatten)]
+    basis: Basis,
+    #[serde(flatten)]
+    facts: Option<Facts>,
+    fingerprint: Option<String>,
+    claims: Option<&'a Claims>,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(basis: Basis, result: &'a Result<Attested, Refusal>) -> Self {
+        let attested = result.as_ref().ok();
+        let claims = attested.map(|attested| &attested.claims);
+        let relay = claims.and_then(|claims| claims.relay);
+        let fingerprint = relay.map(|keys| show_fingerprint(&keys.rsa_identity));
+        Self {
+            verdict: Verdict::of(result),
+            basis,
+            facts: attested.map(Facts::of),
+            fingerprint,
+            claims,
+        }
+    }
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}{}", self.basis, self.verdict)?;
+        let Some((facts, claims)) = self.facts.as_ref().zip(self.claims) else { return Ok(()) };
+        field(f, "program", &claims.program)?;
+        field(f, "role", claims.role)?;
+        field(f, "measurement", facts.measurement)?;
+        field(f, "CPU", facts.cpu)?;
+        field(f, "TCB status", tcb(facts.tcb_status, &facts.advisories))?;
+        field(f, "holds policy", claims.policy_version)?;
+        field(f, "identity", facts.origin)?;
+        if let Origin::Born { policy_version, fmspc, cpu_svn } = claims.origin {
+            let birth = format!("policy {policy_version}, FMSPC {fmspc}, CPUSVN {cpu_svn}");
+            field(f, "born under", birth)?;
+        }
+        if let Some(keys) = claims.relay {
+            field(f, "fingerprint", show_fingerprint(&keys.rsa_identity))?;
+            field(f, "Ed25519 identity", keys.ed25519_identity)?;
+            field(f, "signing key", keys.signing_key)?;
+            field(f, "ntor key", keys.ntor_key)?;
+        }
+        if let Some(keys) = claims.voting {
+            field(f, "v3ident", show_fingerprint(&keys.identity))?;
+            field(f, "vote-signing key", show_fingerprint(&keys.signing_key))?;
+        }
+        for address in &claims.onion_addresses {
+            field(f, "onion address", address)?;
+        }
+        let optional = [
+            ("link key", claims.link_key),
+            ("receive key", claims.receive_key),
+            ("parcel digest", claims.parcel_digest),
+        ];
+        optional
+            .iter()
+            .try_for_each(|(name, value)| value.map_or(Ok(()), |hex| field(f, name, hex)))
+    }
+}
