@@ -1,5 +1,10 @@
 //! The crate through its public interface, on the simulated platform.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod evidence;
+mod parsers;
+mod platform;
+mod policy;
+mod seal;
 mod verifier;
 mod world;

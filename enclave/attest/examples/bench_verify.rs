@@ -1,0 +1,70 @@
+//! Times the first check of a relay, and of a whole network, and prints JSON.
+//!
+//! `cargo run --release -p tunic-attest --example bench_verify [RELAYS]`
+
+use std::error::Error;
+use std::time::Instant;
+
+use tunic_attest::platform::{Simulated, birth};
+use tunic_attest::simulation::Vendor;
+use tunic_attest::*;
+
+const NOW: u64 = 1_800_000_000;
+const BUILD: Measurement = Hex([7; 32]);
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let relays = std::env::args().nth(1).map_or(Ok(8000), |count| count.parse::<u32>())?.max(1);
+    let vendor = Vendor::generate(NOW);
+    let mut policy = Policy::new(1, NOW, NOW + 86_400);
+    policy.accept("tor", BUILD);
+    policy.set_simulated_root(vendor.root_der());
+    let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
+    let network = (0..relays).map(|number| relay(&vendor, policy.root(), number));
+    let network = network.collect::<Result<Vec<_>, _>>()?;
+    let verifier = Verifier::new(policy, vendor.collateral(NOW));
+
+    let mut times = Vec::new();
+    for (keys, bytes) in &network {
+        let keys = ExpectKeys::Descriptor(*keys);
+        let expect =
+            Expect { program: "tor", roles: &[Role::Relay], keys, purpose: Purpose::Admission };
+        let started = Instant::now();
+        verifier.verify(&Evidence::parse(bytes)?, &expect, NOW)?;
+        times.push(started.elapsed().as_secs_f64());
+    }
+    times.sort_by(f64::total_cmp);
+    let report = serde_json::json!({
+        "simulated": true,
+        "verify_ms": times[times.len() / 2] * 1000.0,
+        "relays": relays,
+        "all_relays_s": times.iter().sum::<f64>(),
+    });
+    println!("{report:#}");
+    Ok(())
+}
+
+/// A relay with its own CPU and keys, so that nothing could be shared between checks.
+fn relay(
+    vendor: &Vendor,
+    root: PolicyRoot,
+    number: u32,
+) -> Result<(RelayKeys, Vec<u8>), PlatformError> {
+    let platform = Simulated::new(vendor.new_cpu(number as u8, Vendor::CURRENT_LEVEL), BUILD);
+    let key = LinkKey::generate().public();
+    let rsa_identity = Hex(std::array::from_fn(|index| key.0[index]));
+    let keys = RelayKeys { rsa_identity, ed25519_identity: key, signing_key: key, ntor_key: key };
+    let claims = Claims {
+        program: "tor".into(),
+        role: Role::Relay,
+        policy_root: root,
+        policy_version: 1,
+        origin: birth(&platform, 1)?,
+        relay: Some(keys),
+        voting: None,
+        onion_addresses: Vec::new(),
+        link_key: None,
+        receive_key: None,
+        parcel_digest: None,
+    };
+    Ok((keys, Evidence::issue(&platform, &claims)?.as_bytes().to_vec()))
+}

@@ -1,0 +1,71 @@
+//! The simulated platform's likeness to hardware.
+
+use std::fs;
+use std::path::Path;
+
+use tunic_attest::platform::{Hardware, Simulated, measure};
+use tunic_attest::simulation::Vendor;
+use tunic_attest::*;
+
+use crate::world::*;
+
+#[test]
+fn hardware_never_opens_outside_an_enclave() {
+    assert!(!Path::new("/dev/attestation").exists());
+    assert!(matches!(Hardware::open(), Err(PlatformError::NoSgx)));
+}
+
+#[test]
+fn seal_keys_follow_each_input_and_no_higher_version_is_served() {
+    let mut world = World::new();
+    let platform = world.platform();
+    let now = platform.report().unwrap().versions;
+    let key = platform.seal_key(&now, &[0; 32]).unwrap();
+    let older = SecurityVersions { cpu_svn: Vendor::cpu_svn(1), ..now };
+    assert_ne!(key, platform.seal_key(&older, &[0; 32]).unwrap());
+    assert_ne!(key, platform.seal_key(&now, &[1; 32]).unwrap());
+    world.build.0[0] ^= 1;
+    assert_ne!(key, world.platform().seal_key(&now, &[0; 32]).unwrap());
+    for higher in
+        [SecurityVersions { isv_svn: 1, ..now }, SecurityVersions { config_svn: 1, ..now }]
+    {
+        assert!(matches!(platform.seal_key(&higher, &[0; 32]), Err(PlatformError::VersionTooHigh)));
+    }
+}
+
+#[test]
+fn birth_records_the_model_and_the_security_version() {
+    let platform = Simulated::new(Vendor::generate(NOW).new_cpu(3, 9), BUILD);
+    let expected =
+        Origin::Born { policy_version: 2, fmspc: Vendor::fmspc(3), cpu_svn: Vendor::cpu_svn(9) };
+    assert_eq!(platform::birth(&platform, 2).unwrap(), expected);
+}
+
+#[test]
+fn vendor_and_cpu_survive_their_files() {
+    let mut world = World::new();
+    let json = serde_json::to_string(&world.vendor).unwrap();
+    world.vendor = serde_json::from_str(&json).unwrap();
+    world.cpu = serde_json::from_str(&serde_json::to_string(&world.cpu).unwrap()).unwrap();
+    assert!(world.verdict().is_ok());
+    assert!(serde_json::from_str::<Vendor>(&json.replace(r#""key":"30"#, r#""key":"31"#)).is_err());
+}
+
+#[test]
+fn a_measurement_follows_label_names_and_contents_but_not_paths() {
+    let dir = tempfile::tempdir().unwrap();
+    for (file, content) in [("a", "one"), ("copy", "one"), ("b", "onf")] {
+        fs::write(dir.path().join(file), content).unwrap();
+    }
+    let of = |label, files: &[(&str, &str)]| {
+        let files: Vec<_> =
+            files.iter().map(|&(name, file)| (name.into(), dir.path().join(file))).collect();
+        measure(label, &files)
+    };
+    let base = of("tor", &[("x", "a"), ("y", "a")]).unwrap();
+    assert_eq!(base, of("tor", &[("y", "copy"), ("x", "a")]).unwrap());
+    assert_ne!(base, of("tor", &[("x", "a"), ("y", "b")]).unwrap());
+    assert_ne!(base, of("tor", &[("x", "a"), ("z", "a")]).unwrap());
+    assert_ne!(base, of("nginx", &[("x", "a"), ("y", "a")]).unwrap());
+    assert!(of("tor", &[("x", "gone")]).unwrap_err().to_string().contains("gone"));
+}
