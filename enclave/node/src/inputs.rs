@@ -1,0 +1,113 @@
+//! Reads what the host supplies, and turns it into tor's configuration.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tunic_attest::{Collateral, SignedPolicy};
+use tunic_torrc::{Paths, judge, offline, quote};
+
+use crate::files::{self, Files};
+use crate::vault::Vault;
+use crate::{Severity, Tor, layout};
+
+/// The policy that the host offers, if it is new and may replace `held`.
+pub fn new_policy(
+    vault: &Vault,
+    held: Option<&SignedPolicy>,
+    now: u64,
+) -> Result<Option<SignedPolicy>> {
+    let check = || {
+        let path = vault.folder.join(layout::POLICY);
+        let Some(bytes) = files::read(&path, SignedPolicy::MAX_LEN)? else { return Ok(None) };
+        let offered = SignedPolicy::verify(&bytes, &vault.record().setup.root)?;
+        if let Some(held) = held {
+            offered.succeeds(held)?;
+            if offered.policy().version == held.policy().version {
+                return Ok(None);
+            }
+        }
+        offered.policy().check_fresh(now)?;
+        ensure!(
+            vault.platform.is_simulated() || !offered.policy().is_simulated(),
+            "it trusts a simulated attestation root, and this enclave is real"
+        );
+        Ok(Some(offered))
+    };
+    check().context("the policy is refused")
+}
+
+/// The collateral that the host offers. It is signed, and checked each time it is used.
+pub fn collateral(folder: &Path) -> Result<Collateral> {
+    match files::read(&folder.join(layout::COLLATERAL), Collateral::MAX_LEN)? {
+        Some(bytes) => Collateral::parse(&bytes).context("the collateral is refused"),
+        None => Ok(Collateral::default()),
+    }
+}
+
+/// The operator's torrc, not yet judged.
+pub fn torrc(folder: &Path) -> Result<Vec<u8>> {
+    let text = files::read(&folder.join(layout::TORRC), files::SMALL)?.unwrap_or_default();
+    ensure!(!text.contains(&0), "the torrc holds a NUL byte; save it as plain text");
+    Ok(text.to_vec())
+}
+
+/// Judges `torrc` under `policy`, and has tor apply what passes.
+pub fn configure(vault: &Vault, tor: &dyn Tor, policy: &SignedPolicy, torrc: &[u8]) -> Result<()> {
+    let from_policy = tor.lex(policy.policy().tor_options.join("\n").as_bytes());
+    let paths = paths(vault, &vault.data_folder());
+    let effective = judge(&tor.lex(torrc), &from_policy, vault.record().setup.role, &paths)
+        .map_err(|refusals| {
+            let lines: Vec<_> = refusals.iter().map(ToString::to_string).collect();
+            anyhow!("the configuration is refused:\n{}", lines.join("\n"))
+        })?;
+    for notice in &effective.notices {
+        tor.log(Severity::Notice, &notice.to_string());
+    }
+    place_authorized_clients(&vault.folder, &effective.onion_services)?;
+    files::make_folder(&vault.data_folder())?;
+    tor.configure(&effective.text).map_err(|e| anyhow!("tor refuses the configuration: {e}"))
+}
+
+/// Has tor load or make the node's keys and those of `onion_services`, with the network off and
+/// a data directory that is thrown away.
+pub fn configure_offline(vault: &Vault, tor: &dyn Tor, onion_services: &[String]) -> Result<()> {
+    let paths = paths(vault, &vault.folder.join(layout::WORK).join("data"));
+    let mut text = offline(vault.record().setup.role, &paths);
+    for service in onion_services {
+        ensure!(files::is_plain_name(service), "{service:?} is not a name for an onion service");
+        let folder = quote(&format!("{}/{service}", paths.onion));
+        text += &format!("HiddenServiceDir {folder}\nHiddenServicePort 1\n");
+    }
+    tor.configure(&text).map_err(|error| anyhow!("tor cannot load the keys: {error}"))
+}
+
+fn paths(vault: &Vault, data: &Path) -> Paths {
+    let path = |name: &str| vault.folder.join(name).display().to_string();
+    Paths {
+        data: data.display().to_string(),
+        keys: path(layout::WORK) + "/keys",
+        onion: path(layout::WORK) + "/onion",
+        inputs: path(layout::INPUT_FILES),
+        output: path(layout::OUTPUT),
+    }
+}
+
+/// Puts each service's list of clients where tor looks for it, beside the service's keys.
+fn place_authorized_clients(folder: &Path, services: &[String]) -> Result<()> {
+    let mut clients: BTreeMap<String, BTreeMap<String, String>> =
+        match files::read(&folder.join(layout::AUTHORIZED_CLIENTS), files::SMALL)? {
+            Some(json) => serde_json::from_slice(&json).context("bad list of onion clients")?,
+            None => BTreeMap::new(),
+        };
+    for service in services {
+        let place = folder.join(layout::WORK).join("onion").join(service).join("authorized_clients");
+        // tor ignores the names, so none of the host's becomes a path.
+        let lines = clients.remove(service).unwrap_or_default().into_values().enumerate();
+        let listed: Files =
+            lines.map(|(n, line)| (format!("{n}.auth"), line.into_bytes().into())).collect();
+        files::remove(&place);
+        files::write_all(&place, &listed)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! The files that the host and the enclave share, relative to the node's folder.
+
+/// Written by the host and distrusted by the enclave.
+pub const INPUT: &str = "input";
+/// The current [`crate::mailbox::Request`].
+pub const REQUEST: &str = "input/request.json";
+/// The operator's torrc, without includes.
+pub const TORRC: &str = "input/torrc";
+/// The public files that options name.
+pub const INPUT_FILES: &str = "input/files";
+/// For each onion service, its clients' public keys by file name.
+pub const AUTHORIZED_CLIENTS: &str = "input/authorized-clients.json";
+/// The signed policy.
+pub const POLICY: &str = "input/policy.json";
+/// Intel's collateral, for checking others.
+pub const COLLATERAL: &str = "input/collateral.json";
+/// The simulated CPU. Hardware enclaves never read it.
+pub const SIMULATED_CPU: &str = "input/cpu.json";
+/// A successor's offer.
+pub const OFFER_IN: &str = "input/offer";
+/// A parcel for this node.
+pub const PARCEL_IN: &str = "input/parcel";
+
+/// Written by the enclave. Nothing in it is secret from the host.
+pub const OUTPUT: &str = "output";
+/// The newest [`crate::mailbox::Response`].
+pub const RESPONSE: &str = "output/response.json";
+/// The node's [`crate::mailbox::Status`].
+pub const STATUS: &str = "output/status.json";
+/// The node's current evidence.
+pub const EVIDENCE: &str = "output/evidence";
+/// Evidence for the key to which others encrypt parcels.
+pub const OFFER_OUT: &str = "output/offer";
+/// A parcel for a successor.
+pub const PARCEL_OUT: &str = "output/parcel";
+
+/// Holds the record.
+pub const SEAL: &str = "seal";
+/// The record, sealed to this build on this CPU.
+pub const RECORD: &str = "seal/record";
+/// Exists from tor's start until its clean end.
+pub const RUNNING: &str = "seal/running";
+
+/// Gramine's encrypted mount: the keys and tor's data directory.
+pub const SEALED: &str = "sealed";
+
+/// Memory only, under Gramine: the copy of the keys that tor uses.
+pub const WORK: &str = "work";

@@ -1,0 +1,34 @@
+//! A node's life inside the enclave: sealed state, policy, handover and import.
+//!
+//! The host runs the enclave in the node's folder ([`layout`]) and talks to it through two files
+//! ([`mailbox`]). It may send any request, alter or delete any file, and kill the enclave at any
+//! moment. The defences:
+//!
+//! - Keys exist in the clear only in the enclave's memory, and leave it only in a [`parcel`] for
+//!   an enclave that the sealed policy root vouches for.
+//! - One sealed record names the whole state. Each change writes new files first and replaces the
+//!   record last, so a kill leaves the old state or the new one.
+//! - State that does not match the record stops the node. It never makes a second identity.
+//!
+//! The host can still put back an older copy of the whole folder: see docs/security.md.
+
+mod files;
+mod inputs;
+pub mod keys;
+pub mod layout;
+pub mod mailbox;
+mod node;
+pub mod parcel;
+pub mod platform;
+mod record;
+mod tor;
+mod transfer;
+mod vault;
+
+pub use files::{Files, Secret};
+pub use node::{Next, Node};
+pub use record::{Identity, RelayIdentity, Stage};
+pub use tor::{Severity, Tor, TorKeys};
+
+/// The name under which policies list this program's measurements.
+pub const PROGRAM: &str = "tor";

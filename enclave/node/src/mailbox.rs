@@ -1,0 +1,87 @@
+//! What the host asks of a node, and what it answers.
+//!
+//! The host writes one request at a time. An enclave reads it when it starts, and a running one
+//! looks twice a second.
+
+use serde::{Deserialize, Serialize};
+use tunic_attest::{Measurement, Origin, PolicyRoot, Role};
+
+use crate::platform::PlatformKind;
+use crate::{Identity, Stage};
+
+/// One request.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Request {
+    /// Differs from the previous request's, and comes back in the response.
+    pub id: String,
+    /// Makes the node if it does not exist, and must match it if it does.
+    pub setup: Option<Setup>,
+    /// What to do.
+    pub order: Order,
+}
+
+/// What a node is for life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    /// Whose policies it follows.
+    pub root: PolicyRoot,
+    /// What it does.
+    pub role: Role,
+}
+
+/// The things that a node can be asked to do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    /// Make the keys that are missing, with the network off.
+    Init {
+        /// The onion services that need keys.
+        onion_services: Vec<String>,
+    },
+    /// Run tor. The response comes when it is about to use the network.
+    #[default]
+    Run,
+    /// Read the inputs again.
+    Reload,
+    /// Drain and exit.
+    Stop,
+    /// Write an offer.
+    Offer,
+    /// Write a parcel for the successor that made the offer.
+    Give,
+    /// Open a parcel.
+    Take,
+    /// Wake a dormant node.
+    Promote,
+    /// Become dormant, and drain and exit if running.
+    Retire,
+}
+
+/// The end of a request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Response {
+    /// The request's.
+    pub id: String,
+    /// Why it was refused, if it was.
+    pub error: Option<String>,
+}
+
+/// The public facts about a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// Where it runs.
+    pub platform: PlatformKind,
+    /// Its build.
+    pub measurement: Measurement,
+    /// Its root and role.
+    #[serde(flatten)]
+    pub setup: Setup,
+    /// Whether it has an identity, and may use it.
+    pub stage: Stage,
+    /// Where the identity comes from.
+    pub origin: Option<Origin>,
+    /// The identity.
+    pub identity: Identity,
+    /// The version of the policy that it holds; 0 for none.
+    pub policy_version: u64,
+}

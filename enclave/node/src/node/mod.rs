@@ -1,0 +1,208 @@
+//! The node: it opens the state, answers the host, and keeps its evidence current.
+
+mod orders;
+mod publish;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tunic_attest::{Collateral, LinkKey, Origin, SignedPolicy, Verifier};
+
+use crate::files;
+use crate::mailbox::{Order, Request, Response};
+use crate::platform::PlatformKind;
+use crate::vault::Vault;
+use crate::{Severity, Stage, Tor, layout};
+
+/// What tor should do next. The numbers are those of the C side.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// Go on.
+    Continue,
+    /// Go on with new options or keys.
+    Reloaded,
+    /// Drain and exit.
+    Done,
+    /// Exit at once. The cause is logged.
+    Failed,
+}
+
+/// Why tor is starting.
+enum Errand {
+    Run,
+    /// Only to load or make keys, which come from `origin` if they are a new identity.
+    LoadKeys { origin: Option<Origin> },
+}
+
+/// One node, from the start of its enclave to the end.
+pub struct Node {
+    tor: Box<dyn Tor>,
+    vault: Vault,
+    collateral: Collateral,
+    /// The policy in the record, with the collateral.
+    verifier: Option<Arc<Verifier>>,
+    /// The torrc in force, once the node runs.
+    torrc: Option<Vec<u8>>,
+    errand: Option<Errand>,
+    request_id: String,
+    /// Signs TLS sessions for a node that has no identity on its links.
+    link_key: LinkKey,
+    publication: publish::Publication,
+}
+
+impl Node {
+    /// Opens the node in `folder` and takes up the host's request. After [`Next::Continue`], tor
+    /// loads its keys and calls [`Self::started`].
+    pub fn open(
+        folder: &Path,
+        kind: PlatformKind,
+        tor: Box<dyn Tor>,
+        now: u64,
+    ) -> (Option<Self>, Next) {
+        if let Some(warning) = kind.warning() {
+            tor.log(Severity::Notice, warning);
+        }
+        let request = read_request(folder).map(Option::unwrap_or_default);
+        let id = request.as_ref().map(|request| request.id.clone()).unwrap_or_default();
+        let opened = request.and_then(|request| Ok((open_vault(folder, kind, &request, &*tor)?, request)));
+        let (vault, request) = match opened {
+            Ok(opened) => opened,
+            Err(error) => return (None, respond(folder, &*tor, &id, Err(error), Next::Failed)),
+        };
+
+        let mut node = Self {
+            tor,
+            vault,
+            collateral: Collateral::default(),
+            verifier: None,
+            torrc: None,
+            errand: None,
+            request_id: id,
+            link_key: LinkKey::generate(),
+            publication: publish::Publication::default(),
+        };
+        let next = match node.obey_at_start(request.order, now) {
+            Ok(Some(errand)) => {
+                node.errand = Some(errand);
+                // If tor cannot load its keys, it exits, and the host finds no response.
+                Next::Continue
+            }
+            result => node.respond(result.map(|_| Next::Done), Next::Failed),
+        };
+        (Some(node), next)
+    }
+
+    /// Commits the keys that tor has loaded or made. Only then is an identity shown.
+    pub fn started(&mut self, now: u64) -> Next {
+        let result = match self.errand.take() {
+            Some(Errand::LoadKeys { origin }) => {
+                self.activate(origin).and_then(|()| self.renew_evidence()).map(|()| Next::Done)
+            }
+            _ => self.commit_keys().map(|()| {
+                self.evidence(now);
+                self.log_identity();
+                Next::Continue
+            }),
+        };
+        self.respond(result, Next::Failed)
+    }
+
+    /// Answers the host's request, if there is a new one.
+    pub fn poll(&mut self, now: u64) -> Next {
+        self.commit_keys_if_due(now);
+        // A request that cannot be read has no id to answer to.
+        let request = read_request(&self.vault.folder).ok().flatten();
+        let Some(request) = request.filter(|request| request.id != self.request_id) else {
+            return Next::Continue;
+        };
+        self.request_id = request.id;
+        // Part of a reload can take effect although another part is refused.
+        let otherwise = if request.order == Order::Reload { Next::Reloaded } else { Next::Continue };
+        let result = self.obey_while_running(request.order, now);
+        self.respond(result, otherwise)
+    }
+
+    /// Notes that tor has closed its files.
+    pub fn close(self) {
+        if self.torrc.is_some() {
+            files::remove(&self.vault.folder.join(layout::RUNNING));
+        }
+        files::remove(&self.vault.folder.join(layout::WORK));
+    }
+
+    /// Whom the node trusts.
+    pub fn verifier(&self) -> Option<&Arc<Verifier>> {
+        self.verifier.as_ref()
+    }
+
+    /// Signs a TLS session's exporter value with the key in the node's evidence.
+    pub fn sign_link(&self, exporter: &[u8; 32]) -> [u8; 64] {
+        self.link_key.sign(exporter)
+    }
+
+    fn policy(&self) -> Option<&SignedPolicy> {
+        self.verifier.as_deref().map(Verifier::policy)
+    }
+
+    fn policy_version(&self) -> u64 {
+        self.policy().map_or(0, |signed| signed.policy().version)
+    }
+
+    fn trust(&mut self, policy: SignedPolicy) {
+        self.verifier = Some(Arc::new(Verifier::new(policy, self.collateral.clone())));
+    }
+
+    fn stage(&self) -> Stage {
+        self.vault.record().stage
+    }
+
+    fn warn(&self, error: &anyhow::Error) {
+        log_lines(&*self.tor, Severity::Warn, error);
+    }
+
+    fn respond(&self, result: Result<Next>, otherwise: Next) -> Next {
+        let status = self.write_status();
+        let result = result.and_then(|next| status.map(|()| next));
+        respond(&self.vault.folder, &*self.tor, &self.request_id, result, otherwise)
+    }
+}
+
+fn read_request(folder: &Path) -> Result<Option<Request>> {
+    let json = files::read(&folder.join(layout::REQUEST), files::SMALL)?;
+    json.map(|json| serde_json::from_slice(&json).context("the request is malformed")).transpose()
+}
+
+/// Opens the state, and gives tor its copy of the keys.
+fn open_vault(folder: &Path, kind: PlatformKind, request: &Request, tor: &dyn Tor) -> Result<Vault> {
+    let (vault, notices) = Vault::open(folder, kind, kind.open(folder)?, request.setup)?;
+    notices.iter().for_each(|notice| tor.log(Severity::Notice, notice));
+
+    let work = folder.join(layout::WORK);
+    files::remove(&work);
+    files::make_folder(&work.join("keys"))?;
+    files::make_folder(&work.join("onion"))?;
+    files::write_all(&work, vault.keys())?;
+    Ok(vault)
+}
+
+/// Tells the host how the request `id` ended. Returns the result's step, or else `otherwise`.
+fn respond(folder: &Path, tor: &dyn Tor, id: &str, result: Result<Next>, otherwise: Next) -> Next {
+    let error = result.as_ref().err().map(|error| {
+        let severity = if otherwise == Next::Failed { Severity::Error } else { Severity::Warn };
+        log_lines(tor, severity, error);
+        format!("{error:#}")
+    });
+    let written = serde_json::to_vec(&Response { id: id.into(), error })
+        .map_err(anyhow::Error::from)
+        .and_then(|json| files::replace(&folder.join(layout::RESPONSE), &json));
+    if let Err(error) = written {
+        log_lines(tor, Severity::Warn, &error);
+    }
+    result.unwrap_or(otherwise)
+}
+
+fn log_lines(tor: &dyn Tor, severity: Severity, error: &anyhow::Error) {
+    format!("{error:#}").lines().for_each(|line| tor.log(severity, line));
+}

@@ -1,0 +1,178 @@
+//! What each of the host's orders does.
+
+use anyhow::{Context, Result, bail, ensure};
+use tunic_attest::{Evidence, Origin, Role, SignedPolicy, platform};
+
+use super::{Errand, Next, Node};
+use crate::mailbox::Order;
+use crate::parcel::Parcel;
+use crate::transfer::{self, Taken};
+use crate::{PROGRAM, Severity, Stage, files, inputs, keys, layout};
+
+const NO_POLICY: &str = "this node has no policy; put one under its root in policy.json";
+
+impl Node {
+    /// Obeys the order with which the enclave starts. Returns why tor must start, if it must.
+    pub(super) fn obey_at_start(&mut self, order: Order, now: u64) -> Result<Option<Errand>> {
+        if let Some(held) = &self.vault.record().policy {
+            self.trust(SignedPolicy::verify(held, &self.vault.record().setup.root)?);
+        }
+        self.load_collateral().unwrap_or_else(|error| self.warn(&error));
+        if order == Order::Run {
+            return self.begin_run(now).map(|()| Some(Errand::Run));
+        }
+
+        match inputs::new_policy(&self.vault, self.policy(), now) {
+            Ok(offered) => offered.map_or(Ok(()), |policy| self.adopt(policy))?,
+            Err(error) if self.policy().is_some() => self.warn(&error),
+            Err(error) => return Err(error),
+        }
+        match order {
+            Order::Init { onion_services } if self.stage() != Stage::Dormant => {
+                let origin = platform::birth(&*self.vault.platform, self.policy_version())?;
+                self.load_keys(&onion_services, Some(origin)).map(Some)
+            }
+            Order::Promote => {
+                ensure!(self.stage() != Stage::Unborn, "this node has taken over no identity");
+                let measurement = self.vault.platform.report()?.measurement;
+                self.policy().context(NO_POLICY)?.policy().accepts(PROGRAM, &measurement, now)?;
+                self.load_keys(&[], None).map(Some)
+            }
+            Order::Take => match self.take(now)? {
+                Taken::Committed => Ok(None),
+                Taken::Identity(imported) => {
+                    files::write_all(&self.vault.folder.join(layout::WORK), &imported)?;
+                    let services = imported.keys().filter_map(|name| keys::onion_file(name));
+                    let services: Vec<_> = services.map(|(name, _)| name.to_string()).collect();
+                    self.load_keys(&services, Some(Origin::Imported)).map(Some)
+                }
+            },
+            order => self.obey_at_any_time(order, now).map(|_| None),
+        }
+    }
+
+    /// Obeys an order that comes while tor runs.
+    pub(super) fn obey_while_running(&mut self, order: Order, now: u64) -> Result<Next> {
+        match order {
+            Order::Reload => {
+                let collateral = self.load_collateral();
+                let configuration = self.configure(now);
+                self.commit_keys()?;
+                configuration.and(collateral).map(|()| Next::Reloaded)
+            }
+            // An active node takes family keys only, which tor loads as it reloads.
+            Order::Take => self.take(now).map(|_| Next::Reloaded),
+            Order::Run => bail!("this node is running already"),
+            order => self.obey_at_any_time(order, now),
+        }
+    }
+
+    fn obey_at_any_time(&mut self, order: Order, now: u64) -> Result<Next> {
+        let folder = self.vault.folder.clone();
+        match order {
+            Order::Offer => {
+                let offer = transfer::offer(&self.vault, self.policy_version())?;
+                files::replace(&folder.join(layout::OFFER_OUT), offer.to_item().as_bytes())?;
+            }
+            Order::Give => {
+                let offer = files::read(&folder.join(layout::OFFER_IN), files::SMALL)?;
+                let offer = Evidence::from_document(&offer.unwrap_or_default())?;
+                let offer = offer.context("this is not an offer")?;
+                let verifier = self.verifier.as_deref().context(NO_POLICY)?;
+                let parcel = transfer::give(&self.vault, &offer, verifier, now)?;
+                files::replace(&folder.join(layout::PARCEL_OUT), &parcel.to_bytes())?;
+            }
+            Order::Retire => {
+                ensure!(self.stage() != Stage::Unborn, "this node has no identity to retire");
+                self.vault.update(|record| record.stage = Stage::Dormant)?;
+                return Ok(Next::Done);
+            }
+            Order::Stop => return Ok(Next::Done),
+            // What these ask for is so already.
+            Order::Init { .. } | Order::Promote | Order::Reload | Order::Run | Order::Take => {}
+        }
+        Ok(Next::Continue)
+    }
+
+    fn begin_run(&mut self, now: u64) -> Result<()> {
+        match self.stage() {
+            Stage::Active => {}
+            Stage::Unborn => bail!("this node has no identity yet; finish `tunic init` first"),
+            Stage::Dormant => bail!(
+                "this node is dormant: it is a standby, or has handed over. If its identity runs \
+                 nowhere else, wake it with `tunic handover promote`"
+            ),
+        }
+        files::write(&self.vault.folder.join(layout::RUNNING), b"")?;
+        match self.configure(now) {
+            // A refused policy stops no node that holds an earlier one.
+            Err(error) if self.torrc.is_some() => self.warn(&error),
+            result => result?,
+        }
+        Ok(())
+    }
+
+    /// Applies the host's policy and torrc. If one is refused, the one in force stays, and the
+    /// other still applies. A policy is adopted only together with its tor options.
+    fn configure(&mut self, now: u64) -> Result<()> {
+        let mut problems = Vec::new();
+        let offered = inputs::new_policy(&self.vault, self.policy(), now);
+        let offered = offered.map_err(|error| problems.push(error)).ok().flatten();
+        let torrc = inputs::torrc(&self.vault.folder).map_err(|error| problems.push(error)).ok();
+        let policies: Vec<_> = offered.into_iter().chain(self.policy().cloned()).collect();
+        let torrcs: Vec<_> = torrc.into_iter().chain(self.torrc.clone()).collect();
+        ensure!(!policies.is_empty() || !problems.is_empty(), NO_POLICY);
+
+        let pairs = policies.iter().flat_map(|policy| torrcs.iter().map(move |t| (policy, t)));
+        for (policy, torrc) in pairs {
+            match inputs::configure(&self.vault, &*self.tor, policy, torrc) {
+                Ok(()) => {
+                    self.adopt(policy.clone())?;
+                    self.torrc = Some(torrc.clone());
+                    break;
+                }
+                Err(error) => problems.push(error),
+            }
+        }
+        let mut problems: Vec<_> = problems.iter().map(|error| format!("{error:#}")).collect();
+        problems.dedup();
+        ensure!(problems.is_empty(), problems.join("\n"));
+        Ok(())
+    }
+
+    fn adopt(&mut self, policy: SignedPolicy) -> Result<()> {
+        let version = policy.policy().version;
+        if self.policy().is_none_or(|held| held.policy().version != version) {
+            self.vault.update(|record| record.policy = Some(policy.as_bytes().to_vec().into()))?;
+            self.trust(policy);
+            self.tor.log(Severity::Notice, &format!("Now under policy version {version}."));
+        }
+        Ok(())
+    }
+
+    fn load_collateral(&mut self) -> Result<()> {
+        let collateral = inputs::collateral(&self.vault.folder)?;
+        if collateral.to_json() != self.collateral.to_json() {
+            self.collateral = collateral;
+            if let Some(policy) = self.policy().cloned() {
+                self.trust(policy);
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, now: u64) -> Result<Taken> {
+        let bytes = files::read(&self.vault.folder.join(layout::PARCEL_IN), Parcel::MAX_LEN)?;
+        let parcel = Parcel::parse(&bytes.unwrap_or_default())?;
+        transfer::take(&mut self.vault, &parcel, self.verifier.as_deref(), &*self.tor, now)
+    }
+
+    fn load_keys(&mut self, onion_services: &[String], origin: Option<Origin>) -> Result<Errand> {
+        ensure!(
+            onion_services.is_empty() || self.vault.record().setup.role == Role::Onion,
+            "only a node in the onion role has onion services"
+        );
+        inputs::configure_offline(&self.vault, &*self.tor, onion_services)?;
+        Ok(Errand::LoadKeys { origin })
+    }
+}

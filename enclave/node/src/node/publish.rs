@@ -1,0 +1,133 @@
+//! Commits keys, and only then shows them: in evidence, in the status file and in the log.
+
+use anyhow::{Context, Result, ensure};
+use tunic_attest::{Claims, Evidence, Origin, Role};
+
+use super::Node;
+use crate::files::{self, Secret};
+use crate::mailbox::Status;
+use crate::{Identity, Severity, Stage, keys, layout, transfer};
+
+/// Seconds between attempts while the disk or the platform fails.
+const RETRY_INTERVAL: u64 = 60;
+
+/// Seconds between commits that no new claim prompts. They erase the keys that tor has expired.
+const COMMIT_INTERVAL: u64 = 10 * 60;
+
+#[derive(Default)]
+pub(super) struct Publication {
+    evidence: Option<Evidence>,
+    failed_at: Option<u64>,
+    committed_at: u64,
+}
+
+impl Node {
+    /// Evidence for the keys that tor uses now, renewed if a claim has changed. `None` while the
+    /// platform gives no quote: the node then runs on as plain tor would.
+    pub fn evidence(&mut self, now: u64) -> Option<&Evidence> {
+        // An authority builds a descriptor while it loads its keys, even with the network off.
+        self.torrc.as_ref()?;
+        let claims = self.claims().ok()?;
+        let held = self.publication.evidence.as_ref();
+        let is_current = held.is_some_and(|held| held.dangerously_unverified_claims() == &claims);
+        let may_try = self.publication.failed_at.is_none_or(|at| now.abs_diff(at) >= RETRY_INTERVAL);
+        if !is_current {
+            self.publication.evidence = None;
+            if may_try {
+                let renewed = self.commit_keys().and_then(|()| self.renew_evidence());
+                self.publication.failed_at = renewed.is_err().then_some(now);
+                renewed.context("there is no evidence for now").unwrap_or_else(|e| self.warn(&e));
+            }
+        }
+        self.publication.evidence.as_ref()
+    }
+
+    pub(super) fn renew_evidence(&mut self) -> Result<()> {
+        let evidence = Evidence::issue(&*self.vault.platform, &self.claims()?)?;
+        files::replace(&self.vault.folder.join(layout::EVIDENCE), evidence.to_item().as_bytes())?;
+        self.publication.evidence = Some(evidence);
+        Ok(())
+    }
+
+    fn claims(&self) -> Result<Claims> {
+        let (keys, record) = (self.tor.keys(), self.vault.record());
+        let is_anonymous = matches!(record.setup.role, Role::Bridge | Role::Onion | Role::Client);
+        Ok(Claims {
+            relay: keys.relay,
+            voting: keys.voting,
+            link_key: is_anonymous.then(|| self.link_key.public()),
+            // A running service shows its evidence to its guards, who must not learn its address.
+            onion_addresses: match self.torrc {
+                None => record.identity.onion_services.values().cloned().collect(),
+                Some(_) => Vec::new(),
+            },
+            ..transfer::base_claims(&self.vault, self.policy_version())?
+        })
+    }
+
+    /// Commits the keys that tor has loaded, and lets the node run. `origin` counts for a node
+    /// that had no identity.
+    pub(super) fn activate(&mut self, origin: Option<Origin>) -> Result<()> {
+        let (keys, identity) = self.current_keys()?;
+        let mut record = self.vault.record().clone();
+        if record.stage == Stage::Unborn {
+            // An imported parcel is now spent.
+            record.receive_seed = Secret::random(32)?;
+        }
+        record.stage = Stage::Active;
+        record.origin = record.origin.or(origin);
+        record.identity = identity;
+        self.vault.commit(record, keys)
+    }
+
+    /// Commits tor's keys if they have changed.
+    pub(super) fn commit_keys(&mut self) -> Result<()> {
+        let (keys, identity) = self.current_keys()?;
+        if &keys == self.vault.keys() {
+            return Ok(());
+        }
+        let mut record = self.vault.record().clone();
+        record.identity = identity;
+        self.vault.commit(record, keys)
+    }
+
+    pub(super) fn commit_keys_if_due(&mut self, now: u64) {
+        if now.abs_diff(self.publication.committed_at) >= COMMIT_INTERVAL {
+            self.publication.committed_at = now;
+            self.commit_keys().unwrap_or_else(|error| self.warn(&error));
+        }
+    }
+
+    fn current_keys(&self) -> Result<(files::Files, Identity)> {
+        let keys = keys::collect(&self.vault.folder.join(layout::WORK))?;
+        let identity = Identity::of(&self.tor.keys(), &keys);
+        ensure!(
+            self.stage() == Stage::Unborn || identity.continues(&self.vault.record().identity),
+            "tor's keys are not the identity in the sealed record"
+        );
+        Ok((keys, identity))
+    }
+
+    pub(super) fn write_status(&self) -> Result<()> {
+        let record = self.vault.record();
+        let status = Status {
+            platform: self.vault.kind,
+            measurement: self.vault.platform.report()?.measurement,
+            setup: record.setup,
+            stage: record.stage,
+            origin: record.origin,
+            identity: record.identity.clone(),
+            policy_version: self.policy_version(),
+        };
+        files::replace(&self.vault.folder.join(layout::STATUS), &serde_json::to_vec(&status)?)
+    }
+
+    pub(super) fn log_identity(&self) {
+        let record = self.vault.record();
+        let mut line = format!("Running in the {} role", record.setup.role);
+        if let Some(relay) = record.identity.relay {
+            line += &format!(" as {}", relay.fingerprint.to_string().to_uppercase());
+        }
+        self.tor.log(Severity::Notice, &format!("{line}, on {}.", self.vault.kind));
+    }
+}

@@ -1,0 +1,115 @@
+//! The one sealed record that names a node's whole state.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tunic_attest::{Hex, Origin};
+
+use crate::mailbox::Setup;
+use crate::{Files, Secret, TorKeys, keys};
+
+const FORMAT: u32 = 1;
+
+/// Whether a node has an identity, and may use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// It has none yet. None has been shown.
+    Unborn,
+    /// It may run.
+    Active,
+    /// A standby, or a node that has handed over. It keeps its keys and does not run.
+    Dormant,
+}
+
+/// A relay's two names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RelayIdentity {
+    /// The digest of its RSA key.
+    pub fingerprint: Hex<20>,
+    /// Its Ed25519 key.
+    pub ed25519: Hex<32>,
+}
+
+/// The public names that a node keeps for life.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// A relay's, a bridge's or an authority's.
+    pub relay: Option<RelayIdentity>,
+    /// An authority's `v3ident`.
+    pub authority: Option<Hex<20>>,
+    /// The address of each onion service.
+    pub onion_services: BTreeMap<String, String>,
+}
+
+impl Identity {
+    pub(crate) fn of(tor: &TorKeys, files: &Files) -> Self {
+        Self {
+            relay: tor.relay.map(|keys| RelayIdentity {
+                fingerprint: keys.rsa_identity,
+                ed25519: keys.ed25519_identity,
+            }),
+            authority: tor.voting.map(|keys| keys.identity),
+            onion_services: keys::onion_addresses(files),
+        }
+    }
+
+    /// Whether this has every name of `earlier`. Only onion services can be added.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        let kept = |(name, address)| self.onion_services.get(name) == Some(address);
+        (self.relay, self.authority) == (earlier.relay, earlier.authority)
+            && earlier.onion_services.iter().all(kept)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    format: u32,
+    pub setup: Setup,
+    pub stage: Stage,
+    /// `None` while unborn.
+    pub origin: Option<Origin>,
+    pub identity: Identity,
+    /// The newest policy that the node has accepted.
+    pub policy: Option<Secret>,
+    /// The seed of the key that opens the next parcel.
+    pub receive_seed: Secret,
+    /// The key of the encrypted mount.
+    pub data_key: Secret,
+    /// tor's data directory, in the encrypted mount.
+    pub data_folder: String,
+    /// The folder of the keys, in the encrypted mount. It is written once.
+    pub key_folder: String,
+    pub key_digests: BTreeMap<String, Hex<32>>,
+}
+
+impl Record {
+    pub fn new(setup: Setup) -> Result<Self> {
+        Ok(Self {
+            format: FORMAT,
+            setup,
+            stage: Stage::Unborn,
+            origin: None,
+            identity: Identity::default(),
+            policy: None,
+            receive_seed: Secret::random(32)?,
+            data_key: Secret::random(16)?,
+            data_folder: new_folder_name("data")?,
+            key_folder: new_folder_name("keys")?,
+            key_digests: BTreeMap::new(),
+        })
+    }
+
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        // serde's own message could quote a secret.
+        let record: Self = serde_json::from_slice(json).ok().context("the record is malformed")?;
+        ensure!(record.format == FORMAT, "the record has the unknown format {}", record.format);
+        Ok(record)
+    }
+}
+
+/// A name that no interrupted change can have left behind.
+pub fn new_folder_name(kind: &str) -> Result<String> {
+    Ok(format!("{kind}-{}", Hex::<8>(Secret::random(8)?[..].try_into()?)))
+}

@@ -1,0 +1,40 @@
+//! What a node needs from tor.
+
+use std::path::Path;
+
+use tunic_attest::{RelayKeys, VotingKeys};
+use tunic_torrc::Entry;
+
+/// tor's log levels, with tor's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// The node stops.
+    Error = 3,
+    /// The operator should act.
+    Warn = 4,
+    /// The operator should know.
+    Notice = 5,
+}
+
+/// The public keys that tor uses now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TorKeys {
+    /// A relay's, a bridge's or an authority's.
+    pub relay: Option<RelayKeys>,
+    /// An authority's.
+    pub voting: Option<VotingKeys>,
+}
+
+/// The tor in this process.
+pub trait Tor: Send {
+    /// Logs a message that the host may read whole.
+    fn log(&self, severity: Severity, message: &str);
+    /// Reads a torrc without acting on it.
+    fn lex(&self, text: &[u8]) -> Vec<Entry>;
+    /// Applies a torrc. After an error the previous one is still in force.
+    fn configure(&self, text: &str) -> Result<(), String>;
+    /// The keys, once tor has loaded them.
+    fn keys(&self) -> TorKeys;
+    /// Decrypts a master key that is under a passphrase. Returns whether that worked.
+    fn unlock_master_key(&self, encrypted: &Path, passphrase: &[u8], out: &Path) -> bool;
+}

@@ -1,0 +1,187 @@
+//! Handover and import: what goes into a parcel, and what a node lets out of one.
+//!
+//! Each step is one atomic change on one side, and giving changes nothing, so a kill at any
+//! point leaves the identity with at least one node.
+
+use anyhow::{Context, Result, bail, ensure};
+use tunic_attest::{Claims, Evidence, Origin, Role, SignedPolicy, Verifier, platform};
+
+use crate::files::{self, Files, Secret};
+use crate::parcel::{self, Contents, Parcel, State};
+use crate::vault::Vault;
+use crate::{PROGRAM, Stage, Tor, keys, layout};
+
+/// The claims that all of a node's evidence has.
+pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
+    let record = vault.record();
+    Ok(Claims {
+        program: PROGRAM.into(),
+        role: record.setup.role,
+        policy_root: record.setup.root,
+        policy_version,
+        origin: match record.origin {
+            Some(origin) => origin,
+            None => platform::birth(&*vault.platform, policy_version)?,
+        },
+        relay: None,
+        voting: None,
+        onion_addresses: Vec::new(),
+        link_key: None,
+        receive_key: None,
+        parcel_digest: None,
+    })
+}
+
+/// Evidence for the key that opens this node's next parcel.
+pub fn offer(vault: &Vault, policy_version: u64) -> Result<Evidence> {
+    let receive_key = Some(parcel::receive_key(&vault.record().receive_seed));
+    let claims = Claims { receive_key, ..base_claims(vault, policy_version)? };
+    Ok(Evidence::issue(&*vault.platform, &claims)?)
+}
+
+/// This node's state, for the successor that made `offer`.
+pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> Result<Parcel> {
+    let record = vault.record();
+    let state = State {
+        origin: record.origin.context("this node has no identity to give")?,
+        identity: record.identity.clone(),
+        policy: verifier.policy().as_bytes().to_vec().into(),
+        keys: vault.keys().clone(),
+        data: vault.lasting_data()?,
+    };
+    let contents = Contents::State(Box::new(state));
+    let mut parcel = Parcel::seal(&contents, offer, record.setup.role, verifier, now)
+        .context("the successor is refused")?;
+    let claims = base_claims(vault, verifier.policy().policy().version)?;
+    let claims = Claims { parcel_digest: Some(parcel.digest()), ..claims };
+    parcel.evidence = Some(Evidence::issue(&*vault.platform, &claims)?);
+    Ok(parcel)
+}
+
+/// What came of a parcel.
+pub enum Taken {
+    /// It is committed.
+    Committed,
+    /// It holds an identity that tor has yet to load. Nothing is committed.
+    Identity(Files),
+}
+
+/// Opens `parcel` and acts on it.
+pub fn take(
+    vault: &mut Vault,
+    parcel: &Parcel,
+    verifier: Option<&Verifier>,
+    tor: &dyn Tor,
+    now: u64,
+) -> Result<Taken> {
+    match parcel.open(&vault.record().receive_seed)? {
+        Contents::State(state) => {
+            let verifier = verifier.context("a node needs a policy to take over from another")?;
+            take_state(vault, parcel, *state, verifier, now)?;
+            Ok(Taken::Committed)
+        }
+        Contents::Import { keys, .. } if keys.keys().all(|name| keys::is_family_key(name)) => {
+            take_family_keys(vault, keys)?;
+            Ok(Taken::Committed)
+        }
+        Contents::Import { keys, passphrase } => {
+            take_identity(vault, keys, passphrase, tor).map(Taken::Identity)
+        }
+    }
+}
+
+fn take_state(
+    vault: &mut Vault,
+    parcel: &Parcel,
+    mut state: State,
+    verifier: &Verifier,
+    now: u64,
+) -> Result<()> {
+    let mut record = vault.record().clone();
+    // Anyone can encrypt to an offer, so the parcel's origin rests on the giver's evidence.
+    let evidence = parcel.evidence.as_ref().context("no enclave vouches for this parcel")?;
+    let giver = verifier
+        .verify(evidence, &parcel::peer_in(&[record.setup.role]), now)
+        .context("the predecessor is refused")?;
+    ensure!(
+        giver.claims.parcel_digest == Some(parcel.digest()),
+        "the predecessor's evidence is for another parcel"
+    );
+    verifier
+        .policy()
+        .succeeds(&SignedPolicy::verify(&state.policy, &record.setup.root)?)
+        .context("give this node the policy that its predecessor holds, or a newer one")?;
+    match record.stage {
+        Stage::Unborn => {}
+        Stage::Dormant if state.identity.continues(&record.identity) => {}
+        Stage::Dormant => bail!("this node keeps another identity; use a new folder"),
+        Stage::Active => bail!("this node has an identity in use; use a new folder"),
+    }
+
+    // A build that only an old policy lists must not vouch for a birth under a later one.
+    if let Origin::Born { policy_version, .. } = &mut state.origin {
+        *policy_version = verifier.policy().policy().version.min(*policy_version);
+    }
+    keys::rotate(&mut state.keys, &mut state.data);
+    record.stage = Stage::Dormant;
+    record.origin = Some(state.origin);
+    record.identity = state.identity;
+    record.receive_seed = Secret::random(32)?;
+    vault.install(record, state.keys, &state.data)
+}
+
+/// A family key only says who runs a relay, so it leaves the identity's origin alone.
+fn take_family_keys(vault: &mut Vault, family_keys: Files) -> Result<()> {
+    let mut record = vault.record().clone();
+    ensure!(record.identity.relay.is_some(), "a family key needs a relay with an identity");
+    let mut keys = vault.keys().clone();
+    keys.extend(family_keys.clone());
+    record.receive_seed = Secret::random(32)?;
+    vault.commit(record, keys)?;
+    files::write_all(&vault.folder.join(layout::WORK), &family_keys)
+}
+
+fn take_identity(
+    vault: &Vault,
+    mut keys: Files,
+    passphrase: Option<Secret>,
+    tor: &dyn Tor,
+) -> Result<Files> {
+    let record = vault.record();
+    ensure!(
+        record.stage == Stage::Unborn,
+        "this node has an identity already, and only family keys can be added; use a new folder"
+    );
+
+    if let Some(encrypted) = keys.remove(keys::ENCRYPTED_MASTER_KEY) {
+        let work = vault.folder.join(layout::WORK);
+        let (locked, unlocked) = (work.join("locked"), work.join("unlocked"));
+        files::write(&locked, &encrypted)?;
+        ensure!(
+            tor.unlock_master_key(&locked, &passphrase.unwrap_or_default(), &unlocked),
+            "the passphrase does not open the master key"
+        );
+        keys.extend(files::read(&unlocked, files::SMALL)?.map(|k| (keys::MASTER_KEY.into(), k)));
+    }
+
+    let is_relay_key = |name: &str| {
+        [keys::RSA_IDENTITY, keys::MASTER_KEY, keys::NTOR_KEY].contains(&name)
+            || keys::is_family_key(name)
+    };
+    let is_onion_key =
+        |name: &str| keys::onion_file(name).is_some_and(|(_, file)| file == keys::ONION_SECRET_KEY);
+    let fits = match record.setup.role {
+        Role::Relay | Role::Bridge => {
+            [keys::RSA_IDENTITY, keys::MASTER_KEY].iter().all(|name| keys.contains_key(*name))
+                && keys.keys().all(|name| is_relay_key(name))
+        }
+        Role::Onion => keys.keys().all(|name| is_onion_key(name)),
+        Role::Authority | Role::Client => false,
+    };
+    ensure!(fits, "these keys do not make an identity for the {} role", record.setup.role);
+    keys::rotate(&mut keys, &mut Files::new());
+    Ok(keys)
+}
+
+#[cfg(test)]
+mod tests;

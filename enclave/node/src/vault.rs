@@ -1,0 +1,223 @@
+//! A node's state on the host's disk: the sealed record, and the files that it names.
+//!
+//! Opening reads and checks everything before it writes anything. A change becomes real when the
+//! record is renamed into place, and what the record no longer names is then removed.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use tunic_attest::Platform;
+use tunic_attest::seal::{seal, unseal};
+
+use crate::files::{self, Files, Secret};
+use crate::mailbox::Setup;
+use crate::platform::PlatformKind;
+use crate::record::{Record, new_folder_name};
+use crate::{keys, layout};
+
+const RESTORE: &str = "restore the node's folder from a backup, or promote its standby";
+
+/// The most that a data file may hold and still be handed over.
+const MAX_DATA_LEN: usize = 32 << 20;
+
+pub struct Vault {
+    pub folder: PathBuf,
+    pub kind: PlatformKind,
+    pub platform: Box<dyn Platform>,
+    record: Record,
+    keys: Files,
+}
+
+impl Vault {
+    /// Opens the state in `folder`. With `setup`, makes it if there is none. Returns notices too.
+    pub fn open(
+        folder: &Path,
+        kind: PlatformKind,
+        platform: Box<dyn Platform>,
+        setup: Option<Setup>,
+    ) -> Result<(Self, Vec<String>)> {
+        let Some(blob) = files::read(&folder.join(layout::RECORD), files::SMALL)? else {
+            return Ok((Self::create(folder, kind, platform, setup)?, Vec::new()));
+        };
+        let unsealed = unseal(&*platform, &blob)?;
+        let record = Record::parse(&unsealed.plaintext)?;
+        let Setup { role, root } = record.setup;
+        ensure!(
+            setup.is_none_or(|setup| setup == record.setup),
+            "this node has the role {role} and the policy root {root} for life; use a new folder"
+        );
+        kind.set_data_key(&record.data_key)?;
+
+        let mut vault = Self { folder: folder.into(), kind, platform, record, keys: Files::new() };
+        vault.keys = vault.read_keys()?;
+        let torn = vault.find_torn_data()?;
+
+        let mut notices = Vec::new();
+        for path in torn {
+            notices.push(format!("Dropped {}, which a kill left half written.", path.display()));
+            files::remove(&path);
+        }
+        vault.sweep();
+        if unsealed.versions_raised {
+            let (mut keys, mut data) = (vault.keys.clone(), vault.lasting_data()?);
+            keys::rotate(&mut keys, &mut data);
+            vault.install(vault.record.clone(), keys, &data)?;
+            notices.push(
+                "The CPU's security version has risen. The identity is kept; the data, onion and \
+                 signing keys are replaced."
+                    .into(),
+            );
+        }
+        Ok((vault, notices))
+    }
+
+    fn create(
+        folder: &Path,
+        kind: PlatformKind,
+        platform: Box<dyn Platform>,
+        setup: Option<Setup>,
+    ) -> Result<Self> {
+        // The record is the first thing that a node writes, so nothing is ever there without it.
+        ensure!(
+            fs::read_dir(folder.join(layout::SEALED))?.next().is_none(),
+            "{} is missing, so the keys in {}/ cannot be opened; {RESTORE}",
+            layout::RECORD,
+            layout::SEALED
+        );
+        let record = Record::new(setup.context("there is no node here; run `tunic init` first")?)?;
+        kind.set_data_key(&record.data_key)?;
+        let vault = Self { folder: folder.into(), kind, platform, record, keys: Files::new() };
+        vault.write_record(&vault.record)?;
+        Ok(vault)
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    pub fn keys(&self) -> &Files {
+        &self.keys
+    }
+
+    /// tor's data directory.
+    pub fn data_folder(&self) -> PathBuf {
+        self.sealed(&self.record.data_folder)
+    }
+
+    /// The files of the data directory that tor cannot download again.
+    pub fn lasting_data(&self) -> Result<Files> {
+        let mut data = Files::new();
+        for name in keys::LASTING_DATA {
+            let bytes = files::read(&self.data_folder().join(name), MAX_DATA_LEN)?;
+            data.extend(bytes.map(|bytes| (name.to_string(), bytes)));
+        }
+        Ok(data)
+    }
+
+    /// Commits a change to the record alone.
+    pub fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let mut record = self.record.clone();
+        change(&mut record);
+        self.commit(record, self.keys.clone())
+    }
+
+    /// Commits a record together with a set of keys.
+    pub fn commit(&mut self, record: Record, keys: Files) -> Result<()> {
+        let rewrite = keys != self.keys;
+        self.finish(record, keys, rewrite)
+    }
+
+    /// Commits a whole new state, under a new data key.
+    pub fn install(&mut self, mut record: Record, keys: Files, data: &Files) -> Result<()> {
+        record.data_key = Secret::random(16)?;
+        record.data_folder = new_folder_name("data")?;
+        self.kind.set_data_key(&record.data_key)?;
+        files::write_all(&self.sealed(&record.data_folder), data)?;
+        self.finish(record, keys, true)
+    }
+
+    fn finish(&mut self, mut record: Record, keys: Files, rewrite_keys: bool) -> Result<()> {
+        if rewrite_keys {
+            record.key_folder = new_folder_name("keys")?;
+            record.key_digests =
+                keys.iter().map(|(name, key)| (name.clone(), files::sha256(key))).collect();
+            files::write_all(&self.sealed(&record.key_folder), &keys)?;
+        }
+        self.write_record(&record)?;
+        (self.record, self.keys) = (record, keys);
+        self.sweep();
+        Ok(())
+    }
+
+    fn write_record(&self, record: &Record) -> Result<()> {
+        let plaintext = Secret::from(serde_json::to_vec(record)?);
+        files::replace(&self.folder.join(layout::RECORD), &seal(&*self.platform, &plaintext)?)
+    }
+
+    fn sealed(&self, name: &str) -> PathBuf {
+        self.folder.join(layout::SEALED).join(name)
+    }
+
+    fn read_keys(&self) -> Result<Files> {
+        let read = |(name, digest): (&String, _)| {
+            let name_in_mount = format!("{}/{name}", self.record.key_folder);
+            let problem = match files::read(&self.sealed(&name_in_mount), files::SMALL) {
+                Ok(Some(key)) if &files::sha256(&key) == digest => return Ok((name.clone(), key)),
+                Ok(None) => "missing",
+                _ => "damaged",
+            };
+            bail!("the key file {}/{name_in_mount} is {problem}; {RESTORE}", layout::SEALED)
+        };
+        self.record.key_digests.iter().map(read).collect()
+    }
+
+    /// Reads every data file, which makes Gramine authenticate it. Returns those that a kill has
+    /// torn; any other damage is an error.
+    fn find_torn_data(&self) -> Result<Vec<PathBuf>> {
+        let data = self.data_folder();
+        if !data.exists() {
+            return Ok(Vec::new());
+        }
+        let was_killed = self.folder.join(layout::RUNNING).exists();
+        let mut torn = Vec::new();
+        for path in files::list(&data)? {
+            let name = path.strip_prefix(&data)?.display().to_string();
+            let is_whole =
+                || File::open(&path).and_then(|mut f| io::copy(&mut f, &mut io::sink())).is_ok();
+            if name.ends_with(".tmp") {
+                torn.push(path);
+            } else if !is_whole() {
+                ensure!(
+                    was_killed && is_written_in_place(&name),
+                    "the data file {}/{}/{name} is damaged; restore it from a backup, or delete \
+                     it and tor starts it afresh",
+                    layout::SEALED,
+                    self.record.data_folder
+                );
+                torn.push(path);
+            }
+        }
+        Ok(torn)
+    }
+
+    /// Removes earlier states, and later ones that were never committed.
+    fn sweep(&self) {
+        let current = [&self.record.key_folder, &self.record.data_folder].map(|n| self.sealed(n));
+        for entry in fs::read_dir(self.folder.join(layout::SEALED)).into_iter().flatten().flatten()
+        {
+            if !current.contains(&entry.path()) {
+                files::remove(&entry.path());
+            }
+        }
+    }
+}
+
+/// tor renames all other files into place when they are whole. Gramine's recovery covers a kill
+/// during a later write to one of these, but not during its first.
+fn is_written_in_place(name: &str) -> bool {
+    name.ends_with(".new")
+        || name.starts_with("stats/")
+        || matches!(name, "lock" | "key-pinning-journal")
+}

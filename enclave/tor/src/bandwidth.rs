@@ -1,0 +1,120 @@
+//! An authority's estimate of each relay's peak rate, by the authority's own clock.
+//!
+//! The relay's host can delay our question or the answer, but the enclave read its counter between
+//! the two. So the bytes of two readings are divided by the time from the first question to the
+//! second answer: any delay lowers the rate.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use tunic_attest::policy::Bandwidth;
+
+use crate::ffi::lock;
+use crate::trust;
+
+const DAY_MSEC: u64 = 24 * 60 * 60 * 1000;
+
+/// As long as tor remembers a relay's own peak.
+const DAYS_REMEMBERED: u64 = 5;
+
+/// Only attested relays are read, so the CPUs in the world bound this.
+static METERS: Mutex<BTreeMap<[u8; 20], Meter>> = Mutex::new(BTreeMap::new());
+
+/// `tunic_reading_t`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Reading {
+    run: u64,
+    bytes: u64,
+    asked_msec: u64,
+    answered_msec: u64,
+}
+
+#[derive(Default)]
+struct Meter {
+    last: Option<Reading>,
+    /// The highest rate of each day, in bytes a millisecond, which is kilobytes a second.
+    peaks: BTreeMap<u64, u64>,
+}
+
+impl Meter {
+    fn record(&mut self, reading: Reading) {
+        // Two runs have two counters: a restart, or a second enclave with the same identity.
+        let Some(last) = self.last.replace(reading).filter(|last| last.run == reading.run) else {
+            return;
+        };
+        // Readings on two links can arrive in either order, so the span covers both.
+        let span = reading.answered_msec.saturating_sub(last.asked_msec.min(reading.asked_msec));
+        let rate = reading.bytes.saturating_sub(last.bytes) / span.max(1);
+        let today = reading.answered_msec / DAY_MSEC;
+        self.peaks.retain(|day, _| day + DAYS_REMEMBERED > today);
+        let peak = self.peaks.entry(today).or_default();
+        *peak = rate.max(*peak);
+    }
+
+    fn cap_kb(&self, terms: &Bandwidth, now_msec: u64) -> u32 {
+        let first_day = (now_msec / DAY_MSEC + 1).saturating_sub(DAYS_REMEMBERED);
+        let peak = self.peaks.range(first_day..).map(|(_, &peak)| peak).max().unwrap_or(0);
+        let cap = peak.saturating_mul(terms.percent_of_peak.into()) / 100;
+        u32::try_from(cap).unwrap_or(u32::MAX).max(terms.floor_kb)
+    }
+}
+
+/// Takes a reading of the relay `identity`.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_meter_record(identity: &[u8; 20], reading: &Reading) {
+    let mut meters = lock(&METERS);
+    if !meters.contains_key(identity) {
+        let oldest = reading.answered_msec.saturating_sub(DAYS_REMEMBERED * DAY_MSEC);
+        meters.retain(|_, meter| meter.last.is_some_and(|last| last.answered_msec >= oldest));
+    }
+    meters.entry(*identity).or_default().record(*reading);
+}
+
+/// The most that the policy lets us vote for the relay `identity`.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_meter_cap_kb(identity: &[u8; 20], now_msec: u64) -> u32 {
+    let terms = trust::verifier().and_then(|verifier| verifier.policy().policy().bandwidth);
+    terms.map_or(u32::MAX, |terms| {
+        lock(&METERS).get(identity).unwrap_or(&Meter::default()).cap_kb(&terms, now_msec)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TERMS: Bandwidth = Bandwidth { percent_of_peak: 105, floor_kb: 20 };
+
+    /// Each reading is (run, bytes, asked, answered).
+    fn cap(readings: &[(u64, u64, u64, u64)], now_msec: u64) -> u32 {
+        let mut meter = Meter::default();
+        for &(run, bytes, asked_msec, answered_msec) in readings {
+            meter.record(Reading { run, bytes, asked_msec, answered_msec });
+        }
+        meter.cap_kb(&TERMS, now_msec)
+    }
+
+    #[test]
+    fn the_cap_follows_the_peak_and_a_new_relay_gets_the_floor() {
+        assert_eq!(cap(&[], 0), 20);
+        let busy_then_idle = [(1, 0, 0, 0), (1, 10_000_000, 10_000, 10_000), (1, 10_000_000, 20_000, 20_000)];
+        assert_eq!(cap(&busy_then_idle, 20_000), 1050);
+        assert_eq!(cap(&busy_then_idle, 5 * DAY_MSEC), 20);
+    }
+
+    #[test]
+    fn holding_back_an_answer_gains_nothing() {
+        assert_eq!(cap(&[(1, 0, 0, 9_990), (1, 10_000_000, 10_000, 10_000)], 10_000), 1050);
+    }
+
+    #[test]
+    fn holding_back_a_question_on_another_link_gains_nothing() {
+        assert_eq!(cap(&[(1, 0, 5_000, 5_000), (1, 10_000_000, 0, 10_000)], 10_000), 1050);
+    }
+
+    #[test]
+    fn a_second_enclave_with_a_higher_count_gains_nothing() {
+        assert_eq!(cap(&[(1, 0, 0, 0), (2, 1 << 40, 1_000, 1_000)], 1_000), 20);
+    }
+}

@@ -1,0 +1,14 @@
+//! The C ABI through which the tor module reaches the Rust crates. `tunic/rust.h` declares it.
+//!
+//! Every function here trusts its C caller for one thing: each pointer is valid for the call, or
+//! null where the function says so. References and `Option`s in the signatures state which. A
+//! panic cannot cross into C; it aborts.
+
+mod bandwidth;
+mod entries;
+mod evidence;
+mod ffi;
+mod logs;
+mod metrics;
+mod node;
+mod trust;

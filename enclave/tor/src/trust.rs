@@ -1,0 +1,242 @@
+//! The verifier in force, and its cache of checked signatures.
+//!
+//! Workers fill the cache. The main thread appraises from it, which is cheap and is never cached:
+//! the policy's dates, and the keys that tor has seen, count anew each time.
+
+use std::collections::HashMap;
+use std::ffi::c_char;
+use std::fs;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use ring::digest::{SHA256, digest};
+use tunic_attest::{
+    Authentic, Check, Collateral, Evidence, Expect, ExpectKeys, PolicyRoot, Purpose, Refusal, Role,
+    SignedPolicy, Verifier,
+};
+use tunic_node::PROGRAM;
+
+use crate::evidence::Handle;
+use crate::ffi::{self, Keys, Text, lock};
+
+/// Failures are kept apart, so that strangers' junk cannot push out what is good.
+const MAX_AUTHENTIC: usize = 65_536;
+const MAX_FAILED: usize = 4_096;
+
+/// A failure can be the clock's fault, so it is believed for this many seconds only.
+const FAILURE_LIFETIME: u64 = 60;
+
+static CURRENT: Mutex<Option<Arc<Trust>>> = Mutex::new(None);
+
+struct Trust {
+    generation: u64,
+    verifier: Arc<Verifier>,
+    authentic: Mutex<HashMap<Vec<u8>, Arc<Authentic>>>,
+    failed: Mutex<HashMap<Vec<u8>, (Refusal, u64)>>,
+}
+
+impl Trust {
+    fn new(verifier: Arc<Verifier>, generation: u64) -> Self {
+        Self { generation, verifier, authentic: Mutex::default(), failed: Mutex::default() }
+    }
+
+    fn cached(&self, evidence: &Evidence, now: u64) -> Option<Result<Arc<Authentic>, Refusal>> {
+        let key = cache_key(evidence);
+        if let Some(authentic) = lock(&self.authentic).get(&key) {
+            return Some(Ok(authentic.clone()));
+        }
+        let (refusal, at) = lock(&self.failed).get(&key)?.clone();
+        (now.abs_diff(at) < FAILURE_LIFETIME).then_some(Err(refusal))
+    }
+
+    fn authenticate(&self, evidence: &Evidence, now: u64) {
+        if self.cached(evidence, now).is_none() {
+            let key = cache_key(evidence);
+            match self.verifier.authenticate(evidence, now) {
+                Ok(authentic) => remember(&self.authentic, MAX_AUTHENTIC, key, authentic.into()),
+                Err(refusal) => remember(&self.failed, MAX_FAILED, key, (refusal, now)),
+            }
+        }
+    }
+
+    /// `None` until the evidence has been authenticated.
+    fn appraise(&self, handle: &Handle, subject: &Subject, now: u64) -> Option<Result<(), Refusal>> {
+        let authentic = match &handle.0 {
+            Ok(evidence) => self.cached(evidence, now)?,
+            Err(refusal) => Err(refusal.clone()),
+        };
+        let appraise = |it: Arc<_>| self.verifier.appraise(&it, &subject.expect()?, now).map(drop);
+        Some(authentic.and_then(appraise))
+    }
+}
+
+fn cache_key(evidence: &Evidence) -> Vec<u8> {
+    digest(&SHA256, evidence.as_bytes()).as_ref().to_vec()
+}
+
+/// Adds to a cache. A full one loses an arbitrary entry.
+fn remember<T>(cache: &Mutex<HashMap<Vec<u8>, T>>, limit: usize, key: Vec<u8>, value: T) {
+    let mut cache = lock(cache);
+    if let Some(victim) = cache.keys().next().filter(|_| cache.len() >= limit).cloned() {
+        cache.remove(&victim);
+    }
+    cache.insert(key, value);
+}
+
+fn current() -> Option<Arc<Trust>> {
+    lock(&CURRENT).clone()
+}
+
+pub fn verifier() -> Option<Arc<Verifier>> {
+    current().map(|trust| trust.verifier.clone())
+}
+
+/// Puts `verifier` in force, with an empty cache, unless it is in force already.
+pub fn set(verifier: &Arc<Verifier>) {
+    let mut current = lock(&CURRENT);
+    if !current.as_ref().is_some_and(|trust| Arc::ptr_eq(&trust.verifier, verifier)) {
+        let generation = current.as_ref().map_or(0, |trust| trust.generation) + 1;
+        *current = Some(Arc::new(Trust::new(verifier.clone(), generation)));
+    }
+}
+
+fn load(policy_file: &str, root: &str, collateral_file: &str) -> Result<()> {
+    let read = |file| fs::read(file).with_context(|| format!("cannot read {file}"));
+    let root: PolicyRoot = root.parse().context("SGXPolicyRoot is malformed")?;
+    let policy =
+        SignedPolicy::verify(&read(policy_file)?, &root).context("SGXPolicyFile is refused")?;
+    if let Some(held) = verifier().filter(|held| held.policy().root() == root) {
+        policy.succeeds(held.policy()).context("SGXPolicyFile is refused")?;
+    }
+    let collateral =
+        Collateral::parse(&read(collateral_file)?).context("SGXCollateralFile is refused")?;
+    set(&Arc::new(Verifier::new(policy, collateral)));
+    Ok(())
+}
+
+/// `tunic_subject_kind_t`.
+#[repr(C)]
+#[expect(dead_code, reason = "only C makes these")]
+enum Kind {
+    Descriptor,
+    Vote,
+    RelayLink,
+    ClientLink,
+}
+
+/// `tunic_subject_t`.
+#[repr(C)]
+struct Subject {
+    kind: Kind,
+    keys: Keys,
+    exporter: [u8; 32],
+    signature: [u8; 64],
+}
+
+impl Subject {
+    fn expect(&self) -> Result<Expect<'static>, Refusal> {
+        use Role::{Authority, Bridge, Client, Onion, Relay};
+        let (tor, Self { exporter, signature, .. }) = (self.keys.get(), self);
+        let (roles, keys, purpose): (&[Role], _, _) = match self.kind {
+            Kind::Descriptor => {
+                (&[Relay, Authority], tor.relay.map(ExpectKeys::Descriptor), Purpose::Admission)
+            }
+            Kind::Vote => (&[Authority], tor.voting.map(ExpectKeys::Vote), Purpose::Admission),
+            Kind::RelayLink => {
+                let keys = tor.relay.map(|keys| ExpectKeys::Link {
+                    rsa_identity: keys.rsa_identity,
+                    ed25519_identity: keys.ed25519_identity,
+                    signing_key: keys.signing_key,
+                });
+                (&[Relay, Authority, Bridge], keys, Purpose::Link)
+            }
+            Kind::ClientLink => {
+                let keys = ExpectKeys::ClientLink { exporter: *exporter, signature: *signature };
+                (&[Client, Onion, Bridge], Some(keys), Purpose::Link)
+            }
+        };
+        let keys = keys.ok_or_else(|| Refusal::new(Check::Keys, "it has no Ed25519 identity"))?;
+        Ok(Expect { program: PROGRAM, roles, keys, purpose })
+    }
+}
+
+/// `tunic_status_t`.
+#[repr(C)]
+enum Status {
+    Refused,
+    Attested,
+    Unchecked,
+}
+
+/// `tunic_verdict_t`.
+#[repr(C)]
+struct Verdict {
+    status: Status,
+    reason: [u8; 512],
+}
+
+/// `tunic_terms_t`.
+#[repr(C)]
+#[derive(Default)]
+struct Terms {
+    generation: u64,
+    max_relays_per_cpu: u32,
+    caps_bandwidth: bool,
+    simulated: bool,
+}
+
+/// Outside an enclave: trusts the policy and collateral in these files. Returns null or an error.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_trust_load(policy: Text, root: Text, collateral: Text) -> *mut c_char {
+    let [policy, root, collateral] = [&policy, &root, &collateral].map(|t| t.get().unwrap_or_default());
+    ffi::give(load(&policy, &root, &collateral).err().map(|error| format!("{error:#}")))
+}
+
+/// Trusts nobody.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_trust_clear() {
+    *lock(&CURRENT) = None;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tunic_trust_terms() -> Terms {
+    current().map_or_else(Terms::default, |trust| {
+        let policy = trust.verifier.policy().policy();
+        Terms {
+            generation: trust.generation,
+            max_relays_per_cpu: policy.max_relays_per_cpu.unwrap_or(0),
+            caps_bandwidth: policy.bandwidth.is_some(),
+            simulated: policy.is_simulated(),
+        }
+    })
+}
+
+/// Checks the evidence's signatures, unless the cache has the result. For any thread.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_trust_authenticate(handle: &Handle, now: u64) {
+    if let (Some(trust), Ok(evidence)) = (current(), &handle.0) {
+        trust.authenticate(evidence, now);
+    }
+}
+
+/// Says whether the evidence vouches for `subject`. Checks no signature of Intel's.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_trust_appraise(
+    handle: &Handle,
+    subject: &Subject,
+    now: u64,
+    out: &mut std::mem::MaybeUninit<Verdict>,
+) {
+    let result = match current() {
+        Some(trust) => trust.appraise(handle, subject, now),
+        None => Some(Err(Refusal::new(Check::Policy, "we have no policy"))),
+    };
+    let (status, text) = match result {
+        Some(Ok(())) => (Status::Attested, String::new()),
+        Some(Err(refusal)) => (Status::Refused, refusal.to_string()),
+        None => (Status::Unchecked, "its evidence is not checked yet".into()),
+    };
+    let mut reason = [0; 512];
+    reason[..511].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte);
+    out.write(Verdict { status, reason });
+}

@@ -1,0 +1,50 @@
+# Builds $(BUILD)/tor/tunic-tor: upstream tor, patches/tor, the C module and the Rust crates.
+
+TOR_DIR := $(BUILD)/tor/$(TOR_VERSION)
+TOR_PATCHES := $(sort $(wildcard patches/tor/*.patch))
+TOR_RUST := $(BUILD)/cargo/release/libtunic_tor.a
+
+# Each optional library is named, on or off, so that the result does not depend on what the build
+# host happens to have. Onion proof of work needs --enable-gpl.
+TOR_CONFIGURE := --prefix=/usr --sysconfdir=/etc --localstatedir=/var --enable-gpl \
+  --enable-lzma --enable-zstd --disable-libscrypt --disable-seccomp --disable-systemd \
+  --disable-asciidoc --disable-manpage --disable-html-manual --disable-tool-name-check \
+  ac_cv_header_sys_capability_h=no ac_cv_search_cap_init=no
+
+TOR_MAKE = $(MAKE) -s -j$(JOBS) -C $(TOR_DIR)/obj -f Makefile -f $(CURDIR)/enclave/tor/module.mk \
+  ARFLAGS=cr TUNIC_DIR=$(CURDIR)/enclave/tor TUNIC_RUST=$(abspath $(TOR_RUST)) \
+  CPPFLAGS='-I$(CURDIR)/enclave/tor -ffile-prefix-map=$(CURDIR)/='
+
+$(TOR_DIR)/patched: $(TOR_TARBALL) $(TOR_PATCHES) patches/tor | setup
+	enclave/tor/series apply $(TOR_TARBALL) patches/tor $(TOR_DIR)/src
+	@touch $@
+
+$(TOR_DIR)/configured: | $(TOR_DIR)/patched
+	@echo "Configuring tor $(TOR_VERSION); the first build takes a few minutes."
+	@mkdir -p $(TOR_DIR)/obj
+	@cd $(TOR_DIR)/obj && ../src/configure $(TOR_CONFIGURE) CFLAGS=-O2 >configure.log 2>&1 || \
+	  { tail configure.log; exit 1; }
+	@touch $@
+
+$(TOR_DIR)/compiled: $(TOR_DIR)/patched $(TOR_DIR)/configured enclave/tor/module.mk \
+    $(wildcard enclave/tor/tunic/*)
+	$(TOR_MAKE) tunic-objects
+	@touch $@
+
+# Cargo knows what is stale, and leaves the library alone when nothing is.
+$(TOR_RUST): tor-rust ;
+tor-rust: | setup
+	$(CARGO) build --release --locked -p tunic-tor
+
+$(BUILD)/tor/tunic-tor: $(TOR_DIR)/compiled $(TOR_RUST)
+	$(TOR_MAKE) tunic-tor
+	cp $(TOR_DIR)/obj/tunic-tor $@
+
+test-upstream: $(TOR_DIR)/compiled $(TOR_RUST) ## Run tor's own unit tests on the patched tree
+	$(TOR_MAKE) tunic-test
+	cd $(TOR_DIR)/obj && $(CURDIR)/scripts/loopback-only ./tunic-test --terse
+
+refresh-patches: $(TOR_TARBALL) ## Rebase patches/tor, or write back your changes to it
+	enclave/tor/series refresh $(TOR_TARBALL) patches/tor $(TOR_DIR)/series
+
+.PHONY: tor-rust test-upstream refresh-patches

@@ -1,0 +1,144 @@
+/**
+ * \file admission.c
+ * \brief What an authority does with the evidence in an uploaded descriptor.
+ *
+ * Anyone can upload. A descriptor whose evidence is new is kept while a worker
+ * checks it, and dropped if that fails. This is only housekeeping: what gets
+ * listed and flagged is decided anew for each vote, in vote.c.
+ **/
+
+#include "tunic/module.h"
+
+#include "app/config/config.h"
+#include "feature/dirauth/authmode.h"
+#include "feature/nodelist/routerinfo_st.h"
+#include "feature/nodelist/routerlist.h"
+#include "feature/nodelist/routerlist_st.h"
+#include "feature/nodelist/torcert.h"
+#include "feature/relay/router.h"
+#include "lib/crypt_ops/crypto_curve25519.h"
+
+static bool
+we_vote_on_evidence(void)
+{
+  return tunic_options()->EnableRemoteAttest && authdir_mode_v3(get_options());
+}
+
+/** Return the evidence in <b>ri</b>, which the caller frees. */
+tunic_evidence_t *
+tunic_descriptor_evidence(const routerinfo_t *ri)
+{
+  return tunic_evidence_from_document(
+      signed_descriptor_get_body(&ri->cache_info),
+      ri->cache_info.signed_descriptor_len);
+}
+
+/** Return the keys of <b>ri</b>, whose signatures tor has checked. */
+tunic_subject_t
+tunic_descriptor_subject(const routerinfo_t *ri)
+{
+  tunic_subject_t subject = {.kind = TUNIC_DESCRIPTOR};
+  const tor_cert_t *cert = ri->cache_info.signing_key_cert;
+  if (cert && ri->onion_curve25519_pkey) {
+    tunic_keys_t *keys = &subject.keys;
+    keys->has_relay_keys = true;
+    memcpy(keys->rsa_identity, ri->cache_info.identity_digest, DIGEST_LEN);
+    memcpy(keys->ed25519_identity, cert->signing_key.pubkey,
+           ED25519_PUBKEY_LEN);
+    memcpy(keys->signing_key, cert->signed_key.pubkey, ED25519_PUBKEY_LEN);
+    memcpy(keys->ntor_key, ri->onion_curve25519_pkey->public_key,
+           CURVE25519_PUBKEY_LEN);
+  }
+  return subject;
+}
+
+/** Return true iff <b>a</b> and <b>b</b> differ in evidence that we need. */
+bool
+tunic_descriptor_evidence_differs(const routerinfo_t *a, const routerinfo_t *b)
+{
+  if (!we_vote_on_evidence())
+    return false;
+  tunic_evidence_t *of_a = tunic_descriptor_evidence(a);
+  tunic_evidence_t *of_b = tunic_descriptor_evidence(b);
+  const bool differs = !tunic_evidence_eq(of_a, of_b);
+  tunic_evidence_free(of_a);
+  tunic_evidence_free(of_b);
+  return differs;
+}
+
+/** Return true, and log why, iff <b>ri</b> is known not to belong in our
+ * directory. The reason stays in <b>verdict</b>. */
+static bool
+is_shut_out(const routerinfo_t *ri, const tunic_evidence_t *evidence,
+            tunic_verdict_t *verdict)
+{
+  const tunic_subject_t subject = tunic_descriptor_subject(ri);
+  tunic_trust_appraise(evidence, &subject, time(NULL), verdict);
+  /* tor cannot start without its own descriptor. */
+  if (verdict->status != TUNIC_REFUSED || !tunic_options()->RelaySGXOnly ||
+      router_is_me(ri))
+    return false;
+  tunic_log_refusal("relay", ri->nickname, ri->cache_info.identity_digest,
+                    verdict->reason);
+  return true;
+}
+
+/** A worker has checked the upload of the relay <b>identity</b>. */
+static void
+upload_was_checked(void *identity)
+{
+  routerinfo_t *ri = router_get_mutable_by_digest(identity);
+  tor_free(identity);
+  if (!ri)
+    return;
+  tunic_verdict_t verdict;
+  tunic_evidence_t *evidence = tunic_descriptor_evidence(ri);
+  if (is_shut_out(ri, evidence, &verdict))
+    routerlist_remove(router_get_routerlist(), ri, 0, time(NULL));
+  tunic_evidence_free(evidence);
+}
+
+/** Return true iff we may keep <b>ri</b>. If not, set *<b>msg</b>, unless
+ * NULL, to a reason that is valid until the next call. */
+bool
+tunic_descriptor_is_admitted(const routerinfo_t *ri, const char **msg)
+{
+  static tunic_verdict_t verdict;
+  if (!we_vote_on_evidence() || ri->purpose != ROUTER_PURPOSE_GENERAL)
+    return true;
+
+  const char *refusal = NULL;
+  tunic_evidence_t *evidence = tunic_descriptor_evidence(ri);
+  if (is_shut_out(ri, evidence, &verdict)) {
+    refusal = verdict.reason;
+  } else if (verdict.status == TUNIC_UNCHECKED) {
+    const char *identity = ri->cache_info.identity_digest;
+    if (!tunic_verify_is_busy()) {
+      void *arg = tor_memdup(identity, DIGEST_LEN);
+      if (!tunic_verify_later(evidence, upload_was_checked, arg))
+        tor_free(arg);
+    } else if (!router_get_by_id_digest(identity)) {
+      refusal = "Too busy to check evidence; try again later.";
+    }
+  }
+  tunic_evidence_free(evidence);
+
+  if (refusal && msg)
+    *msg = refusal;
+  return !refusal;
+}
+
+/** Have workers check every descriptor, so that the next vote need not. */
+void
+tunic_descriptors_verify_ahead(void)
+{
+  if (!we_vote_on_evidence())
+    return;
+  SMARTLIST_FOREACH_BEGIN (router_get_routerlist()->routers,
+                           const routerinfo_t *, ri) {
+    tunic_evidence_t *evidence = tunic_descriptor_evidence(ri);
+    tunic_verify_later(evidence, NULL, NULL);
+    tunic_evidence_free(evidence);
+  }
+  SMARTLIST_FOREACH_END(ri);
+}

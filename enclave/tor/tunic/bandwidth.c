@@ -1,0 +1,152 @@
+/**
+ * \file bandwidth.c
+ * \brief Authorities read each relay's byte counter over an attested link.
+ *
+ * The relay's host owns the relay's clock, so the relay reports bytes and no
+ * time. An answer is fresh because it arrives inside the TLS session in which
+ * we asked. bandwidth.rs turns the readings into a cap.
+ **/
+
+#define CHANNEL_OBJECT_PRIVATE
+#include "tunic/link.h"
+
+#include "app/config/config.h"
+#include "core/mainloop/mainloop.h"
+#include "core/or/channel.h"
+#include "core/or/channeltls.h"
+#include "core/or/or_connection_st.h"
+#include "feature/dirauth/authmode.h"
+#include "feature/dirauth/reachability.h"
+#include "feature/nodelist/dirlist.h"
+#include "feature/nodelist/routerinfo_st.h"
+#include "feature/nodelist/routerlist.h"
+#include "feature/nodelist/routerlist_st.h"
+#include "feature/relay/router.h"
+#include "lib/crypt_ops/crypto_rand.h"
+#include "lib/evloop/compat_libevent.h"
+#include "lib/time/compat_time.h"
+
+/** An answer is a run ID and a byte count, 8 bytes each. */
+#define TRAFFIC_LEN 16
+
+static bool
+we_cap_bandwidth(void)
+{
+  return tunic_options()->EnableRemoteAttest &&
+         tunic_trust_terms().caps_bandwidth && authdir_mode_v3(get_options());
+}
+
+/** Return our clock, which is never 0. */
+static uint64_t
+now_msec(void)
+{
+  return monotime_absolute_msec() + 1;
+}
+
+/** Return <b>kb</b>, or less if the relay <b>identity</b> is attested and has
+ * not been seen to carry that much. */
+uint32_t
+tunic_bandwidth_cap_kb(const char *identity, uint32_t kb)
+{
+  if (!we_cap_bandwidth() || !tunic_vote_is_attested(identity))
+    return kb;
+  return MIN(kb, tunic_meter_cap_kb(identity, now_msec()));
+}
+
+/** If we keep count, ask the attested relay on <b>conn</b> for its bytes. */
+void
+tunic_bandwidth_ask(or_connection_t *conn)
+{
+  tunic_link_t *link = conn->tunic_link;
+  if (!we_cap_bandwidth() || link->peer.kind != TUNIC_RELAY_LINK ||
+      link->traffic_asked_msec)
+    return;
+  link->traffic_asked_msec = now_msec();
+  tunic_link_send(conn, ATTEST_ASK_TRAFFIC, NULL, 0);
+}
+
+/** Tell our byte count, to an authority only: to anyone else far away it would
+ * be a wiretap for free. */
+void
+tunic_bandwidth_answer(or_connection_t *conn)
+{
+  static uint64_t run;
+  if (!tunic_trust_terms().caps_bandwidth ||
+      conn->tunic_link->peer.kind != TUNIC_RELAY_LINK ||
+      !router_digest_is_trusted_dir(conn->identity_digest))
+    return;
+  if (!run)
+    crypto_rand((char *)&run, sizeof(run));
+
+  /* What was relayed was both read and written. */
+  uint8_t body[TRAFFIC_LEN];
+  set_uint64(body, run);
+  set_uint64(body + 8, tor_htonll(MIN(get_bytes_read(), get_bytes_written())));
+  tunic_link_send(conn, ATTEST_TRAFFIC, body, sizeof(body));
+}
+
+/** Take the answer to our question on <b>conn</b>. */
+void
+tunic_bandwidth_record(or_connection_t *conn, const uint8_t *body, size_t len)
+{
+  tunic_link_t *link = conn->tunic_link;
+  if (!link->attested || !link->traffic_asked_msec || len != TRAFFIC_LEN)
+    return;
+  const tunic_reading_t reading = {
+      .run = get_uint64(body),
+      .bytes = tor_ntohll(get_uint64(body + 8)),
+      .asked_msec = link->traffic_asked_msec,
+      .answered_msec = now_msec(),
+  };
+  link->traffic_asked_msec = 0;
+  tunic_meter_record(conn->identity_digest, &reading);
+}
+
+/** Ask <b>ri</b> for its bytes, opening a link if we have none. */
+static void
+poll_relay(routerinfo_t *ri)
+{
+  channel_t *chan =
+      channel_find_by_remote_identity(ri->cache_info.identity_digest, NULL);
+  for (; chan; chan = channel_next_with_rsa_identity(chan)) {
+    or_connection_t *conn = BASE_CHAN_TO_TLS(chan)->conn;
+    if (CHANNEL_IS_OPEN(chan) && conn && tunic_link_is_attested(conn)) {
+      tunic_bandwidth_ask(conn);
+      return;
+    }
+  }
+  dirserv_single_reachability_test(time(NULL), ri);
+}
+
+/** Each second, poll a share of the relays: each once per voting interval. */
+static void
+poll_relays(periodic_timer_t *timer, void *arg)
+{
+  (void)timer;
+  (void)arg;
+  static uint32_t tick;
+  if (!we_cap_bandwidth())
+    return;
+  const uint32_t interval = get_options()->V3AuthVotingInterval;
+  ++tick;
+  SMARTLIST_FOREACH_BEGIN (router_get_routerlist()->routers, routerinfo_t *,
+                           ri) {
+    const char *identity = ri->cache_info.identity_digest;
+    if (get_uint32(identity) % interval == tick % interval &&
+        tunic_vote_is_attested(identity) && !router_is_me(ri))
+      poll_relay(ri);
+  }
+  SMARTLIST_FOREACH_END(ri);
+}
+
+/** Start polling, if the policy asks for it and we are not already. */
+void
+tunic_bandwidth_start(void)
+{
+  static const struct timeval one_second = {.tv_sec = 1};
+  static periodic_timer_t *timer;
+  if (!timer && we_cap_bandwidth()) {
+    timer = periodic_timer_new(tor_libevent_get_base(), &one_second,
+                               poll_relays, NULL);
+  }
+}

@@ -1,0 +1,157 @@
+/**
+ * \file enclave.c
+ * \brief Enclave mode: joins tor's main loop to the node in enclave/node.
+ *
+ * The host supplies the torrc, the files and the requests. None reaches tor
+ * except through the node, and what tor says reaches the host only through
+ * the log and metrics filters. Gramine delivers no SIGHUP or SIGINT, so the
+ * node polls for requests instead.
+ **/
+
+#include "tunic/module.h"
+
+#include "app/config/config.h"
+#include "app/main/main.h"
+#include "core/mainloop/mainloop.h"
+#include "feature/relay/router.h"
+#include "lib/buf/buffers.h"
+#include "lib/evloop/compat_libevent.h"
+
+#include <signal.h>
+
+/** "sgx", "direct" or "native"; NULL outside enclave mode. */
+static const char *platform;
+
+static periodic_timer_t *poll_timer;
+
+/** Select enclave mode, before tor runs. */
+void
+tunic_enclave_enter(const char *platform_name)
+{
+  platform = platform_name;
+}
+
+/** Return true iff we are in enclave mode. */
+bool
+tunic_enclave_mode(void)
+{
+  return platform != NULL;
+}
+
+static void
+log_for_node(int severity, const char *message)
+{
+  tunic_log(severity, "%s", message);
+}
+
+static char *
+configure_for_node(const char *text)
+{
+  char *error = NULL;
+  if (options_init_from_string("", text, CMD_RUN_TOR, NULL, &error) < 0)
+    return error ? error : tor_strdup("see the warnings above");
+  if (tunic_options()->ClientSGXOnly && !tunic_own_evidence_is_public()) {
+    return tor_strdup("This network serves attested clients only. To join it, "
+                      "set PublishSGXEvidence 1, knowing that the evidence "
+                      "identifies this CPU for good to each relay you connect "
+                      "to.");
+  }
+  if (tunic_voting_cert_renew(time(NULL)) < 0)
+    return tor_strdup("cannot make the authority's voting certificate");
+  return NULL;
+}
+
+/** Stands in for options_init_from_torrc(), and returns as it does. */
+int
+tunic_enclave_load_options(void)
+{
+  static const tunic_tor_t tor = {
+      .log = log_for_node,
+      .lex = tunic_torrc_lex,
+      .configure = configure_for_node,
+      .get_keys = tunic_keys_get_own,
+      .unlock_master_key = tunic_keys_unlock_master,
+  };
+
+  /* On a reload, the node has applied the new options already. */
+  if (log_withhold_fn)
+    return 0;
+  log_withhold_fn = tunic_log_withhold;
+
+  const tunic_next_t next = tunic_node_open(platform, &tor);
+  return next == TUNIC_FAILED ? -1 : next == TUNIC_DONE;
+}
+
+/** Once an hour, see whether an authority needs a new voting key. */
+static void
+maintain_voting_cert(time_t now)
+{
+  static time_t checked_at;
+  if (now >= checked_at && now < checked_at + 60 * 60)
+    return;
+  checked_at = now;
+  const int renewed = tunic_voting_cert_renew(now);
+  if (renewed < 0 || (renewed && init_keys() < 0))
+    tunic_log(LOG_WARN, "Cannot renew the voting certificate.");
+}
+
+static void
+poll_node(periodic_timer_t *timer, void *arg)
+{
+  (void)arg;
+  maintain_voting_cert(time(NULL));
+
+  switch (tunic_node_poll()) {
+    case TUNIC_CONTINUE:
+      break;
+    case TUNIC_RELOADED:
+      activate_signal(SIGHUP);
+      break;
+    case TUNIC_DONE:
+      periodic_timer_disable(timer);
+      activate_signal(SIGINT);
+      return;
+    case TUNIC_FAILED:
+      tor_shutdown_event_loop_and_exit(1);
+      return;
+  }
+  tunic_trust_may_have_changed();
+  tunic_own_evidence_republish_if_changed();
+}
+
+/** Commit the keys that tor has made. Return as tunic_start() does. */
+int
+tunic_enclave_start(void)
+{
+  static const struct timeval interval = {.tv_usec = 500 * 1000};
+
+  const tunic_next_t next = tunic_node_started();
+  if (next != TUNIC_CONTINUE)
+    return next == TUNIC_FAILED ? -1 : 1;
+  poll_timer =
+      periodic_timer_new(tor_libevent_get_base(), &interval, poll_node, NULL);
+  return 0;
+}
+
+/** Called when tor has written and closed its files. */
+void
+tunic_enclave_shutdown(void)
+{
+  periodic_timer_free(poll_timer);
+  if (tunic_enclave_mode())
+    tunic_node_close();
+}
+
+/** In enclave mode, replace <b>metrics</b> with what the host may see. */
+void
+tunic_metrics_coarsen(buf_t *metrics)
+{
+  if (!tunic_enclave_mode())
+    return;
+  char *exact = buf_extract(metrics, NULL);
+  char *coarse = tunic_metrics_coarse(exact, approx_time());
+  buf_clear(metrics);
+  buf_add_string(metrics, coarse);
+  tor_free(exact);
+  tor_free(coarse);
+}

@@ -1,0 +1,59 @@
+/**
+ * \file hooks.h
+ * \brief Everything that the patches in patches/tor call.
+ *
+ * Outside enclave mode, and with none of our options set, each hook leaves
+ * tor's behaviour as it is. Contracts stand with the definitions.
+ **/
+
+#ifndef TUNIC_HOOKS_H
+#define TUNIC_HOOKS_H
+
+#include "core/or/or.h"
+
+struct buf_t;
+
+/* module.c */
+extern const struct subsys_fns_t sys_tunic;
+int tunic_start(void);
+
+/* enclave.c */
+bool tunic_enclave_mode(void);
+int tunic_enclave_load_options(void);
+void tunic_metrics_coarsen(struct buf_t *metrics);
+
+/* own_evidence.c */
+void tunic_descriptor_add_evidence(smartlist_t *chunks);
+void tunic_vote_add_evidence(smartlist_t *chunks);
+
+/* admission.c */
+bool tunic_descriptor_evidence_differs(const routerinfo_t *a,
+                                       const routerinfo_t *b);
+bool tunic_descriptor_is_admitted(const routerinfo_t *ri, const char **msg);
+
+/* vote.c */
+void tunic_vote_appraise_relays(smartlist_t *routers);
+bool tunic_vote_is_attested(const char *identity);
+void tunic_vote_add_known_flags(smartlist_t *flags);
+bool tunic_vote_counts(const networkstatus_t *vote, const dir_server_t *voter,
+                       const char *text, size_t text_len);
+
+/* path.c */
+bool tunic_path_allows_node(const node_t *node);
+bool tunic_path_is_acceptable(const origin_circuit_t *circ, bool exit_given);
+
+/* link.c */
+void tunic_link_begin(or_connection_t *conn);
+bool tunic_link_handle_cell(or_connection_t *conn, const var_cell_t *cell);
+bool tunic_link_is_paused(const or_connection_t *conn);
+bool tunic_link_may_open(or_connection_t *conn);
+void tunic_link_free(or_connection_t *conn);
+
+/* directory.c */
+bool tunic_directory_is_private(void);
+bool tunic_directory_may_serve(const dir_connection_t *conn, const char *url);
+
+/* bandwidth.c */
+uint32_t tunic_bandwidth_cap_kb(const char *identity, uint32_t kb);
+
+#endif /* !defined(TUNIC_HOOKS_H) */

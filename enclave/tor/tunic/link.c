@@ -1,0 +1,408 @@
+/**
+ * \file link.c
+ * \brief The attestation handshake on a link.
+ *
+ * The peer is a stranger, and the host sits in the middle.
+ *
+ *  - Relayed evidence fails: a relay's must name the keys that tor's handshake
+ *    tied to this TLS session, and a client signs the session's exporter value
+ *    with a quoted key.
+ *  - No circuit cell overtakes the verdict: evidence precedes them on the
+ *    wire, and we read no further while a worker checks it.
+ *  - A flood costs one check per link, as a second answer closes it.
+ *  - A client shows its CPU only to a relay that it has verified.
+ **/
+
+#define TORTLS_PRIVATE
+#include "tunic/link.h"
+
+#include "lib/crypt_ops/crypto_ed25519.h"
+#include "app/config/config.h"
+#include "core/mainloop/connection.h"
+#include "core/mainloop/mainloop.h"
+#include "core/or/connection_or.h"
+#include "core/or/or_connection_st.h"
+#include "core/or/or_handshake_certs_st.h"
+#include "core/or/or_handshake_state_st.h"
+#include "core/or/var_cell_st.h"
+#include "feature/client/bridges.h"
+#include "feature/nodelist/torcert.h"
+#include "feature/relay/routermode.h"
+#include "lib/evloop/compat_libevent.h"
+#include "lib/metrics/metrics_store.h"
+#include "lib/tls/tortls.h"
+#include "lib/tls/tortls_st.h"
+
+#include <openssl/ssl.h>
+
+#define EXPORTER_LABEL "EXPORTER FOR TUNIC CLIENT ATTESTATION"
+#define ANSWER_TIMEOUT_SEC 20
+
+static int64_t n_attested, n_refused;
+
+static void judge(or_connection_t *conn);
+
+/** Send an ATTEST cell. */
+void
+tunic_link_send(or_connection_t *conn, tunic_message_t message,
+                const uint8_t *body, size_t len)
+{
+  var_cell_t *cell = var_cell_new(1 + len);
+  cell->command = CELL_ATTEST;
+  cell->payload[0] = message;
+  if (len)
+    memcpy(cell->payload + 1, body, len);
+  connection_or_write_var_cell_to_buf(cell, conn);
+  var_cell_free(cell);
+}
+
+/** Set <b>out</b> to a value that only the two ends of this TLS session know.
+ * Before TLS 1.3, a man in the middle can give two sessions one value. */
+static bool
+get_exporter(or_connection_t *conn, uint8_t out[32])
+{
+  return SSL_version(conn->tls->ssl) >= TLS1_3_VERSION &&
+         tor_tls_export_key_material(conn->tls, out, NULL, 0,
+                                     EXPORTER_LABEL) == 0;
+}
+
+/** Send our evidence as a relay, or say that we give none. */
+static void
+send_relay_evidence(or_connection_t *conn)
+{
+  size_t len;
+  tunic_evidence_t *evidence = tunic_own_evidence();
+  const uint8_t *bytes = tunic_evidence_bytes(evidence, &len);
+  tunic_link_send(conn, len ? ATTEST_RELAY_EVIDENCE : ATTEST_DECLINE, bytes,
+                  len);
+  tunic_evidence_free(evidence);
+}
+
+/** Send our evidence as a client, if we have any to give. */
+static void
+send_client_evidence(or_connection_t *conn)
+{
+  size_t len;
+  uint8_t exporter[32];
+  tunic_evidence_t *evidence = tunic_own_evidence();
+  const uint8_t *bytes = tunic_evidence_bytes(evidence, &len);
+  uint8_t *body = tor_malloc(ED25519_SIG_LEN + len);
+  if (len && get_exporter(conn, exporter) &&
+      tunic_node_sign_link(exporter, body)) {
+    memcpy(body + ED25519_SIG_LEN, bytes, len);
+    tunic_link_send(conn, ATTEST_CLIENT_EVIDENCE, body, ED25519_SIG_LEN + len);
+  }
+  tor_free(body);
+  tunic_evidence_free(evidence);
+}
+
+/** Start the exchange on <b>conn</b>, whose peer tor has authenticated if it
+ * ever will. */
+static tunic_link_t *
+link_new(or_connection_t *conn)
+{
+  tunic_link_t *link = conn->tunic_link = tor_malloc_zero(sizeof(*link));
+  const or_handshake_state_t *state = conn->handshake_state;
+  link->peer.kind = TUNIC_CLIENT_LINK;
+  if (state->authenticated)
+    link->peer.kind = TUNIC_RELAY_LINK;
+  if (state->authenticated_rsa && state->authenticated_ed25519) {
+    tunic_keys_t *keys = &link->peer.keys;
+    keys->has_relay_keys = true;
+    memcpy(keys->rsa_identity, state->authenticated_rsa_peer_id, DIGEST_LEN);
+    memcpy(keys->ed25519_identity, state->authenticated_ed25519_peer_id.pubkey,
+           ED25519_PUBKEY_LEN);
+    memcpy(keys->signing_key, state->certs->ed_id_sign->signed_key.pubkey,
+           ED25519_PUBKEY_LEN);
+  }
+  return link;
+}
+
+/** Release what we hold for <b>conn</b>. */
+void
+tunic_link_free(or_connection_t *conn)
+{
+  tunic_link_t *link = conn->tunic_link;
+  if (!link)
+    return;
+  tunic_verify_cancel(link->job);
+  tunic_evidence_free(link->evidence);
+  mainloop_event_free(link->deadline);
+  tor_free(conn->tunic_link);
+}
+
+/** Note that the peer is not attested, and close if it must be. */
+static void
+refuse(or_connection_t *conn, const char *reason)
+{
+  tunic_link_t *link = conn->tunic_link;
+  link->attested = false;
+  ++n_refused;
+  if (link->peer.kind == TUNIC_RELAY_LINK)
+    tunic_log_refusal("the link with", NULL, conn->identity_digest, reason);
+  else
+    tunic_log_refusal("a client's evidence", NULL, NULL, reason);
+  if (link->required && !TO_CONN(conn)->marked_for_close)
+    connection_or_close_for_error(conn, 0);
+}
+
+/** Note that the peer is attested, and open the link if it was held. */
+static void
+accept_peer(or_connection_t *conn)
+{
+  tunic_link_t *link = conn->tunic_link;
+  if (link->attested)
+    return;
+  link->attested = true;
+  ++n_attested;
+
+  if (conn->is_outgoing && tunic_directory_is_private() &&
+      !public_server_mode(get_options()))
+    send_client_evidence(conn);
+  if (link->held) {
+    link->held = false;
+    mainloop_event_free(link->deadline);
+    connection_or_set_state_open(conn);
+  }
+  tunic_bandwidth_ask(conn);
+}
+
+static void
+evidence_was_checked(void *arg)
+{
+  or_connection_t *conn = arg;
+  tunic_link_t *link = conn->tunic_link;
+  link->job = NULL;
+  if (!TO_CONN(conn)->marked_for_close)
+    judge(conn);
+  if (link->job || !link->paused || TO_CONN(conn)->marked_for_close)
+    return;
+  link->paused = false;
+  connection_start_reading(TO_CONN(conn));
+  connection_or_process_inbuf(conn);
+}
+
+/** Act on the peer's evidence, or have a worker check it first. */
+static void
+judge(or_connection_t *conn)
+{
+  tunic_link_t *link = conn->tunic_link;
+  tunic_verdict_t verdict;
+  tunic_trust_appraise(link->evidence, &link->peer, time(NULL), &verdict);
+  if (verdict.status == TUNIC_ATTESTED)
+    accept_peer(conn);
+  else if (verdict.status == TUNIC_REFUSED)
+    refuse(conn, verdict.reason);
+  else if (!conn->is_outgoing && !link->attested && tunic_verify_is_busy())
+    refuse(conn, "busy: too much evidence waits to be checked");
+  else
+    link->job = tunic_verify_later(link->evidence, evidence_was_checked, conn);
+}
+
+/** Handle the peer's one answer: evidence in <b>body</b>, or none. */
+static void
+handle_answer(or_connection_t *conn, tunic_message_t message,
+              const uint8_t *body, size_t len)
+{
+  tunic_link_t *link = conn->tunic_link;
+  link->answered = true;
+  if (!tunic_trust_terms().generation)
+    return;
+
+  const bool from_client = link->peer.kind == TUNIC_CLIENT_LINK;
+  if (message == ATTEST_DECLINE) {
+    refuse(conn, "format: it gives no evidence");
+    return;
+  }
+  if (from_client != (message == ATTEST_CLIENT_EVIDENCE)) {
+    refuse(conn, "role: its evidence does not fit how it authenticated");
+    return;
+  }
+  if (from_client) {
+    if (len < ED25519_SIG_LEN || !get_exporter(conn, link->peer.exporter)) {
+      refuse(conn, "keys: its evidence is not bound to a TLS 1.3 session");
+      return;
+    }
+    memcpy(link->peer.signature, body, ED25519_SIG_LEN);
+    body += ED25519_SIG_LEN;
+    len -= ED25519_SIG_LEN;
+  }
+
+  link->evidence = tunic_evidence_from_bytes(body, len);
+  judge(conn);
+  if (link->job) {
+    link->paused = true;
+    connection_stop_reading(TO_CONN(conn));
+  }
+}
+
+/** Called before we send NETINFO. If we began the link, ask for evidence where
+ * we need it or the consensus says that the peer has some. */
+void
+tunic_link_begin(or_connection_t *conn)
+{
+  if (!conn->is_outgoing || !tunic_trust_terms().generation)
+    return;
+
+  const tunic_options_t *options = tunic_options();
+  const bool flagged = tunic_relay_has_flag(conn->identity_digest);
+  /* A bridge hides its CPU, unless it must show it to get the directory. */
+  const bool exempt =
+      !tunic_directory_is_private() &&
+      addr_is_a_configured_bridge(&TO_CONN(conn)->addr, TO_CONN(conn)->port,
+                                  conn->identity_digest);
+  const bool required =
+      (options->LinkSGXOnly && !exempt) || (options->PathSGXOnly && flagged);
+  if (!required && !flagged)
+    return;
+
+  link_new(conn)->required = required;
+  tunic_link_send(conn, ATTEST_ASK, NULL, 0);
+  if (public_server_mode(get_options()))
+    send_relay_evidence(conn);
+}
+
+/** Handle <b>cell</b> and return true, or return false if plain tor's
+ * treatment of an unknown cell is right for it. */
+bool
+tunic_link_handle_cell(or_connection_t *conn, const var_cell_t *cell)
+{
+  if (cell->command != CELL_ATTEST || !cell->payload_len)
+    return false;
+  const tunic_message_t message = cell->payload[0];
+  const uint8_t *body = cell->payload + 1;
+  const size_t len = cell->payload_len - 1;
+  tunic_link_t *link = conn->tunic_link;
+
+  if (!link) {
+    const bool in_handshake =
+        TO_CONN(conn)->state == OR_CONN_STATE_OR_HANDSHAKING_V3 &&
+        conn->link_proto >= 3;
+    const bool takes_part = tunic_own_evidence_is_public() &&
+                            (tunic_trust_terms().generation ||
+                             tunic_options()->TestingSGXEvidenceFile);
+    if (message != ATTEST_ASK || conn->is_outgoing || !in_handshake ||
+        !takes_part)
+      return false;
+    link_new(conn);
+    send_relay_evidence(conn);
+    return true;
+  }
+
+  switch (message) {
+    case ATTEST_ASK:
+      connection_or_close_for_error(conn, 0);
+      return true;
+    case ATTEST_RELAY_EVIDENCE:
+    case ATTEST_CLIENT_EVIDENCE:
+    case ATTEST_DECLINE:
+      if (link->answered)
+        connection_or_close_for_error(conn, 0);
+      else
+        handle_answer(conn, message, body, len);
+      return true;
+    case ATTEST_ASK_TRAFFIC:
+      tunic_bandwidth_answer(conn);
+      return true;
+    case ATTEST_TRAFFIC:
+      tunic_bandwidth_record(conn, body, len);
+      return true;
+  }
+  return false;
+}
+
+static void
+answer_is_overdue(mainloop_event_t *event, void *conn)
+{
+  (void)event;
+  refuse(conn, "format: it does not answer a request for evidence");
+}
+
+/** Called when tor's own handshake is over. Return true iff <b>conn</b> may
+ * open now. Otherwise we close it, or open it later. */
+bool
+tunic_link_may_open(or_connection_t *conn)
+{
+  tunic_link_t *link = conn->tunic_link;
+  if (conn->is_outgoing) {
+    if (!link || !link->required || link->attested)
+      return true;
+    if (!link->held) {
+      const struct timeval timeout = {.tv_sec = ANSWER_TIMEOUT_SEC};
+      link->held = true;
+      link->deadline = mainloop_event_new(answer_is_overdue, conn);
+      mainloop_event_schedule(link->deadline, &timeout);
+    }
+    return false;
+  }
+
+  /* A relay's evidence precedes its NETINFO, so the verdict is in. */
+  if (!tunic_options()->LinkSGXOnly || !conn->handshake_state->authenticated)
+    return true;
+  if (!link)
+    link = link_new(conn);
+  link->required = true;
+  if (link->attested && link->peer.kind == TUNIC_RELAY_LINK)
+    return true;
+  if (link->answered)
+    connection_or_close_for_error(conn, 0);
+  else
+    refuse(conn, "format: it gives no evidence");
+  return false;
+}
+
+/** Return true iff cells on <b>conn</b> must wait for a verdict. */
+bool
+tunic_link_is_paused(const or_connection_t *conn)
+{
+  return conn->tunic_link->paused;
+}
+
+/** Return true iff the peer of <b>conn</b> is attested. */
+bool
+tunic_link_is_attested(const or_connection_t *conn)
+{
+  return conn->tunic_link && conn->tunic_link->attested;
+}
+
+/** Judge each attested peer again, under a new policy or collateral. */
+void
+tunic_links_verify_again(void)
+{
+  SMARTLIST_FOREACH_BEGIN (get_connection_array(), connection_t *, base) {
+    if (base->type != CONN_TYPE_OR || base->marked_for_close)
+      continue;
+    or_connection_t *conn = TO_OR_CONN(base);
+    if (tunic_link_is_attested(conn) && !conn->tunic_link->job)
+      judge(conn);
+  }
+  SMARTLIST_FOREACH_END(base);
+}
+
+static void
+add_link_counter(metrics_store_t *store, const char *result, int64_t value)
+{
+  metrics_store_entry_t *entry = metrics_store_add(
+      store, METRICS_TYPE_COUNTER, "tunic_links_total",
+      "Links whose peer we asked for evidence, by the result", 0, NULL);
+  metrics_store_entry_add_label(entry, metrics_format_label("result", result));
+  metrics_store_entry_update(entry, value);
+}
+
+/** Return our stores for the MetricsPort, or NULL if we verify nothing. */
+const smartlist_t *
+tunic_link_get_metrics(void)
+{
+  static smartlist_t *stores;
+  if (!tunic_trust_terms().generation)
+    return NULL;
+  if (!stores) {
+    stores = smartlist_new();
+    smartlist_add(stores, metrics_store_new());
+  }
+  metrics_store_t *store = smartlist_get(stores, 0);
+  metrics_store_reset(store);
+  add_link_counter(store, "attested", n_attested);
+  add_link_counter(store, "refused", n_refused);
+  return stores;
+}
