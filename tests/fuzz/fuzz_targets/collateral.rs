@@ -1,0 +1,9 @@
+//! A bundle of collateral, through to its use on a genuine quote.
+#![no_main]
+
+use tunic_fuzz::seed;
+use tunic_trust::*;
+
+libfuzzer_sys::fuzz_target!(init: seed(SAMPLE_COLLATERAL), |json: &[u8]| {
+    let _ = check_quote(SAMPLE_QUOTE, json, &SAMPLE_MEASUREMENT, &[SAMPLE_STATUS], SAMPLE_TIME);
+});
