@@ -101,7 +101,8 @@ fn place_authorized_clients(folder: &Path, services: &[String]) -> Result<()> {
             None => BTreeMap::new(),
         };
     for service in services {
-        let place = folder.join(layout::WORK).join("onion").join(service).join("authorized_clients");
+        let place =
+            folder.join(layout::WORK).join("onion").join(service).join("authorized_clients");
         // tor ignores the names, so none of the host's becomes a path.
         let lines = clients.remove(service).unwrap_or_default().into_values().enumerate();
         let listed: Files =

@@ -14,6 +14,8 @@ use crate::files::{self, Files};
 pub const RSA_IDENTITY: &str = "keys/secret_id_key";
 /// A relay's Ed25519 identity.
 pub const MASTER_KEY: &str = "keys/ed25519_master_id_secret_key";
+/// Its public half.
+pub const MASTER_PUBLIC_KEY: &str = "keys/ed25519_master_id_public_key";
 /// The same, under a passphrase.
 pub const ENCRYPTED_MASTER_KEY: &str = "keys/ed25519_master_id_secret_key_encrypted";
 /// The key that clients use to extend circuits to a relay.

@@ -98,7 +98,8 @@ mod tests {
     #[test]
     fn the_cap_follows_the_peak_and_a_new_relay_gets_the_floor() {
         assert_eq!(cap(&[], 0), 20);
-        let busy_then_idle = [(1, 0, 0, 0), (1, 10_000_000, 10_000, 10_000), (1, 10_000_000, 20_000, 20_000)];
+        let busy_then_idle =
+            [(1, 0, 0, 0), (1, 10_000_000, 10_000, 10_000), (1, 10_000_000, 20_000, 20_000)];
         assert_eq!(cap(&busy_then_idle, 20_000), 1050);
         assert_eq!(cap(&busy_then_idle, 5 * DAY_MSEC), 20);
     }

@@ -57,7 +57,10 @@ mod tests {
     #[test]
     fn counts_are_rounded_unless_listed() {
         for (exact, coarse) in [
-            (r#"tor_relay_circuits_total{state="opened"} 31"#, r#"tor_relay_circuits_total{state="opened"} 16"#),
+            (
+                r#"tor_relay_circuits_total{state="opened"} 31"#,
+                r#"tor_relay_circuits_total{state="opened"} 16"#,
+            ),
             ("tor_relay_traffic_bytes 2097151", "tor_relay_traffic_bytes 1048576"),
             ("tor_some_later_metric 15", "tor_some_later_metric 0"),
             (r#"tor_relay_flag{type="Fast"} 1"#, r#"tor_relay_flag{type="Fast"} 1"#),

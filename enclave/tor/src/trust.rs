@@ -60,7 +60,12 @@ impl Trust {
     }
 
     /// `None` until the evidence has been authenticated.
-    fn appraise(&self, handle: &Handle, subject: &Subject, now: u64) -> Option<Result<(), Refusal>> {
+    fn appraise(
+        &self,
+        handle: &Handle,
+        subject: &Subject,
+        now: u64,
+    ) -> Option<Result<(), Refusal>> {
         let authentic = match &handle.0 {
             Ok(evidence) => self.cached(evidence, now)?,
             Err(refusal) => Err(refusal.clone()),
@@ -188,7 +193,8 @@ struct Terms {
 /// Outside an enclave: trusts the policy and collateral in these files. Returns null or an error.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_trust_load(policy: Text, root: Text, collateral: Text) -> *mut c_char {
-    let [policy, root, collateral] = [&policy, &root, &collateral].map(|t| t.get().unwrap_or_default());
+    let [policy, root, collateral] =
+        [&policy, &root, &collateral].map(|t| t.get().unwrap_or_default());
     ffi::give(load(&policy, &root, &collateral).err().map(|error| format!("{error:#}")))
 }
 

@@ -56,8 +56,6 @@ configure_for_node(const char *text)
                       "identifies this CPU for good to each relay you connect "
                       "to.");
   }
-  if (tunic_voting_cert_renew(time(NULL)) < 0)
-    return tor_strdup("cannot make the authority's voting certificate");
   return NULL;
 }
 
@@ -128,6 +126,8 @@ tunic_enclave_start(void)
   const tunic_next_t next = tunic_node_started();
   if (next != TUNIC_CONTINUE)
     return next == TUNIC_FAILED ? -1 : 1;
+  /* tor built a descriptor as it loaded its keys, before there was evidence. */
+  tunic_own_evidence_republish_if_changed();
   poll_timer =
       periodic_timer_new(tor_libevent_get_base(), &interval, poll_node, NULL);
   return 0;

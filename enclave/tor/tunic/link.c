@@ -62,8 +62,8 @@ static bool
 get_exporter(or_connection_t *conn, uint8_t out[32])
 {
   return SSL_version(conn->tls->ssl) >= TLS1_3_VERSION &&
-         tor_tls_export_key_material(conn->tls, out, NULL, 0,
-                                     EXPORTER_LABEL) == 0;
+         tor_tls_export_key_material(conn->tls, out, NULL, 0, EXPORTER_LABEL) ==
+             0;
 }
 
 /** Send our evidence as a relay, or say that we give none. */

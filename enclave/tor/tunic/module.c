@@ -6,6 +6,7 @@
 #include "tunic/module.h"
 
 #include "app/config/config.h"
+#include "feature/relay/router.h"
 #include "lib/conf/conftypes.h"
 #include "lib/subsys/subsys.h"
 
@@ -97,8 +98,12 @@ take_options(void *arg)
 {
   const tunic_options_t *o = arg;
   current_options = *o;
-  if (tunic_enclave_mode())
+  if (tunic_enclave_mode()) {
+    /* tor is about to load its keys, if it has not yet. */
+    if (!get_my_v3_authority_cert() && tunic_voting_cert_renew(time(NULL)) < 0)
+      return -1;
     return 0;
+  }
 
   if (!o->SGXPolicyFile) {
     tunic_trust_clear();
@@ -132,12 +137,8 @@ static const config_format_t options_format = {
 };
 
 const subsys_fns_t sys_tunic = {
-    SUBSYS_DECLARE_LOCATION(),
-    .name = "tunic",
-    .supported = true,
-    .level = 80,
-    .shutdown = shutdown_module,
-    .options_format = &options_format,
-    .set_options = take_options,
-    .get_metrics = tunic_link_get_metrics,
+    SUBSYS_DECLARE_LOCATION(),   .name = "tunic",
+    .supported = true,           .level = 80,
+    .shutdown = shutdown_module, .options_format = &options_format,
+    .set_options = take_options, .get_metrics = tunic_link_get_metrics,
 };

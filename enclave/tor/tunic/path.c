@@ -44,9 +44,10 @@ get_cpu(const char *identity)
     return NULL;
   const node_t *node = node_get_by_id(identity);
   if (node->md && node->md->family_ids) {
-    SMARTLIST_FOREACH(node->md->family_ids, const char *, family,
-                      if (!strcmpstart(family, TUNIC_CPU_FAMILY))
-                        return tor_strdup(family + strlen(TUNIC_CPU_FAMILY)));
+    SMARTLIST_FOREACH(
+        node->md->family_ids, const char *, family,
+        if (!strcmpstart(family, TUNIC_CPU_FAMILY)) return tor_strdup(
+            family + strlen(TUNIC_CPU_FAMILY)));
   }
   if (!node->ri)
     return NULL;
@@ -91,7 +92,8 @@ tunic_path_is_acceptable(const origin_circuit_t *circ, bool exit_given)
   const cpath_build_state_t *state = circ->build_state;
   const bool attested_client =
       tunic_enclave_mode() && !server_mode(get_options());
-  if (state->onehop_tunnel || !(attested_client || tunic_options()->PathSGXOnly))
+  if (state->onehop_tunnel ||
+      !(attested_client || tunic_options()->PathSGXOnly))
     return true;
   if (state->desired_path_len < DEFAULT_ROUTE_LEN)
     return false;

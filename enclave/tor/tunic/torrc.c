@@ -27,9 +27,9 @@ find_option(const smartlist_t *options, const char *key)
 {
   key = config_expand_abbrev(get_options_mgr(), key, 0, 0);
   const char *name = config_find_option_name(get_options_mgr(), key);
-  SMARTLIST_FOREACH(options, const config_var_t *, option,
-                    if (name && !strcmp(name, option->member.name))
-                      return option);
+  SMARTLIST_FOREACH(
+      options, const config_var_t *, option,
+      if (name && !strcmp(name, option->member.name)) return option);
   return NULL;
 }
 
@@ -40,8 +40,8 @@ check_value(or_options_t *scratch, const char *option, const char *value)
   char *error = NULL;
   config_line_t *line = NULL;
   config_line_append(&line, option, value);
-  if (*value && config_assign(get_options_mgr(), scratch, line, 0, &error) < 0 &&
-      !error)
+  if (*value &&
+      config_assign(get_options_mgr(), scratch, line, 0, &error) < 0 && !error)
     error = tor_strdup("tor cannot read this value");
   config_free_lines(line);
   return error;

@@ -33,7 +33,9 @@ pub enum Next {
 enum Errand {
     Run,
     /// Only to load or make keys, which come from `origin` if they are a new identity.
-    LoadKeys { origin: Option<Origin> },
+    LoadKeys {
+        origin: Option<Origin>,
+    },
 }
 
 /// One node, from the start of its enclave to the end.
@@ -66,7 +68,8 @@ impl Node {
         }
         let request = read_request(folder).map(Option::unwrap_or_default);
         let id = request.as_ref().map(|request| request.id.clone()).unwrap_or_default();
-        let opened = request.and_then(|request| Ok((open_vault(folder, kind, &request, &*tor)?, request)));
+        let opened =
+            request.and_then(|request| Ok((open_vault(folder, kind, &request, &*tor)?, request)));
         let (vault, request) = match opened {
             Ok(opened) => opened,
             Err(error) => return (None, respond(folder, &*tor, &id, Err(error), Next::Failed)),
@@ -119,7 +122,8 @@ impl Node {
         };
         self.request_id = request.id;
         // Part of a reload can take effect although another part is refused.
-        let otherwise = if request.order == Order::Reload { Next::Reloaded } else { Next::Continue };
+        let otherwise =
+            if request.order == Order::Reload { Next::Reloaded } else { Next::Continue };
         let result = self.obey_while_running(request.order, now);
         self.respond(result, otherwise)
     }
@@ -175,7 +179,12 @@ fn read_request(folder: &Path) -> Result<Option<Request>> {
 }
 
 /// Opens the state, and gives tor its copy of the keys.
-fn open_vault(folder: &Path, kind: PlatformKind, request: &Request, tor: &dyn Tor) -> Result<Vault> {
+fn open_vault(
+    folder: &Path,
+    kind: PlatformKind,
+    request: &Request,
+    tor: &dyn Tor,
+) -> Result<Vault> {
     let (vault, notices) = Vault::open(folder, kind, kind.open(folder)?, request.setup)?;
     notices.iter().for_each(|notice| tor.log(Severity::Notice, notice));
 

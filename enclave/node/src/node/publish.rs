@@ -30,7 +30,8 @@ impl Node {
         let claims = self.claims().ok()?;
         let held = self.publication.evidence.as_ref();
         let is_current = held.is_some_and(|held| held.dangerously_unverified_claims() == &claims);
-        let may_try = self.publication.failed_at.is_none_or(|at| now.abs_diff(at) >= RETRY_INTERVAL);
+        let may_try =
+            self.publication.failed_at.is_none_or(|at| now.abs_diff(at) >= RETRY_INTERVAL);
         if !is_current {
             self.publication.evidence = None;
             if may_try {

@@ -165,7 +165,8 @@ fn take_identity(
     }
 
     let is_relay_key = |name: &str| {
-        [keys::RSA_IDENTITY, keys::MASTER_KEY, keys::NTOR_KEY].contains(&name)
+        [keys::RSA_IDENTITY, keys::MASTER_KEY, keys::MASTER_PUBLIC_KEY, keys::NTOR_KEY]
+            .contains(&name)
             || keys::is_family_key(name)
     };
     let is_onion_key =

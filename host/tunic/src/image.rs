@@ -1,0 +1,148 @@
+//! An enclave image: the program and, where it was built with Gramine, all that runs it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use tunic_attest::{Hex, Measurement};
+use tunic_node::platform::PlatformKind;
+
+use crate::process::output_of;
+
+/// What a node's folder calls its image. The manifest has this name in it.
+pub const IN_NODE: &str = "image";
+
+const SGX_DEVICE: &str = "/dev/sgx_enclave";
+
+/// Where a SIGSTRUCT holds ENCLAVEHASH.
+const MRENCLAVE_IN_SIGSTRUCT: std::ops::Range<usize> = 960..992;
+
+/// The folder that holds `bin/tunic`.
+pub fn prefix() -> Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    Ok(program.ancestors().nth(2).context("cannot tell where tunic is installed")?.into())
+}
+
+#[derive(Clone, Debug)]
+pub struct Image(PathBuf);
+
+impl Image {
+    /// The image in `folder`, or else the one that came with this command.
+    pub fn find(folder: Option<&Path>) -> Result<Self> {
+        let folder = folder.map_or_else(|| prefix().map(|p| p.join("image")), |f| Ok(f.into()))?;
+        let image = Self(std::path::absolute(folder)?);
+        ensure!(
+            image.program().is_file(),
+            "there is no enclave image in {}; `make build` makes one",
+            image.0.display()
+        );
+        Ok(image)
+    }
+
+    pub fn program(&self) -> PathBuf {
+        self.0.join("bin/tor")
+    }
+
+    pub fn has_gramine(&self) -> bool {
+        self.0.join("tor.manifest").is_file()
+    }
+
+    /// The best platform that this image and this host have.
+    pub fn best_platform(&self) -> PlatformKind {
+        let mut platforms = [PlatformKind::Sgx, PlatformKind::Direct].into_iter();
+        platforms.find(|&platform| self.require(platform).is_ok()).unwrap_or(PlatformKind::Native)
+    }
+
+    /// Fails, with the fix, unless the image can run on `platform` here.
+    pub fn require(&self, platform: PlatformKind) -> Result<()> {
+        match platform {
+            PlatformKind::Native => {}
+            PlatformKind::Sgx if !Path::new(SGX_DEVICE).exists() => bail!(
+                "this host has no SGX ({SGX_DEVICE} is missing). To simulate an enclave, which \
+                 protects nothing, ask for --platform direct or --platform native"
+            ),
+            _ if !self.has_gramine() => bail!(
+                "the {platform} platform needs an image built with Gramine: run `make \
+                 install-gramine build`"
+            ),
+            PlatformKind::Sgx => {
+                ensure!(self.0.join("tor.sig").is_file(), "the image is not signed: `make sign`")
+            }
+            PlatformKind::Direct => {}
+        }
+        Ok(())
+    }
+
+    /// What the image's evidence says on `platform`. For SGX, that is MRENCLAVE.
+    pub fn measurement(&self, platform: PlatformKind) -> Result<Measurement> {
+        ensure!(
+            platform == PlatformKind::Native || self.has_gramine(),
+            "this image was built without Gramine, so it has no {platform} measurement: run \
+             `make install-gramine build`"
+        );
+        if platform != PlatformKind::Sgx {
+            return platform.simulated_measurement(&self.program(), &self.0);
+        }
+        let Ok(sigstruct) = fs::read(self.0.join("tor.sig")) else {
+            let scratch = tempfile::tempdir()?;
+            let copy = self.copy_to(&scratch.path().join(IN_NODE))?;
+            copy.sign(false)?;
+            return copy.measurement(platform);
+        };
+        let hash = sigstruct.get(MRENCLAVE_IN_SIGSTRUCT).context("tor.sig is cut short")?;
+        Ok(Hex(hash.try_into()?))
+    }
+
+    /// Makes a copy that later builds cannot change. It appears whole or not at all.
+    pub fn copy_to(&self, folder: &Path) -> Result<Self> {
+        let partial = folder.with_extension("partial");
+        fs::remove_dir_all(&partial).ok();
+        copy_tree(&self.0, &partial)
+            .and_then(|()| fs::rename(&partial, folder))
+            .with_context(|| format!("cannot copy the image to {}", folder.display()))?;
+        Self::find(Some(folder))
+    }
+
+    /// Brings the manifest for `platform` in line with a changed program.
+    pub fn remeasure(&self, platform: PlatformKind) -> Result<()> {
+        match platform {
+            PlatformKind::Native => Ok(()),
+            PlatformKind::Direct => output_of(&mut Command::new(self.0.join("render"))).map(drop),
+            PlatformKind::Sgx => self.sign(false),
+        }
+    }
+
+    /// Signs the image for SGX with a throwaway key.
+    pub fn sign(&self, debug: bool) -> Result<()> {
+        output_of(Command::new(self.0.join("sign")).args(debug.then_some("--debug"))).map(drop)
+    }
+
+    /// The command that starts the enclave, to be run in a node's folder. It uses the image's own
+    /// Gramine, so that no upgrade of the host changes the measurement.
+    pub fn command(&self, platform: PlatformKind) -> Command {
+        if platform == PlatformKind::Native {
+            let mut command = Command::new(self.program());
+            command.args(["--enclave", "native"]);
+            return command;
+        }
+        let runtime = self.0.join("gramine").join(platform.to_string());
+        let mut command = Command::new(runtime.join("loader"));
+        command.arg(runtime.join("libpal.so")).arg("init").arg(format!("{IN_NODE}/tor"));
+        command
+    }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_tree(&entry.path(), &target)?;
+        } else {
+            fs::copy(entry.path(), &target)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! The `tunic` command. It runs on the host, so nothing that matters rests on it.
+
+mod demo;
+mod image;
+mod measure;
+mod node;
+mod process;
+mod progress;
+mod testnet;
+
+use std::fmt;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tunic_common::Outcome;
+
+use crate::image::Image;
+
+/// Upstream tor inside Intel SGX, and the means to verify it
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 fine, 1 checked and refused, 2 could not check.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a private network, show each guarantee, and stop
+    Demo(demo::Args),
+    /// Keep a private network running on loopback
+    #[command(subcommand)]
+    Testnet(testnet::Command),
+    /// Make a node's keys, inside the enclave and with the network off
+    Init(node::init::Args),
+    /// Run a node in the foreground
+    Run(node::run::Args),
+    /// Pass a node's state to a successor: upgrade, roll back, move, or keep a standby
+    Handover(node::handover::Args),
+    /// Take over the keys of a plain relay or onion service, or add a family key
+    Import(node::import::Args),
+    /// Check a quote, a node's evidence, published descriptors or a live relay
+    Verify(tunic_trust::verify::Args),
+    /// Judge a torrc as the enclave will
+    #[command(subcommand)]
+    Torrc(tunic_host_torrc::Command),
+    /// Make, sign and show policies
+    #[command(subcommand)]
+    Policy(tunic_trust::policy::Command),
+    /// Refresh Intel's collateral from a PCCS
+    Collateral(tunic_trust::collateral::Args),
+    /// Print the measurement of a build
+    Measure(measure::Args),
+    /// Make simulated CPUs and collateral under a throwaway root
+    #[command(subcommand)]
+    Simulate(tunic_trust::simulate::Command),
+}
+
+/// An error that is a verdict, with exit status 1, rather than a failure to reach one.
+#[derive(Debug)]
+struct Refused(String);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.trim_end())
+    }
+}
+
+impl std::error::Error for Refused {}
+
+fn run(command: Command) -> Result<Outcome> {
+    match command {
+        Command::Demo(args) => args.run(),
+        Command::Testnet(command) => command.run(),
+        Command::Init(args) => args.run(),
+        Command::Run(args) => args.run(),
+        Command::Handover(args) => args.run(),
+        Command::Import(args) => args.run(),
+        Command::Verify(args) => args.run(),
+        Command::Torrc(command) => command.run(&Image::find(None)?.program()),
+        Command::Policy(command) => command.run(),
+        Command::Collateral(args) => args.run(),
+        Command::Measure(args) => args.run(),
+        Command::Simulate(command) => command.run(),
+    }
+}
+
+fn main() -> ExitCode {
+    ExitCode::from(match run(Cli::parse().command) {
+        Ok(Outcome::Fine) => 0,
+        Ok(Outcome::Refused) => 1,
+        Err(error) => {
+            eprintln!("tunic: {error:#}");
+            if error.is::<process::Interrupted>() {
+                130
+            } else if error.is::<Refused>() {
+                1
+            } else {
+                2
+            }
+        }
+    })
+}

@@ -1,0 +1,170 @@
+//! Starts a node's enclave, and puts requests to it.
+//!
+//! Two locks keep order. An enclave inherits the folder's lock, so it is held for exactly as long
+//! as one lives; Gramine's own locks are invisible to the host. The mailbox lock is held from a
+//! request to its response.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Stdio};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail};
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tunic_common::files;
+use tunic_node::mailbox::{Order, Request, Response, Status};
+use tunic_node::{Stage, layout};
+
+use super::folder::Folder;
+use crate::{Refused, process};
+
+const LOCK: &str = "lock";
+const MAILBOX_LOCK: &str = "input/lock";
+
+/// A large enclave takes a while to build on hardware.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(180);
+
+/// How long a killed enclave may take to release the folder.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A request that the enclave can see.
+pub struct Posted {
+    id: String,
+    _mailbox: File,
+}
+
+impl Folder {
+    fn try_lock(&self, name: &str) -> Result<Option<File>> {
+        let path = self.path(name);
+        let file = File::options().create(true).append(true).read(true).open(&path);
+        let file = file.with_context(|| format!("cannot open {}", path.display()))?;
+        match flock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => Ok(None),
+            result => result.map(|()| Some(file)).context("cannot lock the node's folder"),
+        }
+    }
+
+    fn lock_mailbox(&self) -> Result<File> {
+        process::wait(ANSWER_TIMEOUT, || self.try_lock(MAILBOX_LOCK))?
+            .context("another command is still busy with this node")
+    }
+
+    pub fn is_running(&self) -> Result<bool> {
+        let _mailbox = self.lock_mailbox()?;
+        Ok(self.try_lock(LOCK)?.is_none())
+    }
+
+    fn post(&self, order: Order, mailbox: File) -> Result<Posted> {
+        let nanos = SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos();
+        let id = format!("{}-{nanos}", std::process::id());
+        // A node that has shown an identity must never be made anew.
+        let is_new = self.status().is_none_or(|status| status.stage == Stage::Unborn);
+        let may_create = matches!(order, Order::Init { .. } | Order::Offer) && is_new;
+        let setup = may_create.then_some(self.settings.setup);
+        let request = Request { id: id.clone(), setup, order };
+        files::write(&self.path(layout::REQUEST), serde_json::to_vec(&request)?)?;
+        Ok(Posted { id, _mailbox: mailbox })
+    }
+
+    /// Takes the enclave's response to `posted`, if there is one yet. A refusal is an error.
+    fn collect(&self, posted: &Posted) -> Result<Option<()>> {
+        let response = fs::read(self.path(layout::RESPONSE)).ok();
+        let response = response.and_then(|json| serde_json::from_slice::<Response>(&json).ok());
+        let Some(response) = response.filter(|response| response.id == posted.id) else {
+            return Ok(None);
+        };
+        fs::remove_file(self.path(layout::REQUEST))?;
+        response.error.map_or(Ok(Some(())), |error| Err(Refused(error).into()))
+    }
+
+    fn spawn(&self, lock: File, log: Option<&File>) -> Result<Child> {
+        let image = self.image()?;
+        image.require(self.settings.platform)?;
+        self.mend_modes();
+        // Gramine's own limit on descriptors is high, and the host's must allow as many.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+
+        let mut command = image.command(self.settings.platform);
+        // Its own process group keeps Ctrl-C, which would kill Gramine, away from it.
+        command.current_dir(self.path("")).env_clear().stdin(Stdio::from(lock)).process_group(0);
+        if let Some(log) = log {
+            command.stdout(log.try_clone()?).stderr(log.try_clone()?);
+        }
+        process::die_with_parent(&mut command).spawn().context("cannot start the enclave")
+    }
+
+    /// Starts tor, with its log on our standard output, and returns once it has its keys.
+    pub fn start(&self) -> Result<Child> {
+        let mailbox = self.lock_mailbox()?;
+        let Some(lock) = process::wait(EXIT_TIMEOUT, || self.try_lock(LOCK))? else {
+            let folder = self.path("");
+            let message = format!("a node is running in {} already", folder.display());
+            return Err(Refused(message).into());
+        };
+        self.stage_trust()?;
+        self.stage_torrc()?;
+        let posted = self.post(Order::Run, mailbox)?;
+        let mut child = self.spawn(lock, None)?;
+        let started = process::wait(ANSWER_TIMEOUT, || {
+            let exit = child.try_wait()?;
+            match (self.collect(&posted)?, exit) {
+                (None, Some(exit)) => bail!("the enclave ended ({exit}); its log above says why"),
+                (response, _) => Ok(response),
+            }
+        });
+        match started.and_then(|started| started.context("the enclave does not answer")) {
+            Ok(()) => Ok(child),
+            Err(error) => {
+                // One that refused is on its way out. Any other can be killed at no cost.
+                if !error.is::<Refused>() {
+                    child.kill()?;
+                }
+                child.wait()?;
+                Err(error)
+            }
+        }
+    }
+
+    /// Has the running enclave obey `order`, or starts one just for that.
+    pub fn ask(&self, order: Order) -> Result<Status> {
+        let posted = self.post(order, self.lock_mailbox()?)?;
+        let answered = process::wait(ANSWER_TIMEOUT, || {
+            let lock = self.try_lock(LOCK)?;
+            match (self.collect(&posted)?, lock) {
+                (None, Some(lock)) => self.ask_once(lock, &posted).map(Some),
+                (response, _) => Ok(response),
+            }
+        })?;
+        answered.context("the running node does not answer")?;
+        self.status().context("the enclave wrote no status")
+    }
+
+    fn ask_once(&self, lock: File, posted: &Posted) -> Result<()> {
+        self.stage_trust()?;
+        let mut log = tempfile::tempfile()?;
+        let exit = self.spawn(lock, Some(&log))?.wait()?;
+        let mut text = String::new();
+        log.rewind().and_then(|()| log.read_to_string(&mut text))?;
+        let answer = self.collect(posted);
+        if let Ok(None) = answer {
+            bail!("the enclave ended ({exit}) without an answer:\n{}", text.trim_end());
+        }
+        // tor's own warnings matter only as the cause of a refusal.
+        let is_ours = |line: &str| line.contains("Tunic: ") && !line.contains("withheld");
+        let warnings = text.lines().filter(|line| line.contains(" [warn] "));
+        warnings.filter(|line| answer.is_err() || is_ours(line)).for_each(|l| eprintln!("{l}"));
+        answer.and_then(|_| self.sweep_if_idle())
+    }
+
+    /// Tidies the sealed folder, unless an enclave is using it.
+    pub fn sweep_if_idle(&self) -> Result<()> {
+        if let Some(_lock) = self.try_lock(LOCK)? {
+            self.sweep();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! A node's folder: the operator's files, the node's own image, and the enclave's folders.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tunic_attest::simulation::Vendor;
+use tunic_attest::{Collateral, PolicyRoot, Role, SignedPolicy};
+use tunic_common::files;
+use tunic_node::layout;
+use tunic_node::mailbox::{Setup, Status};
+use tunic_node::platform::PlatformKind;
+use tunic_trust::simulate;
+
+use crate::Refused;
+use crate::image::{self, Image};
+
+pub const TORRC: &str = "torrc";
+pub const POLICY: &str = "policy.json";
+pub const COLLATERAL: &str = "collateral.json";
+pub const CPU: &str = "cpu.json";
+const SETTINGS: &str = "node.json";
+
+/// The most that we read of a file whose format has no limit of its own.
+pub const MAX_TEXT_LEN: usize = 1 << 20;
+
+const RECOVERY_SUFFIX: &str = ".gramine.recovery";
+
+/// What the host remembers of a node. The enclave goes by its sealed record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub platform: PlatformKind,
+    #[serde(flatten)]
+    pub setup: Setup,
+}
+
+/// The options that make a node. On one that exists, they replace its files.
+#[derive(Clone, Default, clap::Args)]
+pub struct NewNode {
+    /// For life: relay (exits too), bridge, authority, onion or client
+    #[arg(long)]
+    pub role: Option<Role>,
+    /// For life: the root of the policies that the node follows [default: that of --policy]
+    #[arg(long, value_name = "HEX")]
+    pub root: Option<PolicyRoot>,
+    /// For life: sgx, or one of the SIMULATED platforms, direct and native [default: sgx]
+    #[arg(long)]
+    pub platform: Option<PlatformKind>,
+    /// For life: the image to copy [default: the one that came with this command]
+    #[arg(long, value_name = "DIR")]
+    pub image: Option<PathBuf>,
+    /// Copy this signed policy to DIR/policy.json
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Copy this collateral to DIR/collateral.json
+    #[arg(long, value_name = "FILE")]
+    pub collateral: Option<PathBuf>,
+    /// Copy this torrc to DIR/torrc
+    #[arg(long, value_name = "FILE")]
+    pub torrc: Option<PathBuf>,
+    /// The SIMULATED CPU, from `tunic simulate cpu` [default: one under a root in DIR/vendor]
+    #[arg(long, value_name = "FILE")]
+    pub cpu: Option<PathBuf>,
+}
+
+impl NewNode {
+    /// The settings that these options ask for, with those of `existing` filling the gaps.
+    fn settings(&self, existing: Option<Settings>) -> Result<Settings> {
+        let policy_root = |path: &PathBuf| -> Result<PolicyRoot> {
+            let bytes = files::read("policy", path, SignedPolicy::MAX_LEN)?;
+            SignedPolicy::dangerously_unverified_root(&bytes)
+                .with_context(|| format!("cannot use {}", path.display()))
+        };
+        let in_policy = self.policy.as_ref().map(policy_root).transpose()?;
+        let root = self.root.or(existing.map(|s| s.setup.root)).or(in_policy);
+        let root = root.context("a new node needs --root or --policy; see `tunic policy init`")?;
+        if let Some(other) = in_policy.filter(|other| *other != root) {
+            return Err(
+                Refused(format!("that policy is under the root {other}, not {root}")).into()
+            );
+        }
+        let role = self.role.or(existing.map(|s| s.setup.role));
+        let role = role.context("a new node needs --role, which it keeps for life")?;
+        let platform = self.platform.or(existing.map(|s| s.platform)).unwrap_or(PlatformKind::Sgx);
+        Ok(Settings { platform, setup: Setup { root, role } })
+    }
+}
+
+pub struct Folder {
+    root: PathBuf,
+    pub settings: Settings,
+}
+
+impl Folder {
+    pub fn exists(path: &Path) -> bool {
+        path.join(SETTINGS).exists()
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        ensure!(
+            Self::exists(path),
+            "there is no node in {}; `tunic init` makes one",
+            path.display()
+        );
+        let file = path.join(SETTINGS);
+        let settings = serde_json::from_slice(&files::read("settings", &file, MAX_TEXT_LEN)?)
+            .with_context(|| format!("{} is damaged", file.display()))?;
+        Ok(Self { root: std::path::absolute(path)?, settings })
+    }
+
+    /// Opens the node in `path`, making its folder first if need be. Safe to repeat after a kill.
+    pub fn prepare(path: &Path, new: &NewNode) -> Result<Self> {
+        let existing =
+            Self::exists(path).then(|| Self::open(path)).transpose()?.map(|f| f.settings);
+        let settings = new.settings(existing)?;
+        if let Some(Settings { platform, setup }) = existing.filter(|old| *old != settings) {
+            return Err(Refused(format!(
+                "the node in {} has the role {}, the root {} and the platform {platform} for \
+                 life; use a new folder",
+                path.display(),
+                setup.role,
+                setup.root
+            ))
+            .into());
+        }
+
+        let folder = Self { root: std::path::absolute(path)?, settings };
+        let image = match folder.image() {
+            Ok(_) => None,
+            Err(_) => Some(Image::find(new.image.as_deref())?),
+        };
+        image.iter().try_for_each(|image| image.require(settings.platform))?;
+        for name in [layout::INPUT_FILES, layout::OUTPUT, layout::SEAL, layout::SEALED] {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(folder.path(name));
+            made.with_context(|| format!("cannot make a node's folder in {}", path.display()))?;
+        }
+        image.iter().try_for_each(|image| image.copy_to(&folder.path(image::IN_NODE)).map(drop))?;
+        folder.copy_in(new)?;
+        files::write(&folder.path(SETTINGS), serde_json::to_string_pretty(&settings)? + "\n")?;
+        Ok(folder)
+    }
+
+    /// Copies the files that `new` names into the folder.
+    pub fn copy_in(&self, new: &NewNode) -> Result<()> {
+        for (what, from, to, limit) in [
+            ("policy", &new.policy, POLICY, SignedPolicy::MAX_LEN),
+            ("collateral", &new.collateral, COLLATERAL, Collateral::MAX_LEN),
+            ("torrc", &new.torrc, TORRC, MAX_TEXT_LEN),
+            ("simulated CPU", &new.cpu, CPU, MAX_TEXT_LEN),
+        ] {
+            if let Some(from) = from {
+                files::write(&self.path(to), files::read(what, from, limit)?)?;
+            }
+        }
+        if self.settings.platform != PlatformKind::Sgx && !self.path(CPU).exists() {
+            let vendor = Vendor::generate(tunic_common::now());
+            simulate::save_vendor(&self.path("vendor"), &vendor)?;
+            simulate::save_cpu(&self.path(CPU), &vendor.new_cpu(0, Vendor::CURRENT_LEVEL))?;
+        }
+        Ok(())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    pub fn image(&self) -> Result<Image> {
+        Image::find(Some(&self.path(image::IN_NODE)))
+    }
+
+    /// What the enclave last said of itself.
+    pub fn status(&self) -> Option<Status> {
+        serde_json::from_slice(&fs::read(self.path(layout::STATUS)).ok()?).ok()
+    }
+
+    /// Restores the mode of the sealed folders after a careless copy. tor would otherwise change
+    /// it from inside, which crashes Gramine.
+    pub fn mend_modes(&self) {
+        walk(&self.path(layout::SEALED), &|path| {
+            if fs::metadata(path)
+                .is_ok_and(|m| m.is_dir() && m.permissions().mode() & 0o777 != 0o700)
+            {
+                fs::set_permissions(path, Permissions::from_mode(0o700)).ok();
+            }
+        });
+    }
+
+    /// Removes the recovery files that Gramine leaves behind a deleted file, and the folders that
+    /// only they kept. No enclave may be running.
+    pub fn sweep(&self) {
+        walk(&self.path(layout::SEALED), &|path| {
+            match path.to_str().and_then(|path| path.strip_suffix(RECOVERY_SUFFIX)) {
+                Some(owner) if !Path::new(owner).exists() => fs::remove_file(path).ok(),
+                _ => fs::remove_dir(path).ok(),
+            };
+        });
+    }
+}
+
+/// Visits everything under `folder`, children first.
+fn walk(folder: &Path, visit: &dyn Fn(&Path)) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            walk(&entry.path(), visit);
+        }
+        visit(&entry.path());
+    }
+}

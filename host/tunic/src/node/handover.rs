@@ -1,0 +1,205 @@
+//! `tunic handover`: carries an offer and a parcel between two enclaves, which check each other.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use tunic_common::{Outcome, files};
+use tunic_node::mailbox::{Order, Status};
+use tunic_node::parcel::Parcel;
+use tunic_node::{Stage, layout};
+
+use super::folder::{COLLATERAL, CPU, Folder, MAX_TEXT_LEN, NewNode, POLICY, TORRC};
+use super::report;
+use crate::Refused;
+
+#[derive(clap::Args)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    after_help = "With OLD and NEW, all steps run on this host, and NEW takes from OLD the files \
+        and settings that no option names. After a kill, run the same command again. Between \
+        hosts, run the steps one by one and carry the files across."
+)]
+pub struct Args {
+    #[command(subcommand)]
+    step: Option<Step>,
+    /// The node that has the identity; it may be running
+    #[arg(required = true)]
+    old: Option<PathBuf>,
+    /// The successor's folder
+    #[arg(required = true, id = "NEW")]
+    successor: Option<PathBuf>,
+    /// Leave OLD in service, and NEW dormant until it is promoted
+    #[arg(long)]
+    standby: bool,
+    #[command(flatten)]
+    new: NewNode,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Step {
+    /// 1. On the successor: write evidence for the key that opens its next parcel
+    Offer {
+        /// The successor's folder
+        dir: PathBuf,
+        /// Where to write the offer
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        #[command(flatten)]
+        new: NewNode,
+    },
+    /// 2. On the old node: check the offer, and encrypt the state to it
+    Give {
+        /// The old node's folder
+        dir: PathBuf,
+        /// The successor's offer
+        #[arg(long, value_name = "FILE")]
+        offer: PathBuf,
+        /// Where to write the parcel
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// 3. On the successor: check the sender, and keep the state as a standby
+    Take {
+        /// The successor's folder
+        dir: PathBuf,
+        /// From `tunic handover give` or `tunic import --offer`
+        #[arg(long, value_name = "FILE")]
+        parcel: PathBuf,
+    },
+    /// 4. On the old node: drain, and become dormant with all keys kept
+    Retire {
+        /// The old node's folder
+        dir: PathBuf,
+    },
+    /// 5. On the successor: leave dormancy
+    Promote {
+        /// The successor's folder
+        dir: PathBuf,
+    },
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let (folder, status) = match self.step {
+            Some(step) => step.run()?,
+            None => {
+                let old = Folder::open(&self.old.unwrap_or_default())?;
+                let new = prepare_successor(&old, &self.successor.unwrap_or_default(), self.new)?;
+                let status = hand_over(&old, &new, self.standby)?;
+                (new, status)
+            }
+        };
+        report::print(&folder, status, self.json)
+    }
+}
+
+impl Step {
+    fn run(self) -> Result<(Folder, Status)> {
+        let folder = match &self {
+            Self::Offer { dir, new, .. } => Folder::prepare(dir, new)?,
+            Self::Give { dir, .. }
+            | Self::Take { dir, .. }
+            | Self::Retire { dir }
+            | Self::Promote { dir } => Folder::open(dir)?,
+        };
+        let status = match self {
+            Self::Offer { out, .. } => {
+                let status = folder.ask(Order::Offer)?;
+                copy("offer", &folder.path(layout::OFFER_OUT), &out)?;
+                status
+            }
+            Self::Give { offer, out, .. } => give(&folder, &offer, &out)?,
+            Self::Take { parcel, .. } => take(&folder, &parcel)?,
+            Self::Retire { .. } => folder.ask(Order::Retire)?,
+            Self::Promote { .. } => folder.ask(Order::Promote)?,
+        };
+        Ok((folder, status))
+    }
+}
+
+fn copy(what: &str, from: &Path, to: &Path) -> Result<()> {
+    let limit = if what == "parcel" { Parcel::MAX_LEN } else { MAX_TEXT_LEN };
+    files::write(to, files::read(what, from, limit)?)
+}
+
+fn give(old: &Folder, offer: &Path, out: &Path) -> Result<Status> {
+    copy("offer", offer, &old.path(layout::OFFER_IN))?;
+    if old.is_running()? {
+        // A policy that lists the successor may have arrived a moment ago. If it is refused, the
+        // node's log says so, and the one in force decides.
+        old.stage_trust()?;
+        old.ask(Order::Reload).ok();
+    }
+    let status = old.ask(Order::Give)?;
+    copy("parcel", &old.path(layout::PARCEL_OUT), out)?;
+    std::fs::remove_file(old.path(layout::PARCEL_OUT))?;
+    Ok(status)
+}
+
+/// Has the node in `folder` open the parcel in the file `parcel`.
+pub fn take(folder: &Folder, parcel: &Path) -> Result<Status> {
+    copy("parcel", parcel, &folder.path(layout::PARCEL_IN))?;
+    let status = folder.ask(Order::Take);
+    std::fs::remove_file(folder.path(layout::PARCEL_IN))?;
+    status
+}
+
+/// Makes the successor's folder like the old one, except where `new` says otherwise.
+fn prepare_successor(old: &Folder, path: &Path, mut new: NewNode) -> Result<Folder> {
+    ensure!(
+        path.canonicalize().ok() != old.path("").canonicalize().ok(),
+        "OLD and NEW are the same folder"
+    );
+    if !Folder::exists(path) {
+        new.role.get_or_insert(old.settings.setup.role);
+        new.root.get_or_insert(old.settings.setup.root);
+        new.platform.get_or_insert(old.settings.platform);
+    }
+    // A successor that exists keeps its own CPU and torrc, but needs today's policy.
+    let inherit = |name| Some(old.path(name)).filter(|file| file.exists());
+    let inherit_once = |name| inherit(name).filter(|_| !path.join(name).exists());
+    let trust = NewNode {
+        policy: new.policy.clone(),
+        collateral: new.collateral.clone(),
+        ..NewNode::default()
+    };
+    new.policy = new.policy.or(inherit(POLICY));
+    new.collateral = new.collateral.or(inherit(COLLATERAL));
+    new.torrc = new.torrc.or(inherit_once(TORRC));
+    new.cpu = new.cpu.or(inherit_once(CPU));
+    let successor = Folder::prepare(path, &new)?;
+    if successor.settings.setup == old.settings.setup {
+        old.copy_in(&trust)?;
+    }
+    Ok(successor)
+}
+
+fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
+    let successor = new.ask(Order::Offer)?;
+    if successor.stage == Stage::Active {
+        // The last step of an earlier run was done, if the two have changed places.
+        let is_done = |old: Status| {
+            old.stage == Stage::Dormant && successor.identity.continues(&old.identity)
+        };
+        let in_use = || Refused("NEW has an identity in use; use a new folder".into());
+        ensure!(old.status().is_some_and(is_done), in_use());
+        return Ok(successor);
+    }
+    if new.path(TORRC).exists() {
+        // Nothing retires for a successor that could not run.
+        new.read_torrc()?;
+    }
+
+    let parcel = new.path(layout::PARCEL_IN);
+    give(old, &new.path(layout::OFFER_OUT), &parcel)?;
+    let status = take(new, &parcel)?;
+    if standby {
+        return Ok(status);
+    }
+    old.ask(Order::Retire)?;
+    new.ask(Order::Promote)
+}

@@ -1,0 +1,10 @@
+//! The commands that look after one node.
+
+mod enclave;
+pub mod folder;
+pub mod handover;
+pub mod import;
+pub mod init;
+mod report;
+pub mod run;
+mod staging;

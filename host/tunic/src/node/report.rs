@@ -1,0 +1,82 @@
+//! What `init`, `import` and `handover` say of a node.
+
+use std::fmt;
+use std::fs;
+
+use anyhow::Result;
+use serde::Serialize;
+use tunic_attest::Origin;
+use tunic_common::{Outcome, print_report};
+use tunic_node::mailbox::Status;
+use tunic_node::{Stage, layout};
+
+use super::folder::Folder;
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    status: Status,
+    simulated: bool,
+    /// As tor prints it.
+    fingerprint: Option<String>,
+    /// The line for the policy, with words in capitals for the operator to fill in.
+    dir_authority: Option<String>,
+    evidence: Option<String>,
+}
+
+/// Prints the report on the node in `folder`.
+pub fn print(folder: &Folder, status: Status, json: bool) -> Result<Outcome> {
+    let fingerprint = status.identity.relay.map(|id| id.fingerprint.to_string().to_uppercase());
+    let dir_authority = status.identity.authority.zip(fingerprint.as_ref()).map(|(v3, relay)| {
+        let v3 = v3.to_string().to_uppercase();
+        format!("DirAuthority NICKNAME orport=ORPORT no-v2 v3ident={v3} ADDRESS:DIRPORT {relay}")
+    });
+    let evidence = fs::read_to_string(folder.path(layout::EVIDENCE)).ok();
+    let report = Report {
+        simulated: status.platform.warning().is_some(),
+        fingerprint,
+        dir_authority,
+        evidence: evidence.filter(|_| status.stage == Stage::Active),
+        status,
+    };
+    print_report(&report, json)?;
+    Ok(Outcome::Fine)
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let status = &self.status;
+        if let Some(warning) = status.platform.warning() {
+            writeln!(f, "{warning}.")?;
+        }
+        let stage = match status.stage {
+            Stage::Unborn => "without an identity",
+            Stage::Active => "ready to run",
+            Stage::Dormant => "dormant",
+        };
+        writeln!(f, "role         {}, {stage}", status.setup.role)?;
+        writeln!(f, "policy root  {}", status.setup.root)?;
+        writeln!(f, "measurement  {} ({})", status.measurement, status.platform)?;
+        match status.origin {
+            Some(Origin::Imported) => writeln!(f, "origin       imported")?,
+            Some(Origin::Born { policy_version, .. }) => {
+                writeln!(f, "origin       born inside, under policy version {policy_version}")?
+            }
+            None => {}
+        }
+        if let Some(fingerprint) = &self.fingerprint {
+            writeln!(f, "fingerprint  {fingerprint}")?;
+        }
+        for (name, address) in &status.identity.onion_services {
+            writeln!(f, "onion        {address} ({name})")?;
+        }
+        // An authority's signers need both. Other nodes' evidence is in their folder.
+        match (&self.dir_authority, &self.evidence) {
+            (Some(line), Some(evidence)) => write!(f, "\n{line}\n\n{evidence}"),
+            (None, Some(_)) => {
+                writeln!(f, "evidence     {} in the node's folder", layout::EVIDENCE)
+            }
+            _ => Ok(()),
+        }
+    }
+}

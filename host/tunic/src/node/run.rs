@@ -1,0 +1,91 @@
+//! `tunic run`: stands between the enclave and the signals that would kill Gramine.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::{Child, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use signal_hook::consts::SIGHUP;
+use tunic_common::Outcome;
+use tunic_node::mailbox::Order;
+
+use super::folder::{COLLATERAL, Folder, POLICY};
+use crate::process::{self, Interrupted};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A new DIR/policy.json or DIR/collateral.json takes effect by itself. SIGHUP \
+    reloads DIR/torrc. SIGINT or SIGTERM drains the circuits and stops; a second one stops at once."
+)]
+pub struct Args {
+    /// The node's folder
+    dir: PathBuf,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let folder = Folder::open(&self.dir)?;
+        let hung_up = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register(SIGHUP, hung_up.clone())?;
+        process::catch_interrupts()?;
+
+        let trust = trust_versions(&folder);
+        let mut enclave = folder.start()?;
+        folder.drop_unused_inputs()?;
+        let exit = match supervise(&folder, &mut enclave, &hung_up, trust) {
+            Err(error) if error.is::<Interrupted>() => drain(&folder, &mut enclave),
+            result => result,
+        }?;
+        ensure!(exit.success(), "the enclave ended ({exit}); its log above says why");
+        folder.sweep_if_idle()?;
+        Ok(Outcome::Fine)
+    }
+}
+
+/// Changes when the policy or the collateral is replaced or rewritten.
+type TrustVersions = [Option<(u64, i64, i64)>; 2];
+
+fn trust_versions(folder: &Folder) -> TrustVersions {
+    [POLICY, COLLATERAL]
+        .map(|name| folder.path(name).metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec())))
+}
+
+/// Passes on reloads until the enclave exits or we are interrupted.
+fn supervise(
+    folder: &Folder,
+    enclave: &mut Child,
+    hung_up: &AtomicBool,
+    mut trust: TrustVersions,
+) -> Result<ExitStatus> {
+    let exit = process::wait(Duration::MAX, || {
+        let with_torrc = hung_up.swap(false, Ordering::Relaxed);
+        let earlier = std::mem::replace(&mut trust, trust_versions(folder));
+        if with_torrc || earlier != trust {
+            match reload(folder, with_torrc) {
+                Ok(()) => eprintln!("tunic: reloaded"),
+                Err(error) if error.is::<Interrupted>() => return Err(error),
+                Err(error) => eprintln!("tunic: the node runs on without this change: {error:#}"),
+            }
+        }
+        Ok(enclave.try_wait()?)
+    })?;
+    exit.context("the wait for the enclave ended")
+}
+
+/// A torrc that is refused does not hold up a new policy.
+fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
+    let torrc = if with_torrc { folder.stage_torrc() } else { Ok(()) };
+    folder.stage_trust()?;
+    folder.ask(Order::Reload)?;
+    folder.drop_unused_inputs()?;
+    torrc
+}
+
+/// Stops the node as tor stops on SIGINT. After another interrupt, it dies with us.
+fn drain(folder: &Folder, enclave: &mut Child) -> Result<ExitStatus> {
+    folder.ask(Order::Stop)?;
+    process::wait(Duration::MAX, || Ok(enclave.try_wait()?))?.context("the enclave did not stop")
+}

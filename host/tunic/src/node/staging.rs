@@ -1,0 +1,72 @@
+//! Copies the operator's files to where the enclave reads them.
+
+use std::fs;
+
+use anyhow::Result;
+use tunic_attest::policy::PolicyFile;
+use tunic_attest::{Collateral, SignedPolicy};
+use tunic_common::files;
+use tunic_host_torrc::Staged;
+use tunic_node::layout;
+
+use super::folder::{COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
+use crate::Refused;
+
+impl Folder {
+    /// Stages the policy, the collateral and the simulated CPU. The enclave judges them.
+    pub fn stage_trust(&self) -> Result<()> {
+        for (what, from, to, limit) in [
+            ("policy", POLICY, layout::POLICY, SignedPolicy::MAX_LEN),
+            ("collateral", COLLATERAL, layout::COLLATERAL, Collateral::MAX_LEN),
+            ("simulated CPU", CPU, layout::SIMULATED_CPU, MAX_TEXT_LEN),
+        ] {
+            if self.path(from).exists() {
+                self.stage(to, &files::read(what, &self.path(from), limit)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the torrc and the files that it names, and judges it as the enclave will.
+    pub fn read_torrc(&self) -> Result<Staged> {
+        // Includes are relative to the real file, where the node's torrc is a link.
+        let torrc = fs::canonicalize(self.path(TORRC)).unwrap_or(self.path(TORRC));
+        let policy = fs::read(self.path(POLICY)).ok().and_then(|bytes| {
+            PolicyFile::parse(&bytes).and_then(|file| file.dangerously_unverified_policy()).ok()
+        });
+        let options = policy.map(|policy| policy.tor_options).unwrap_or_default();
+        let tor = self.image()?.program();
+        tunic_host_torrc::stage(&tor, &torrc, self.settings.setup.role, &options)?
+            .map_err(|report| Refused(report.to_string()).into())
+    }
+
+    /// Stages the torrc. One that is refused changes nothing.
+    pub fn stage_torrc(&self) -> Result<()> {
+        let staged = self.read_torrc()?;
+        staged.notices.iter().for_each(|notice| eprintln!("tunic: {notice}"));
+        for (name, bytes) in &staged.files {
+            self.stage(&format!("{}/{name}", layout::INPUT_FILES), bytes)?;
+        }
+        self.stage(layout::AUTHORIZED_CLIENTS, &serde_json::to_vec(&staged.authorized_clients)?)?;
+        self.stage(layout::TORRC, staged.torrc.as_bytes())
+    }
+
+    /// Removes the staged files that the torrc in force no longer names.
+    pub fn drop_unused_inputs(&self) -> Result<()> {
+        let torrc = fs::read_to_string(self.path(layout::TORRC))?;
+        for entry in fs::read_dir(self.path(layout::INPUT_FILES))? {
+            let entry = entry?;
+            if !torrc.contains(&*entry.file_name().to_string_lossy()) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stage(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        if fs::read(self.path(name)).is_ok_and(|staged| staged == bytes) {
+            return Ok(());
+        }
+        files::write(&self.path(name), bytes)
+    }
+}

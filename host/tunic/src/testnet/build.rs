@@ -1,0 +1,168 @@
+//! Makes a network's keys and policy, and starts its nodes.
+//!
+//! The order is that of a real private network: a root, then the authorities' keys, then a policy
+//! that names them.
+
+use std::fs::{self, DirBuilder, File};
+use std::net::TcpListener;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tunic_attest::simulation::Vendor;
+use tunic_attest::{AttestationRoot, Evidence, Origin, Policy, PolicyKey, SignedPolicy};
+use tunic_common::{files, now};
+use tunic_node::platform::PlatformKind;
+use tunic_node::{PROGRAM, layout};
+use tunic_trust::{collateral, simulate};
+
+use super::network::{Network, Node, Temporary};
+use super::plan::{Kind, Plan};
+use super::{keys, torrc, web};
+use crate::image::Image;
+use crate::node::folder::{COLLATERAL, POLICY, TORRC};
+use crate::process::{self, Process};
+use crate::progress::Progress;
+
+const POLICY_LIFETIME: u64 = 30 * 24 * 60 * 60;
+
+/// Seconds from the nodes' start to the first consensus. A relay that is late joins the next.
+const FIRST_CONSENSUS_AFTER: u64 = 10;
+
+/// Below the ports that the kernel gives to outgoing connections.
+const PORTS: std::ops::Range<u16> = 15_000..32_000;
+
+/// Builds and starts a network in `folder`. With `tied`, its processes die with this one.
+pub fn build(folder: &Path, plan: &Plan, progress: &Progress, tied: bool) -> Result<Temporary> {
+    let image = Image::find(None)?;
+    let platform = plan.platform.unwrap_or_else(|| image.best_platform());
+    image.require(platform)?;
+    ensure!(
+        platform != PlatformKind::Sgx || plan.pccs.is_some(),
+        "on sgx the network needs Intel's collateral: give --pccs URL, or set TUNIC_PCCS"
+    );
+
+    let key = PolicyKey::generate();
+    let mut policy = Policy::new(1, now(), now() + POLICY_LIFETIME);
+    policy.accept(PROGRAM, image.measurement(platform)?);
+    let mut network = Temporary::new(lay_out(folder, plan, platform, &policy, &key)?);
+    files::write_private(&folder.join("policy.key"), key.to_file_bytes())?;
+    files::write(&folder.join("resolv.conf"), "nameserver 127.0.0.1:9\n")?;
+    web::write_file(&network.file())?;
+
+    let vendor = (platform != PlatformKind::Sgx).then(|| Vendor::generate(now()));
+    progress.step(&format!("Making keys for {} nodes on {platform}", network.nodes.len()));
+    keys::make_all(&mut network, plan, &image, vendor.as_ref())?;
+
+    if let Some(vendor) = &vendor {
+        policy.set_simulated_root(vendor.root_der());
+        simulate::save_vendor(&folder.join("vendor"), vendor)?;
+        files::write(&folder.join(COLLATERAL), vendor.collateral(now()).to_json())?;
+    } else {
+        fetch_collateral(&network, plan.pccs.as_deref().unwrap_or_default())?;
+    }
+    network.tor_options = torrc::network_options(&network, now() + FIRST_CONSENSUS_AFTER);
+    policy.tor_options = [network.tor_options.clone(), torrc::attestation_options(plan)].concat();
+    files::write(&folder.join(POLICY), SignedPolicy::sign_first(&policy, &key).as_bytes())?;
+
+    progress.step("Starting the nodes");
+    let mut serve = Command::new(std::env::current_exe()?);
+    serve.args(["testnet", "serve", &network.web_port.to_string()]).arg(network.file());
+    network.web_server = start(serve, &folder.join("web.log"), tied)?;
+    for index in 0..network.nodes.len() {
+        let node = &network.nodes[index];
+        files::write(&node.dir.join(TORRC), torrc::of(node, &network, plan)?)?;
+        let command = command_for(node, &network, &image)?;
+        network.nodes[index].process = start(command, &node.log, tied)?;
+        network.save()?;
+    }
+    Ok(network)
+}
+
+/// Gives each node a name, a folder and ports.
+fn lay_out(
+    folder: &Path,
+    plan: &Plan,
+    platform: PlatformKind,
+    policy: &Policy,
+    key: &PolicyKey,
+) -> Result<Network> {
+    // Networks that start at the same moment begin their search far apart.
+    let skip = std::process::id() as usize * 499 % PORTS.len();
+    let mut ports = PORTS.cycle().skip(skip).take(PORTS.len());
+    let mut port = || {
+        ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).context("no free port")
+    };
+
+    let mut nodes = Vec::<Node>::new();
+    for kind in plan.kinds() {
+        let number = nodes.iter().filter(|node| node.kind.stem() == kind.stem()).count() + 1;
+        let name = format!("{}{number}", kind.stem());
+        nodes.push(Node {
+            dir: folder.join(&name),
+            log: folder.join(format!("{name}.log")),
+            name,
+            kind,
+            fingerprint: None,
+            v3ident: None,
+            or_port: port()?,
+            dir_port: port()?,
+            socks_port: port()?,
+            control_port: port()?,
+            metrics_port: port()?,
+            process: None,
+        });
+    }
+    let network = Network {
+        dir: folder.into(),
+        platform,
+        root: SignedPolicy::sign_first(policy, key).root(),
+        tor_options: Vec::new(),
+        nodes,
+        web_port: port()?,
+        web_server: None,
+        onion_address: None,
+    };
+    for node in &network.nodes {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&node.dir);
+        made.with_context(|| format!("cannot make {}", node.dir.display()))?;
+    }
+    network.save()?;
+    Ok(network)
+}
+
+/// Fetches Intel's collateral for this host's CPU.
+fn fetch_collateral(network: &Network, url: &str) -> Result<()> {
+    let evidence = fs::read(network.first(Kind::Relay)?.dir.join(layout::EVIDENCE))?;
+    let evidence = Evidence::from_document(&evidence)?.context("a relay wrote no evidence")?;
+    let mut request = collateral::Request::new(url, AttestationRoot::Intel);
+    if let Origin::Born { fmspc, .. } = evidence.dangerously_unverified_claims().origin {
+        request.required.push(fmspc);
+    }
+    collateral::refresh(&network.dir.join(COLLATERAL), &request, now()).map(drop)
+}
+
+fn command_for(node: &Node, network: &Network, image: &Image) -> Result<Command> {
+    if !node.kind.is_enclave() {
+        return keys::tor_outside(node, image);
+    }
+    // One file each, so that a new policy reaches every node at once.
+    for name in [POLICY, COLLATERAL] {
+        symlink(network.dir.join(name), node.dir.join(name))?;
+    }
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("run").arg(&node.dir);
+    Ok(command)
+}
+
+fn start(mut command: Command, log: &Path, tied: bool) -> Result<Option<Process>> {
+    let log = File::options().create(true).append(true).open(log)?;
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
+    if tied {
+        process::die_with_parent(&mut command);
+    }
+    let child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
+    Ok(Process::find(child.id()))
+}

@@ -1,0 +1,133 @@
+//! Makes each node's keys, with the network off.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use tunic_attest::Role;
+use tunic_attest::simulation::Vendor;
+use tunic_common::files;
+use tunic_node::platform::PlatformKind;
+use tunic_trust::simulate;
+
+use super::network::{Network, Node};
+use super::plan::{Kind, Plan};
+use super::torrc;
+use crate::image::{self, Image};
+use crate::node::folder::{CPU, Folder, NewNode, TORRC};
+use crate::node::init::init;
+use crate::process::{self, output_of};
+
+/// A message of tor's in which one letter can change without harm.
+const HARMLESS_TEXT: &[u8] = b"Tor can't help you if you use it wrong!";
+
+/// Gives every node its keys, and notes their public names in `network`.
+pub fn make_all(
+    network: &mut Network,
+    plan: &Plan,
+    image: &Image,
+    vendor: Option<&Vendor>,
+) -> Result<()> {
+    for index in 0..network.nodes.len() {
+        process::check_interrupt()?;
+        let mut node = network.nodes[index].clone();
+        let made = if node.kind.is_enclave() {
+            // Neighbours differ in their CPU model, as a real fleet does.
+            let model = index as u8 % Vendor::MODELS;
+            make_inside(&mut node, network, plan, image, vendor.map(|vendor| (vendor, model)))
+        } else {
+            make_outside(&mut node, image)
+        };
+        made.with_context(|| format!("cannot make the keys of {}", node.name))?;
+        network.nodes[index] = node;
+    }
+    Ok(())
+}
+
+fn make_inside(
+    node: &mut Node,
+    network: &mut Network,
+    plan: &Plan,
+    image: &Image,
+    cpu: Option<(&Vendor, u8)>,
+) -> Result<()> {
+    let own = node.dir.join(image::IN_NODE);
+    match node.kind {
+        Kind::Tampered | Kind::RogueAuthority => tamper(&image.copy_to(&own)?, network.platform)?,
+        Kind::Debug if cpu.is_none() => image.copy_to(&own)?.sign(true)?,
+        _ => {}
+    }
+    if let Some((vendor, model)) = cpu {
+        let mut cpu = vendor.new_cpu(model, Vendor::CURRENT_LEVEL);
+        cpu.debug = node.kind == Kind::Debug;
+        simulate::save_cpu(&node.dir.join(CPU), &cpu)?;
+    }
+    if node.kind == Kind::Onion {
+        files::write(&node.dir.join(TORRC), torrc::of(node, network, plan)?)?;
+    }
+
+    let new = NewNode {
+        role: Some(node.kind.role()),
+        root: Some(network.root),
+        platform: Some(network.platform),
+        ..NewNode::default()
+    };
+    let identity = init(&Folder::prepare(&node.dir, &new)?)?.identity;
+    node.fingerprint = identity.relay.map(|relay| relay.fingerprint.to_string().to_uppercase());
+    node.v3ident = identity.authority.map(|v3ident| v3ident.to_string().to_uppercase());
+    if network.onion_address.is_none() {
+        network.onion_address = identity.onion_services.into_values().next();
+    }
+    Ok(())
+}
+
+/// Changes one byte of the program, and measures it again as its new owner would.
+fn tamper(image: &Image, platform: PlatformKind) -> Result<()> {
+    let mut program = fs::read(image.program())?;
+    let at = program.windows(HARMLESS_TEXT.len()).position(|text| text == HARMLESS_TEXT);
+    program[at.context("the program lacks the text to change")?] = b't';
+    fs::write(image.program(), program)?;
+    image.remeasure(platform)
+}
+
+fn make_outside(node: &mut Node, image: &Image) -> Result<()> {
+    if node.kind.role() == Role::Client {
+        return Ok(());
+    }
+    let data = node.dir.join("data");
+    files::write(&node.dir.join(TORRC), "DisableNetwork 1\nORPort 1\n")?;
+    output_of(
+        tor_outside(node, image)?.arg("--list-fingerprint").arg("--DataDirectory").arg(&data),
+    )?;
+    node.fingerprint = word_after("Unnamed", &fs::read_to_string(data.join("fingerprint"))?);
+
+    if node.kind.role() == Role::Authority {
+        let keys = data.join("keys");
+        let mut gencert = Command::new(debians("tor-gencert")?);
+        gencert.args(["--create-identity-key", "--passphrase-fd", "0", "-m", "12"]);
+        output_of(gencert.current_dir(&keys).stdin(Stdio::null()))?;
+        let certificate = fs::read_to_string(keys.join("authority_certificate"))?;
+        node.v3ident = word_after("fingerprint", &certificate);
+    }
+    Ok(())
+}
+
+fn word_after(keyword: &str, text: &str) -> Option<String> {
+    text.split_whitespace().skip_while(|word| *word != keyword).nth(1).map(String::from)
+}
+
+/// The command that runs a node which is in no enclave.
+pub fn tor_outside(node: &Node, image: &Image) -> Result<Command> {
+    let program = if node.kind.is_debians() { debians("tor")? } else { image.program() };
+    let mut command = Command::new(program);
+    command.args(["--defaults-torrc", "/dev/null", "-f"]).arg(node.dir.join(TORRC));
+    Ok(command)
+}
+
+/// A program of Debian's tor package: as the build unpacks it, or else as it is installed.
+fn debians(name: &str) -> Result<PathBuf> {
+    let folders = [image::prefix()?.join("debian-tor/usr/bin"), "/usr/bin".into()];
+    let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
+    found.with_context(|| format!("Debian's {name} is missing; `make build` unpacks it"))
+}

@@ -1,0 +1,125 @@
+//! Which nodes a network has, and what it requires of them.
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use tunic_attest::Role;
+use tunic_node::platform::PlatformKind;
+
+#[derive(clap::Args)]
+pub struct Plan {
+    /// sgx, or one of the SIMULATED platforms, direct and native [default: the best available]
+    #[arg(long)]
+    pub platform: Option<PlatformKind>,
+    /// On sgx: the PCCS that has this host's collateral
+    #[arg(long, value_name = "URL", env = "TUNIC_PCCS")]
+    pub pccs: Option<String>,
+    /// How many honest authorities
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=9))]
+    pub authorities: u8,
+    /// How many honest relays; each is an exit to loopback
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(2..=50))]
+    pub relays: u8,
+    /// Who must be attested
+    #[arg(long, value_delimiter = ',', default_value = "relays,links,authorities")]
+    pub require: Vec<Requirement>,
+    /// Run Debian's tor as the authorities; they require nothing
+    #[arg(long, conflicts_with = "require")]
+    pub plain_authorities: bool,
+    /// Further nodes
+    #[arg(long, value_delimiter = ',', value_name = "KIND")]
+    pub with: Vec<Kind>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Requirement {
+    /// RelaySGXOnly
+    Relays,
+    /// LinkSGXOnly
+    Links,
+    /// AuthoritySGXOnly
+    Authorities,
+    /// ClientSGXOnly
+    Clients,
+    /// Nobody, though authorities still vote the flag
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Authority,
+    Relay,
+    /// Our tor outside an enclave, with a ControlPort
+    Client,
+    AttestedClient,
+    Onion,
+    /// A relay whose program differs by one byte
+    Tampered,
+    /// A relay in a debug enclave
+    Debug,
+    /// A relay outside any enclave that shows another relay's evidence
+    Replay,
+    /// An authority whose program differs by one byte
+    RogueAuthority,
+    /// Debian's tor as a relay
+    Plain,
+    /// Debian's tor as a client
+    PlainClient,
+    /// Debian's tor as an authority
+    PlainAuthority,
+}
+
+impl Kind {
+    pub fn role(self) -> Role {
+        match self {
+            Self::Authority | Self::RogueAuthority | Self::PlainAuthority => Role::Authority,
+            Self::Relay | Self::Tampered | Self::Debug | Self::Replay | Self::Plain => Role::Relay,
+            Self::Client | Self::AttestedClient | Self::PlainClient => Role::Client,
+            Self::Onion => Role::Onion,
+        }
+    }
+
+    pub fn is_debians(self) -> bool {
+        matches!(self, Self::Plain | Self::PlainClient | Self::PlainAuthority)
+    }
+
+    pub fn is_enclave(self) -> bool {
+        !self.is_debians() && !matches!(self, Self::Client | Self::Replay)
+    }
+
+    /// The start of its nodes' nicknames.
+    pub fn stem(self) -> &'static str {
+        match self {
+            Self::Authority | Self::PlainAuthority => "auth",
+            Self::Relay => "relay",
+            Self::Client | Self::AttestedClient => "client",
+            Self::Onion => "onion",
+            Self::Tampered => "tampered",
+            Self::Debug => "debug",
+            Self::Replay => "replay",
+            Self::RogueAuthority => "rogue",
+            Self::Plain => "plain",
+            Self::PlainClient => "plainclient",
+        }
+    }
+}
+
+impl Plan {
+    pub fn requires(&self, requirement: Requirement) -> bool {
+        // Attested clients would gain nothing among relays that are not.
+        let implied = matches!(requirement, Requirement::Relays | Requirement::Links)
+            && self.require.contains(&Requirement::Clients);
+        !self.plain_authorities && (implied || self.require.contains(&requirement))
+    }
+
+    /// The kind of each node, in the order in which they are made.
+    pub fn kinds(&self) -> Vec<Kind> {
+        let authority = if self.plain_authorities { Kind::PlainAuthority } else { Kind::Authority };
+        let client =
+            if self.requires(Requirement::Clients) { Kind::AttestedClient } else { Kind::Client };
+        let mut kinds = vec![authority; self.authorities.into()];
+        kinds.extend(vec![Kind::Relay; self.relays.into()]);
+        kinds.extend([client, Kind::Onion].iter().chain(&self.with));
+        kinds
+    }
+}
