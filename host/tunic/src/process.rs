@@ -40,10 +40,15 @@ pub fn catch_interrupts() -> Result<()> {
     Ok(())
 }
 
-/// Fails once for each interrupt.
+/// Fails after an interrupt, in every thread.
 pub fn check_interrupt() -> Result<()> {
-    ensure!(!INTERRUPTED.swap(false, Ordering::Relaxed), Interrupted);
+    ensure!(!INTERRUPTED.load(Ordering::Relaxed), Interrupted);
     Ok(())
+}
+
+/// Lets the clean-up after an interrupt wait, until the next one.
+pub fn forget_interrupt() {
+    INTERRUPTED.store(false, Ordering::Relaxed);
 }
 
 /// Calls `check` until it gives a value. `Ok(None)` if `timeout` passes first.

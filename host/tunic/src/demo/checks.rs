@@ -22,7 +22,7 @@ type Check = fn(&Network) -> Result<String>;
 /// Each check's name, what it waits for, and the check.
 pub const ALL: [(&str, &str, Check); 10] = [
     ("hardware_quote", "Checking a quote from real SGX hardware", |_| hardware_quote()),
-    ("relays_attested", "Waiting for a consensus with the honest relays", relays_attested),
+    ("relays_attested", "Reading the consensus", relays_attested),
     ("tampered_refused", "Looking for the tampered relay", |network| {
         relay_refused(network, Kind::Tampered, "measurement")
     }),

@@ -86,6 +86,7 @@ fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
 
 /// Stops the node as tor stops on SIGINT. After another interrupt, it dies with us.
 fn drain(folder: &Folder, enclave: &mut Child) -> Result<ExitStatus> {
+    process::forget_interrupt();
     folder.ask(Order::Stop)?;
     process::wait(Duration::MAX, || Ok(enclave.try_wait()?))?.context("the enclave did not stop")
 }

@@ -1,14 +1,12 @@
-//! Makes a network's keys and policy, and starts its nodes.
+//! Makes a network's keys and policy.
 //!
 //! The order is that of a real private network: a root, then the authorities' keys, then a policy
 //! that names them.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::net::TcpListener;
-use std::os::unix::fs::{DirBuilderExt, symlink};
-use std::os::unix::process::CommandExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use tunic_attest::simulation::Vendor;
@@ -20,16 +18,15 @@ use tunic_trust::{collateral, simulate};
 
 use super::network::{Network, Node, Temporary};
 use super::plan::{Kind, Plan};
-use super::{keys, torrc, web};
+use super::{keys, launch, torrc, web};
 use crate::image::Image;
-use crate::node::folder::{COLLATERAL, POLICY, TORRC};
-use crate::process::{self, Process};
+use crate::node::folder::{COLLATERAL, POLICY};
 use crate::progress::Progress;
 
 const POLICY_LIFETIME: u64 = 30 * 24 * 60 * 60;
 
 /// Seconds from the nodes' start to the first consensus. A relay that is late joins the next.
-const FIRST_CONSENSUS_AFTER: u64 = 10;
+const FIRST_CONSENSUS_AFTER: u64 = 12;
 
 /// Below the ports that the kernel gives to outgoing connections.
 const PORTS: std::ops::Range<u16> = 15_000..32_000;
@@ -67,17 +64,7 @@ pub fn build(folder: &Path, plan: &Plan, progress: &Progress, tied: bool) -> Res
     policy.tor_options = [network.tor_options.clone(), torrc::attestation_options(plan)].concat();
     files::write(&folder.join(POLICY), SignedPolicy::sign_first(&policy, &key).as_bytes())?;
 
-    progress.step("Starting the nodes");
-    let mut serve = Command::new(std::env::current_exe()?);
-    serve.args(["testnet", "serve", &network.web_port.to_string()]).arg(network.file());
-    network.web_server = start(serve, &folder.join("web.log"), tied)?;
-    for index in 0..network.nodes.len() {
-        let node = &network.nodes[index];
-        files::write(&node.dir.join(TORRC), torrc::of(node, &network, plan)?)?;
-        let command = command_for(node, &network, &image)?;
-        network.nodes[index].process = start(command, &node.log, tied)?;
-        network.save()?;
-    }
+    launch::start_all(&mut network, plan, &image, progress, tied)?;
     Ok(network)
 }
 
@@ -142,27 +129,4 @@ fn fetch_collateral(network: &Network, url: &str) -> Result<()> {
         request.required.push(fmspc);
     }
     collateral::refresh(&network.dir.join(COLLATERAL), &request, now()).map(drop)
-}
-
-fn command_for(node: &Node, network: &Network, image: &Image) -> Result<Command> {
-    if !node.kind.is_enclave() {
-        return keys::tor_outside(node, image);
-    }
-    // One file each, so that a new policy reaches every node at once.
-    for name in [POLICY, COLLATERAL] {
-        symlink(network.dir.join(name), node.dir.join(name))?;
-    }
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg("run").arg(&node.dir);
-    Ok(command)
-}
-
-fn start(mut command: Command, log: &Path, tied: bool) -> Result<Option<Process>> {
-    let log = File::options().create(true).append(true).open(log)?;
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
-    if tied {
-        process::die_with_parent(&mut command);
-    }
-    let child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
-    Ok(Process::find(child.id()))
 }

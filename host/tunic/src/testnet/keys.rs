@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::thread;
 
 use anyhow::{Context, Result};
 use tunic_attest::Role;
@@ -29,26 +31,40 @@ pub fn make_all(
     image: &Image,
     vendor: Option<&Vendor>,
 ) -> Result<()> {
-    for index in 0..network.nodes.len() {
-        process::check_interrupt()?;
-        let mut node = network.nodes[index].clone();
-        let made = if node.kind.is_enclave() {
+    let onion = network.first(Kind::Onion)?;
+    files::write(&onion.dir.join(TORRC), torrc::of(onion, network, plan)?)?;
+
+    let before = network.clone();
+    let queue = Mutex::new(network.nodes.iter_mut().zip(0u8..));
+    let next = || queue.lock().ok()?.next();
+    let work = || -> Result<()> {
+        while let Some((node, index)) = next() {
+            process::check_interrupt()?;
             // Neighbours differ in their CPU model, as a real fleet does.
-            let model = index as u8 % Vendor::MODELS;
-            make_inside(&mut node, network, plan, image, vendor.map(|vendor| (vendor, model)))
-        } else {
-            make_outside(&mut node, image)
-        };
-        made.with_context(|| format!("cannot make the keys of {}", node.name))?;
-        network.nodes[index] = node;
-    }
+            let cpu = vendor.map(|vendor| (vendor, index % Vendor::MODELS));
+            let made = if node.kind.is_enclave() {
+                make_inside(node, &before, image, cpu)
+            } else {
+                make_outside(node, image)
+            };
+            made.with_context(|| format!("cannot make the keys of {}", node.name))?;
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let threads = thread::available_parallelism().map_or(1, usize::from);
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().try_for_each(|worker| worker.join().ok().context("a worker failed")?)
+    })?;
+
+    let status = Folder::open(&before.first(Kind::Onion)?.dir)?.status();
+    network.onion_address = status.and_then(|s| s.identity.onion_services.into_values().next());
     Ok(())
 }
 
 fn make_inside(
     node: &mut Node,
-    network: &mut Network,
-    plan: &Plan,
+    network: &Network,
     image: &Image,
     cpu: Option<(&Vendor, u8)>,
 ) -> Result<()> {
@@ -63,9 +79,6 @@ fn make_inside(
         cpu.debug = node.kind == Kind::Debug;
         simulate::save_cpu(&node.dir.join(CPU), &cpu)?;
     }
-    if node.kind == Kind::Onion {
-        files::write(&node.dir.join(TORRC), torrc::of(node, network, plan)?)?;
-    }
 
     let new = NewNode {
         role: Some(node.kind.role()),
@@ -76,9 +89,6 @@ fn make_inside(
     let identity = init(&Folder::prepare(&node.dir, &new)?)?.identity;
     node.fingerprint = identity.relay.map(|relay| relay.fingerprint.to_string().to_uppercase());
     node.v3ident = identity.authority.map(|v3ident| v3ident.to_string().to_uppercase());
-    if network.onion_address.is_none() {
-        network.onion_address = identity.onion_services.into_values().next();
-    }
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 
 mod build;
 mod keys;
+mod launch;
 pub mod network;
 pub mod observe;
 pub mod plan;
@@ -34,9 +35,6 @@ pub enum Command {
         place: Place,
         #[command(flatten)]
         plan: Plan,
-        /// Return as soon as the nodes have started
-        #[arg(long)]
-        no_wait: bool,
     },
     /// List the nodes, their ports and their logs
     Status(Place),
@@ -70,7 +68,7 @@ impl Place {
 impl Command {
     pub fn run(self) -> Result<Outcome> {
         match self {
-            Self::Up { place, plan, no_wait } => {
+            Self::Up { place, plan } => {
                 let folder = place.folder()?;
                 ensure!(
                     folder.read_dir().map_or(true, |mut entries| entries.next().is_none()),
@@ -80,10 +78,8 @@ impl Command {
                 process::catch_interrupts()?;
                 let progress = Progress::new();
                 let network = build(&folder, &plan, &progress, false)?;
-                if !no_wait {
-                    progress.step("Waiting for a consensus and a first circuit");
-                    process::retry(PATIENCE, || observe::fetch(&network, observe::Route::Exit))?;
-                }
+                progress.step("Waiting for a first circuit");
+                process::retry(PATIENCE, || observe::fetch(&network, observe::Route::Exit))?;
                 drop(progress);
                 print_report(&network.keep(), place.json)?;
             }

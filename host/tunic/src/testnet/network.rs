@@ -92,6 +92,7 @@ impl Network {
         for signal in [Signal::TERM, Signal::KILL] {
             processes().for_each(|process| process.signal(signal));
             // Another Ctrl-C only cuts the wait short.
+            process::forget_interrupt();
             let stopped = || Ok(processes().all(|process| !process.is_running()).then_some(()));
             process::wait(STOP_TIMEOUT, stopped).ok();
         }

@@ -14,7 +14,7 @@ use super::plan::Kind;
 /// Short, as every caller tries again and must notice Ctrl-C.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-fn connect(port: u16) -> Result<TcpStream> {
+pub fn connect(port: u16) -> Result<TcpStream> {
     let stream = TcpStream::connect(("127.0.0.1", port))?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     Ok(stream)
@@ -40,7 +40,8 @@ pub struct Consensus {
 
 impl Consensus {
     pub fn fetch(network: &Network) -> Result<Self> {
-        let authority = connect(network.first(Kind::Authority)?.dir_port)?;
+        let authority = network.first(Kind::Authority).or(network.first(Kind::PlainAuthority))?;
+        let authority = connect(authority.dir_port)?;
         let text = http_get(&authority, "/tor/status-vote/current/consensus")?;
         let (mut consensus, mut relay) = (Self { flags: BTreeMap::new(), voters: Vec::new() }, "");
         for line in text.lines() {
