@@ -86,7 +86,7 @@ impl Vault {
             layout::RECORD,
             layout::SEALED
         );
-        let record = Record::new(setup.context("there is no node here; run `tunic init` first")?)?;
+        let record = Record::new(setup.context("there is no sealed record; restore the folder, or make a new node with `tunic init` in a new one")?)?;
         kind.set_data_key(&record.data_key)?;
         let vault = Self { folder: folder.into(), kind, platform, record, keys: Files::new() };
         vault.write_record(&vault.record)?;

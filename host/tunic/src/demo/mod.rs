@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long)]
     platform: Option<PlatformKind>,
     /// On sgx: the PCCS that has this host's collateral
-    #[arg(long, value_name = "URL", env = "TUNIC_PCCS")]
+    #[arg(long, value_name = "URL", env = "TUNIC_PCCS_URL")]
     pccs: Option<String>,
     /// Print JSON
     #[arg(long)]

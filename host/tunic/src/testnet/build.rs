@@ -38,7 +38,7 @@ pub fn build(folder: &Path, plan: &Plan, progress: &Progress, tied: bool) -> Res
     image.require(platform)?;
     ensure!(
         platform != PlatformKind::Sgx || plan.pccs.is_some(),
-        "on sgx the network needs Intel's collateral: give --pccs URL, or set TUNIC_PCCS"
+        "on sgx the network needs Intel's collateral: give --pccs URL, or set TUNIC_PCCS_URL"
     );
 
     let key = PolicyKey::generate();

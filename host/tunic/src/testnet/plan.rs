@@ -11,7 +11,7 @@ pub struct Plan {
     #[arg(long)]
     pub platform: Option<PlatformKind>,
     /// On sgx: the PCCS that has this host's collateral
-    #[arg(long, value_name = "URL", env = "TUNIC_PCCS")]
+    #[arg(long, value_name = "URL", env = "TUNIC_PCCS_URL")]
     pub pccs: Option<String>,
     /// How many honest authorities
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=9))]

@@ -1,0 +1,50 @@
+"""Fixtures for the end-to-end tests. TUNIC_TEST_PLATFORM picks the platform."""
+
+import socket
+
+import pytest
+
+from harness import tools
+from harness.lab import Lab
+from harness.network import network
+
+
+def pytest_report_header():
+    simulated = "" if tools.PLATFORM == "sgx" else " (SIMULATED)"
+    return f"enclave platform: {tools.PLATFORM}{simulated}"
+
+
+def pytest_sessionstart():
+    # Connecting a UDP socket sends nothing. It only asks for a route.
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        if probe.connect_ex(("192.0.2.1", 9)) == 0:
+            pytest.exit("these tests start tor: run them through scripts/loopback-only", 2)
+
+
+@pytest.fixture(scope="session")
+def tunic():
+    return tools.tunic
+
+
+@pytest.fixture(scope="session")
+def our_tor():
+    return tools.OUR_TOR
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """A policy root of its own, without a network."""
+    made = Lab.create(tmp_path / "lab")
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="module")
+def net(request, tmp_path_factory):
+    """The network that the test module's NETWORK gives `tunic testnet up` the options for."""
+    platform = getattr(request.module, "NETWORK_PLATFORM", tools.PLATFORM)
+    if platform != "native" and not tools.HAS_GRAMINE:
+        pytest.skip("Gramine is not installed")
+    folder = tmp_path_factory.mktemp("net")
+    with network(folder, *request.module.NETWORK.split(), platform=platform) as running:
+        yield running

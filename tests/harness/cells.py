@@ -1,0 +1,173 @@
+"""Just enough of tor's link and circuit protocols to misbehave in them."""
+
+import hashlib
+import hmac
+import os
+import random
+import socket
+import ssl
+import struct
+
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+PADDING, RELAY, DESTROY, CREATE_FAST, CREATED_FAST = 0, 3, 4, 5, 6
+VERSIONS, NETINFO, RELAY_EARLY, CREATE2 = 7, 8, 9, 10
+CERTS, AUTH_CHALLENGE, ATTEST = 129, 130, 200
+ASK, RELAY_EVIDENCE, CLIENT_EVIDENCE, ASK_TRAFFIC = b"\x01", b"\x02", b"\x03", b"\x05"
+BEGIN, DATA, END, CONNECTED, RESOLVE, RESOLVED, BEGIN_DIR = 1, 2, 3, 4, 11, 12, 13
+EXTEND2, EXTENDED2 = 14, 15
+BODY_LEN = 509
+NTOR = b"ntor-curve25519-sha256-1"
+
+
+class Closed(Exception):
+    """The peer closed the link or destroyed the circuit."""
+
+
+class Link:
+    """Cells over TLS, in link protocol 5."""
+
+    def __init__(self, tls):
+        self.tls = tls
+        self.tls.settimeout(60)
+        self.tls.sendall(struct.pack(">HBHH", 0, VERSIONS, 2, 5))
+        self.read(struct.unpack(">HBH", self.read(5))[2])
+
+    @classmethod
+    def dial(cls, port):
+        """A link on which we have not yet sent NETINFO."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        link = cls(context.wrap_socket(socket.create_connection(("127.0.0.1", port))))
+        link.certs_cell = link.expect(CERTS)
+        link.expect(NETINFO)
+        return link
+
+    @classmethod
+    def open(cls, port):
+        link = cls.dial(port)
+        link.send_netinfo()
+        return link
+
+    def read(self, count):
+        data = b""
+        while len(data) < count:
+            try:
+                more = self.tls.recv(count - len(data))
+            except (ConnectionError, ssl.SSLError) as error:
+                raise Closed from error
+            if not more:
+                raise Closed
+            data += more
+        return data
+
+    def send(self, command, body=b"", circuit=0):
+        body = (
+            struct.pack(">H", len(body)) + body if command >= 128 else body.ljust(BODY_LEN, b"\0")
+        )
+        try:
+            self.tls.sendall(struct.pack(">IB", circuit, command) + body)
+        except (ConnectionError, ssl.SSLError) as error:
+            raise Closed from error
+
+    def send_netinfo(self):
+        self.send(NETINFO, struct.pack(">IBB4sB", 0, 4, 4, socket.inet_aton("127.0.0.1"), 0))
+
+    def receive(self):
+        circuit, command = struct.unpack(">IB", self.read(5))
+        length = struct.unpack(">H", self.read(2))[0] if command >= 128 else BODY_LEN
+        return circuit, command, self.read(length)
+
+    def expect(self, wanted):
+        while True:
+            _, command, body = self.receive()
+            if command == wanted:
+                return body
+            if command == DESTROY:
+                raise Closed
+
+
+class Hop:
+    def __init__(self, keys):
+        self.digest = hashlib.sha1(keys[:20])
+        self.forward, self.backward = (
+            Cipher(algorithms.AES(keys[at : at + 16]), modes.CTR(bytes(16))).encryptor()
+            for at in (40, 56)
+        )
+
+
+def ntor_request(fingerprint, ntor_key, secret):
+    skin = fingerprint + ntor_key + secret.public_key().public_bytes_raw()
+    return struct.pack(">HH", 2, len(skin)) + skin
+
+
+class Circuit:
+    """Starts with CREATE_FAST, and talks to its last hop."""
+
+    def __init__(self, link):
+        self.link, self.id = link, random.getrandbits(31) | 1 << 31
+        ours = os.urandom(20)
+        link.send(CREATE_FAST, ours, self.id)
+        seed = ours + link.expect(CREATED_FAST)[:20]
+        keys = b"".join(hashlib.sha1(seed + bytes([n])).digest() for n in range(5))
+        self.hops = [Hop(keys[20:])]
+
+    def send(self, command, data=b"", stream=0, cell=RELAY):
+        body = struct.pack(">BHHIH", command, 0, stream, 0, len(data)) + data
+        body = body.ljust(BODY_LEN, b"\0")
+        self.hops[-1].digest.update(body)
+        body = body[:5] + self.hops[-1].digest.digest()[:4] + body[9:]
+        for hop in reversed(self.hops):
+            body = hop.forward.update(body)
+        self.link.send(cell, body, self.id)
+
+    def receive(self):
+        body = self.link.expect(RELAY)
+        for hop in self.hops:
+            body = hop.backward.update(body)
+        return body[0], body[11 : 11 + struct.unpack(">H", body[9:11])[0]]
+
+    def ask_to_extend(self, port, fingerprint, ntor_key=bytes(32)):
+        secret = X25519PrivateKey.generate()
+        address = socket.inet_aton("127.0.0.1") + struct.pack(">H", port)
+        specifiers = b"\x02\x00\x06" + address + b"\x02\x14" + fingerprint
+        self.send(
+            EXTEND2, specifiers + ntor_request(fingerprint, ntor_key, secret), cell=RELAY_EARLY
+        )
+        return secret
+
+    def extend(self, node, ntor_key=None):
+        """Adds a hop, and checks that it holds the ntor key: by default, the one in its evidence."""
+        identity = bytes.fromhex(node.fingerprint)
+        ntor_key = bytes.fromhex(ntor_key or node.claims["relay"]["ntor_key"])
+        secret = self.ask_to_extend(node.or_port, identity, ntor_key)
+        command, reply = self.receive()
+        assert command == EXTENDED2
+        theirs, ours = reply[2:34], secret.public_key().public_bytes_raw()
+        shared = b"".join(
+            secret.exchange(X25519PublicKey.from_public_bytes(k)) for k in (theirs, ntor_key)
+        )
+        shared += identity + ntor_key + ours + theirs + NTOR
+        verify = hmac.digest(NTOR + b":verify", shared, "sha256")
+        proof = verify + identity + ntor_key + theirs + ours + NTOR + b"Server"
+        assert reply[34:] == hmac.digest(NTOR + b":mac", proof, "sha256")
+        keys = HKDF(hashes.SHA256(), 72, NTOR + b":key_extract", NTOR + b":key_expand")
+        self.hops.append(Hop(keys.derive(shared)))
+        return self
+
+    def request(self, begin, target, path):
+        """Opens a stream, and returns the whole response to a GET on it."""
+        stream = random.randrange(1, 1 << 16)
+        self.send(begin, target, stream)
+        assert self.receive()[0] == CONNECTED
+        self.send(DATA, f"GET {path} HTTP/1.0\r\n\r\n".encode(), stream)
+        response = b""
+        while (cell := self.receive())[0] != END:
+            response += cell[1]
+        return response
+
+    def get_directory(self, path):
+        return self.request(BEGIN_DIR, b"", path)

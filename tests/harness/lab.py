@@ -1,0 +1,136 @@
+"""A policy root with its keys and CPUs, and the nodes that a test makes under it."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness.node import Node, Outside
+from harness.tools import IMAGE, PLATFORM, tunic, tunic_json
+
+# A private network whose one authority never answers.
+DESERTED = [
+    "TestingTorNetwork 1",
+    f"DirAuthority nobody orport=1 v3ident={'A' * 40} 127.0.0.1:2 {'B' * 40}",
+]
+
+
+class Lab:
+    def __init__(self, folder, platform, key):
+        self.dir, self.platform, self.key = folder, platform, key
+        self.policy, self.collateral = folder / "policy.json", folder / "collateral.json"
+        self.vendor = folder / "vendor"
+        self.started = []
+
+    @classmethod
+    def create(cls, folder, platform=PLATFORM):
+        lab = cls(folder, platform, folder / "signer.key")
+        folder.mkdir()
+        simulated = [] if platform == "sgx" else ["--simulated-vendor", lab.vendor]
+        if simulated:
+            tunic("simulate", "vendor", lab.vendor)
+        tunic("policy", "init", folder, "--measurement", lab.measure(IMAGE), *simulated)
+        lab.sign(
+            lambda draft: re.sub(
+                r"tor_options = \[.*?\]", f"tor_options = {DESERTED}", draft, flags=re.S
+            )
+        )
+        if simulated:
+            lab.issue_collateral()
+        else:
+            probe = folder / "probe"
+            tunic("init", probe, "--role", "client", "--policy", lab.policy)
+            tunic("collateral", "--out", lab.collateral, "--evidence", probe / "output/evidence")
+        return lab
+
+    def close(self):
+        for node in self.started:
+            node.kill()
+
+    @property
+    def root(self):
+        return tunic_json("policy", "show", self.policy, check=False)["root"]
+
+    def measure(self, image):
+        return tunic("measure", "--platform", self.platform, "--image", image).stdout.strip()
+
+    def sign(self, edit=lambda draft: draft, out=None):
+        """Signs the next version of the policy, as edit() changes its draft."""
+        draft = self.dir / "next.toml"
+        draft.write_text(edit(tunic("policy", "show", self.policy, "--draft", check=False).stdout))
+        out = out or self.policy
+        tunic("policy", "sign", self.policy, "--draft", draft, "--key", self.key, "--out", out)
+        return out
+
+    def simulate(self, command, *args):
+        if self.platform == "sgx":
+            pytest.skip("needs a simulated CPU")
+        tunic("simulate", command, "--vendor", self.vendor, *args)
+
+    def issue_collateral(self, *args):
+        self.simulate("collateral", "--out", self.collateral, *args)
+
+    def new_cpu(self, name, *args):
+        self.simulate("cpu", "--out", self.dir / f"{name}.cpu", *args)
+        return self.dir / f"{name}.cpu"
+
+    def other_release(self, name="release2"):
+        """An image whose program differs from ours, and its measurement."""
+        image = shutil.copytree(IMAGE, self.dir / name)
+        with (image / "bin/tor").open("ab") as program:
+            program.write(name.encode())
+        if self.platform != "native":
+            script = "sign" if self.platform == "sgx" else "render"
+            subprocess.run([image / script], check=True, capture_output=True)
+        return image, self.measure(image)
+
+    def folder(self, name):
+        """A node that does not exist yet."""
+        self.started.append(Node(self.dir / name))
+        return self.started[-1]
+
+    def new_node_options(self, name, cpu=None):
+        cpu = [] if self.platform == "sgx" else ["--cpu", cpu or self.new_cpu(name)]
+        trust = ["--policy", self.policy, "--collateral", self.collateral]
+        return ["--platform", self.platform, *trust, *cpu]
+
+    def node(self, name, role="relay", lines=(), cpu=None, options=()):
+        """An initialised node, which follows the lab's policy and collateral."""
+        node = self.folder(name)
+        node.write_torrc([*(node.relay_lines() if role in ("relay", "bridge") else []), *lines])
+        node.init("--role", role, *self.new_node_options(name, cpu), *options)
+        return self.follow(node)
+
+    def follow(self, node):
+        for shared in (self.policy, self.collateral):
+            (node.dir / shared.name).unlink()
+            (node.dir / shared.name).symlink_to(shared)
+        return node
+
+    def outside(self, name):
+        self.started.append(Outside(self.dir / name))
+        return self.started[-1]
+
+    def verify(self, *args):
+        return tunic_json(
+            "verify", "--policy", self.policy, "--root", self.root, *args, check=False
+        )
+
+
+def listing(measurement, until=None):
+    """An edit that adds a build to a draft."""
+    end = f"until = {until}\n" if until else ""
+    return lambda draft: f'{draft}\n[[programs.tor]]\nmeasurement = "{measurement}"\n{end}'
+
+
+def setting(name, value):
+    """An edit that sets a top-level field of a draft."""
+    return lambda draft: f"{name} = {value}\n" + re.sub(rf"(?m)^{name} = .*\n", "", draft)
+
+
+def withdrawing(measurement):
+    """An edit that removes a build from a draft."""
+    return lambda draft: re.sub(
+        rf'\[\[programs.tor\]\]\nmeasurement = "{measurement}"[^\[]*', "", draft
+    )

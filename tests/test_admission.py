@@ -1,0 +1,108 @@
+"""How relays lose the flag while the network runs: policy, collateral and the limit per CPU."""
+
+import re
+import time
+
+from harness.lab import listing, setting, withdrawing
+from harness.tools import DEBIAN_TOR, OUR_TOR, curl, tunic, wait_for
+
+NETWORK = "--relays 4"
+
+
+def publish(net, change):
+    """Makes a change to the policy or the collateral, and returns once each authority has it."""
+    authorities = {net[f"auth{n}"]: len(net[f"auth{n}"].log) for n in (1, 2, 3)}
+    change()
+    for authority, since in authorities.items():
+        authority.wait_log("tunic: reloaded", since)
+
+
+def assert_refused(net, relay, check):
+    assert relay.fingerprint not in net.next_consensus().routers
+    assert f"Refused relay {relay.name} ${relay.fingerprint}: {check}" in net["auth1"].log
+    assert "SGX" in net.flags(net["relay1"])
+
+
+def test_a_fleet_has_several_cpu_models(net):
+    relays = [net[f"relay{n}"] for n in (1, 2, 3, 4)]
+    if net.platform != "sgx":
+        assert len({relay.claims["origin"]["born"]["fmspc"] for relay in relays}) == 4
+    net.wait_flag(*relays)
+
+
+def test_a_withdrawn_build_keeps_the_flag_for_its_grace_time_only(net):
+    image, measurement = net.other_release()
+    publish(net, lambda: net.sign(listing(measurement)))
+    relay = net.node("old", options=["--image", image]).start()
+    net.wait_flag(relay)
+
+    until = int(time.time()) + 35
+    publish(
+        net, lambda: net.sign(lambda d: listing(measurement, until)(withdrawing(measurement)(d)))
+    )
+    assert "SGX" in net.next_consensus().routers[relay.fingerprint].flags
+    wait_for(lambda: time.time() > until, "the end of the grace time")
+    assert_refused(net, relay, "measurement")
+
+
+def test_a_revoked_cpu_loses_the_flag_and_its_links(net):
+    relay = net.node("revoked").start()
+    net.wait_flag(relay)
+    net.simulate("revoke", "--cpu", relay.dir / "cpu.json")
+    publish(net, net.issue_collateral)
+    net["auth1"].wait_log(f"Refused the link with ${relay.fingerprint}: revoked")
+    assert_refused(net, relay, "revoked")
+
+
+def test_an_out_of_date_cpu_has_the_flag_only_while_the_policy_gives_grace(net):
+    publish(net, lambda: net.sign(setting("out_of_date_until", int(time.time()) + 3600)))
+    relay = net.node("stale", cpu=net.new_cpu("stale", "--tcb-level", 4)).start()
+    net.wait_flag(relay)
+    publish(net, lambda: net.sign(setting("out_of_date_until", int(time.time()))))
+    assert_refused(net, relay, "tcb-status")
+
+
+def test_an_imported_identity_gets_the_flag_only_if_the_policy_allows(net):
+    plain, relay = net.outside("before"), net.folder("imported")
+    plain.start(DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0"]).stop()
+    relay.write_torrc(relay.relay_lines())
+    tunic("import", relay.dir, "--from", plain.dir / "data", *net.new_node_options("imported"))
+    publish(net, lambda: net.sign(setting("allow_imported", "true")))
+    net.follow(relay).start()
+    net.wait_flag(relay)
+    publish(net, lambda: net.sign(setting("allow_imported", "false")))
+    assert_refused(net, relay, "origin")
+
+
+def test_one_cpu_runs_few_relays_and_no_circuit_uses_two_of_them(net):
+    cpu, lines = net.new_cpu("shared"), ["ExitRelay 1", "ExitPolicy accept *:*"]
+    publish(net, lambda: net.sign(setting("max_relays_per_cpu", 2)))
+    first, second, third = (net.node(f"twin{n}", lines=lines, cpu=cpu) for n in (1, 2, 3))
+    net.wait_flag(first.start(), second.start())
+    third.start()
+    net["auth1"].wait_log(f"Refused relay twin3 ${third.fingerprint}: cpu-limit")
+    assert_refused(net, third, "cpu-limit")
+    net.wait_flag(first, second)
+
+    def client(name, program, exit_relay, *more):
+        ends = [f"EntryNodes {first.fingerprint}", f"ExitNodes {exit_relay.fingerprint}"]
+        return net.client(name, program, [*ends, *more])
+
+    # Debian's tor learns of the CPU from a family ID in the microdescriptors.
+    full = ["UseMicrodescriptors 0", "PathSGXOnly 1"]
+    apart = [
+        client("apart1", DEBIAN_TOR, net["relay1"]),
+        client("apart2", OUR_TOR, net["relay1"], *full),
+    ]
+    together = [
+        client("together1", DEBIAN_TOR, second),
+        client("together2", OUR_TOR, second, *full),
+    ]
+    for each in apart:
+        net.assert_fetches(each)
+    for each in together:
+        each.wait_log("Bootstrapped 75%")
+        assert curl(net.url, each.socks_port) is None
+    cached = (apart[0].dir / "data/cached-microdescs.new").read_text()
+    cpus = re.findall(r"family-ids (sgx-cpu:\w+)", cached)
+    assert max(map(cpus.count, cpus)) == 2

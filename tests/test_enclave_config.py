@@ -1,0 +1,113 @@
+"""The enclave itself judges the torrc, whatever starts it."""
+
+import re
+import signal
+import subprocess
+
+import pytest
+
+from harness.lab import Lab
+from harness.tools import OUR_TOR, ROOT, curl, free_port, is_listening, refusal, tunic
+
+HOSTILE = {
+    "ControlPort 9051": "ControlPort",
+    "controlp 9051": "ControlPort",
+    "+__ControlPort 9051": "__ControlPort",
+    "Log debug stdout": "Log",
+    "SafeLogging 0": "SafeLogging",
+    "DirPortFrontPage /node/work/keys/secret_id_key": "DirPortFrontPage",
+    "DirPortFrontPage ../../work/keys/secret_id_key": "DirPortFrontPage",
+    "%include input/more": "%include",
+    "AuthoritativeDirectory 1": "AuthoritativeDirectory",
+    "TestingSGXEvidenceFile input/more": "TestingSGXEvidenceFile",
+}
+
+
+@pytest.mark.parametrize(("line", "option"), HOSTILE.items())
+def test_an_enclave_started_without_tunic_refuses(lab, line, option):
+    relay = lab.node("relay")
+    lines = [*relay.relay_lines(), line]
+    (relay.dir / "input/torrc").write_text("\n".join(lines) + "\n")
+    (relay.dir / "input/more").write_text("ControlPort 9051\n")
+    assert relay.launch_bare().process.wait(60) == 1
+    assert f"torrc line {len(lines)}: {option} is refused" in relay.log
+    assert "Opening" not in relay.log
+
+
+def test_it_runs_an_honest_torrc_and_keeps_its_paths_to_itself(lab):
+    relay, port = lab.node("relay"), free_port()
+    lines = ["DataDirectory output/data", "KeyDirectory output/keys", "Log notice file output/log"]
+    lines += [f"DirPort 127.0.0.1:{port}", "DirPortFrontPage notice.html"]
+    (relay.dir / "input/torrc").write_text("\n".join([*relay.relay_lines(), *lines]) + "\n")
+    (relay.dir / "input/files/notice.html").write_text("This is an exit.")
+    relay.launch_bare().wait_log("Tunic: Running in the relay role")
+    assert curl(f"http://127.0.0.1:{port}/") == b"This is an exit."
+    assert "KeyDirectory is set aside" in relay.log
+    assert {p.name for p in (relay.dir / "output").iterdir()} == {
+        "evidence",
+        "response.json",
+        "status.json",
+    }
+
+
+def test_tunic_refuses_the_same_before_it_starts_anything(lab):
+    relay = lab.node("relay", lines=["ControlPort 9051", "Log debug stdout"])
+    said = refusal("run", relay.dir)
+    assert "ControlPort is refused" in said
+    assert "Log is refused" in said
+
+
+def test_a_reload_applies_a_good_torrc_and_survives_a_bad_one(lab):
+    relay, port, control = lab.node("relay").start(), free_port(), free_port()
+    relay.reload(f"DirPort 127.0.0.1:{port}")
+    assert is_listening(port)
+    relay.reload(f"ControlPort {control}", expect="ControlPort is refused")
+
+    # Behind tunic's back, too.
+    (relay.dir / "input/torrc").write_text((relay.dir / "torrc").read_text())
+    since = len(relay.log)
+    (relay.dir / "input/request.json").write_text('{"id": "x", "setup": null, "order": "reload"}')
+    relay.wait_log("Tunic: the configuration is refused", since)
+    assert is_listening(port)
+    assert not is_listening(control)
+
+
+def test_native_says_that_it_seals_nothing(tmp_path):
+    lab = Lab.create(tmp_path / "lab", "native")
+    node = lab.node("relay")
+    assert "native seals nothing" in tunic("init", node.dir).stdout
+    node.start().stop()
+    assert "native seals nothing" in node.log
+
+
+def test_production_never_falls_back(tmp_path):
+    if subprocess.run(["test", "-e", "/dev/sgx_enclave"]).returncode == 0:
+        pytest.skip("this host has SGX")
+    done = tunic("init", tmp_path / "node", "--role", "relay", "--root", "ab" * 32, check=False)
+    assert done.returncode == 2
+    assert "this host has no SGX" in done.stderr
+    assert not (tmp_path / "node").exists()
+
+    claimed = subprocess.run([OUR_TOR, "--enclave", "sgx"], cwd=tmp_path, capture_output=True)
+    assert claimed.returncode == 1
+    assert b"/dev/attestation" in claimed.stdout
+
+
+def test_a_signal_cannot_turn_on_debug_logging(tmp_path):
+    lab = Lab.create(tmp_path / "lab", "native")
+    relay = lab.node("relay")
+    relay.start().stop()
+    since = len(relay.log)
+    relay.launch_bare().wait_log("Tunic: Running in the", since)
+    relay.process.send_signal(signal.SIGUSR2)
+    assert is_listening(relay.or_port)
+    relay.stop()
+    assert not re.search(r"\[(debug|info)\]", relay.log)
+
+
+def test_every_audited_log_format_is_still_in_tor():
+    audited = (ROOT / "enclave/tor/src/audited-log-formats.txt").read_text().splitlines()
+    program = OUR_TOR.read_bytes()
+    formats = [line for line in audited if line and not line.startswith("#")]
+    assert formats
+    assert [line for line in formats if line.encode() + b"\0" not in program] == []

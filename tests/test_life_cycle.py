@@ -1,0 +1,253 @@
+"""A node's identity survives kills and updates, and damage stops it with the cause."""
+
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+
+from harness.cells import Circuit, Link
+from harness.lab import Lab, setting
+from harness.tools import (
+    PLATFORM,
+    TUNIC,
+    faketime,
+    is_listening,
+    refusal,
+    tunic,
+    tunic_json,
+    wait_for,
+)
+
+KILLS = int(os.environ.get("TUNIC_TEST_KILLS", 20))
+needs_sealing = pytest.mark.skipif(PLATFORM == "native", reason="native seals nothing")
+
+
+def flip_a_byte(path, at=200):
+    data = bytearray(path.read_bytes())
+    data[min(at, len(data) - 1)] ^= 1
+    path.write_bytes(data)
+
+
+def assert_stops_untouched(node, cause):
+    before = node.state_files()
+    for command in ("run", "init"):
+        assert cause in refusal(command, node.dir)
+        assert node.state_files() == before
+
+
+def timed(action):
+    start = time.monotonic()
+    action()
+    return time.monotonic() - start
+
+
+def test_kills_at_random_moments_never_change_a_fingerprint_that_was_shown(lab):
+    """The moments are spread over how long each step takes on this machine."""
+    seeded, sample = random.Random(KILLS), lab.folder("sample")
+    options = ["--role", "relay", *lab.new_node_options("sample")]
+    sample.write_torrc(sample.relay_lines())
+    birth = timed(lambda: sample.init(*options))
+    life = timed(lambda: sample.start().stop())
+
+    for number in range(KILLS // 5):
+        node = lab.folder(f"node{number}")
+        node.write_torrc(node.relay_lines())
+        for _ in range(2):
+            node.spawn([TUNIC, "init", node.dir, *options])
+            time.sleep(seeded.uniform(birth / 3, birth * 1.1))
+            node.kill()
+        shown = set(re.findall(r"fingerprint +(\w{40})", node.log))
+        if (node.dir / "output/status.json").exists() and node.status["identity"]["relay"]:
+            shown.add(node.fingerprint)
+        fingerprint = node.init(*options)["fingerprint"]
+        assert shown <= {fingerprint}
+
+        for stopping in (False, False, True):
+            node.start().process.terminate() if stopping else node.launch()
+            time.sleep(seeded.uniform(0, 0.6 if stopping else life * 1.5))
+            node.kill()
+        node.start().stop()
+        assert set(re.findall(r"Running in the relay role as (\w+)", node.log)) == {fingerprint}
+        assert "[err]" not in node.log
+        assert "Unable to write" not in node.log
+        shutil.rmtree(node.dir)
+
+
+def test_state_from_another_cpu_stops_the_node(lab):
+    node = lab.node("relay")
+    shutil.copy(lab.new_cpu("other"), node.dir / "cpu.json")
+    assert_stops_untouched(node, "another CPU")
+
+
+def test_state_from_another_build_stops_the_node(lab):
+    node, (image, _) = lab.node("relay"), lab.other_release()
+    shutil.rmtree(node.dir / "image")
+    (node.dir / "image").symlink_to(image)
+    assert_stops_untouched(node, node.status["measurement"])
+
+
+def test_a_flipped_byte_in_the_record_stops_the_node(lab):
+    node = lab.node("relay")
+    flip_a_byte(node.dir / "seal/record")
+    assert_stops_untouched(node, "damaged")
+
+
+@needs_sealing
+def test_a_flipped_byte_in_tors_state_stops_the_node(lab):
+    node = lab.node("relay")
+    node.start().kill()
+    node.start().stop()
+    flip_a_byte(next(node.dir.glob("sealed/data-*/state")))
+    assert_stops_untouched(node, "/state is damaged")
+
+
+@pytest.mark.parametrize("role", ["authority", "onion"])
+def test_each_key_file_that_is_deleted_or_damaged_stops_the_node(lab, role):
+    node = lab.node(
+        "node", role, ["HiddenServiceDir web", "HiddenServicePort 80"] * (role == "onion")
+    )
+    identity = node.status["identity"]
+    keys = [p for p in node.state_files() if "/keys-" in str(p) and p.suffix != ".recovery"]
+    assert len(keys) >= (10 if role == "authority" else 3)
+    for key in keys:
+        content = key.read_bytes()
+        key.unlink()
+        assert_stops_untouched(node, f"{key.name} is missing")
+        key.write_bytes(content)
+        flip_a_byte(key)
+        assert f"{key.name} is damaged" in refusal("run", node.dir)
+        key.write_bytes(content)
+    assert node.init()["identity"] == identity
+
+
+def test_a_lost_record_never_leads_to_a_new_identity(lab):
+    node = lab.node("relay")
+    (node.dir / "seal/record").unlink()
+    assert_stops_untouched(node, "seal/record is missing")
+    shutil.rmtree(node.dir / "sealed")
+    (node.dir / "sealed").mkdir()
+    assert_stops_untouched(node, "there is no sealed record")
+
+
+def test_a_folder_survives_a_careless_copy(lab):
+    node = lab.node("relay")
+    node.start().stop()
+    copy = lab.folder("copy")
+    subprocess.run(["cp", "-rL", node.dir, copy.dir], check=True)
+    subprocess.run(["chmod", "-R", "go+rX", copy.dir], check=True)
+    copy.start().stop()
+    assert copy.fingerprint == node.fingerprint
+
+
+def test_a_raised_security_version_keeps_the_identity_and_replaces_the_other_keys(lab):
+    node = lab.node("relay")
+    node.start().stop()
+    before, old_files = node.claims, node.state_files()
+    old_cpu = shutil.copy(node.dir / "cpu.json", lab.dir / "old.cpu")
+    lab.simulate("set-tcb", "--cpu", node.dir / "cpu.json", "--tcb-level", 6)
+    node.start().stop()
+
+    same = {key for key, value in node.claims["relay"].items() if value == before["relay"][key]}
+    assert same == {"rsa_identity", "ed25519_identity"}
+    assert node.claims["origin"] == before["origin"]
+    assert set(node.state_files()) & set(old_files) == {node.dir / "seal/record"}
+
+    shutil.copy(old_cpu, node.dir / "cpu.json")
+    assert_stops_untouched(node, "security version")
+
+
+def test_a_second_node_on_one_folder_is_refused(lab):
+    node = lab.node("relay").start()
+    assert "running in" in refusal("run", node.dir)
+    assert is_listening(node.or_port)
+
+
+def test_root_and_role_are_for_life(lab, tmp_path):
+    node = lab.node("relay")
+    assert "for life" in refusal("init", node.dir, "--role", "bridge")
+    # The host's own note of them counts for nothing.
+    other = Lab.create(tmp_path / "other")
+    settings = node.dir / "node.json"
+    settings.write_text(settings.read_text().replace(lab.root, other.root))
+    node.init("--policy", other.policy)
+    node.start().wait_log("the policy is refused: policy-root")
+    assert node.claims["policy_root"] == lab.root
+
+
+def test_stopping_drains_circuits(lab):
+    node = lab.node("relay", lines=["ShutdownWaitLength 5"]).start()
+    circuit = Circuit(Link.open(node.or_port))
+    node.process.send_signal(signal.SIGINT)
+    node.wait_log("we have stopped accepting new connections")
+    wait_for(lambda: not is_listening(node.or_port), "the listener to close")
+    assert circuit.get_directory("/tor/robots.txt").startswith(b"HTTP/1.0 200")
+    assert node.process.wait(60) == 0
+
+
+def test_a_new_policy_takes_effect_at_once_and_an_older_or_expired_one_never(lab):
+    node = lab.node("relay").start()
+    older = lab.policy.read_bytes()
+    lab.sign()
+    wait_for(lambda: node.claims["policy_version"] == 3, "new evidence")
+
+    def offer(policy, cause):
+        since = len(node.log)
+        lab.policy.write_bytes(policy)
+        node.wait_log(f"the policy is refused: {cause}", since)
+
+    short_lived = setting("expires", expiry := int(time.time()) + 2)
+    expired = lab.sign(short_lived, out=lab.dir / "expired").read_bytes()
+    wait_for(lambda: time.time() > expiry + 1, "the expiry")
+    offer(expired, "policy-expired")
+    offer(older, "policy: ")
+    node.stop()
+    assert node.start().claims["policy_version"] == 3
+
+
+def test_a_relay_keeps_relaying_when_its_policy_expires(lab):
+    node = lab.node("relay").start()
+    lab.sign(setting("expires", expiry := int(time.time()) + 5))
+    node.wait_log("Now under policy version 3")
+    wait_for(lambda: time.time() > expiry + 1, "the expiry")
+    node.stop()
+    Circuit(Link.open(node.start().or_port))
+    assert "policy-expired" in refusal("handover", node.dir, lab.dir / "successor")
+
+
+def test_the_signers_can_be_replaced_and_the_old_ones_then_count_for_nothing(lab):
+    node = lab.node("relay").start()
+    by_old_key = lab.sign(setting("version", 9), out=lab.dir / "by-old-key")
+    new_key = lab.dir / "new.key"
+    signer = tunic_json("policy", "keygen", new_key)["public_key"]
+    keys = ["--key", lab.key, "--key", new_key]
+    tunic("policy", "rotate", lab.policy, "--signer", signer, "--threshold", 1, *keys)
+    node.wait_log("Now under policy version 3")
+
+    lab.key = new_key
+    lab.sign()
+    node.wait_log("Now under policy version 4")
+    shutil.copy(by_old_key, lab.policy)
+    node.wait_log("the policy is refused")
+    assert node.claims["policy_version"] == 4
+
+
+def test_an_authority_is_born_with_only_a_root_and_renews_its_own_certificate(tmp_path):
+    lab = Lab.create(tmp_path / "lab", "native")
+    node = lab.folder("authority")
+    options = ["--platform", "native", "--cpu", lab.new_cpu("authority")]
+    report = node.init("--role", "authority", "--root", lab.root, *options)
+    v3ident = report["identity"]["authority"].upper()
+    assert f"v3ident={v3ident} ADDRESS:DIRPORT {report['fingerprint']}" in report["dir_authority"]
+    assert lab.verify("--evidence", node.dir / "output/evidence")["ok"]
+
+    before = node.claims["voting"]
+    request = '{"id": "later", "setup": null, "order": {"init": {"onion_services": []}}}'
+    (node.dir / "input/request.json").write_text(request)
+    assert node.launch_bare(env=faketime("+330d")).process.wait(60) == 0
+    assert node.claims["voting"]["identity"] == before["identity"]
+    assert node.claims["voting"]["signing_key"] != before["signing_key"]

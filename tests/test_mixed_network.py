@@ -1,0 +1,147 @@
+"""A network that votes the flag and requires nothing: ours and Debian's tor side by side."""
+
+import os
+import re
+import socket
+import struct
+import subprocess
+import threading
+
+import pytest
+import stem
+
+from harness import cells
+from harness.cells import Circuit, Link
+from harness.tools import DEBIAN_TOR, OUR_TOR, curl, free_port, wait_for
+
+NETWORK = "--require none --relays 4 --with plain,plain,plain,plain-client,tampered"
+
+
+def built_paths(controller):
+    circuits = [c for c in controller.get_circuits() if "ONEHOP_TUNNEL" not in c.build_flags]
+    return [[name for _, name in c.path] for c in circuits if c.status == "BUILT"]
+
+
+def test_only_attested_relays_get_the_flag_and_all_are_listed(net):
+    net.wait_flag(net["tampered1"], flag="Running")
+    for name, attested in [("relay1", True), ("plain1", False), ("tampered1", False)]:
+        assert "Running" in net.flags(net[name])
+        assert ("SGX" in net.flags(net[name])) == attested
+
+
+def test_debians_tor_works_as_a_client(net):
+    net.assert_fetches(net["plainclient1"])
+    net.assert_fetches(net["plainclient1"], net.onion_url)
+
+
+@pytest.mark.parametrize("path", ["relay1 plain1 relay2", "plain1 relay1 plain2"])
+def test_debians_tor_works_as_a_relay_and_notices_nothing(net, path):
+    plain = net["plain1"]
+    with plain.controller() as watcher, net["plainclient1"].controller() as client:
+        seen = []
+        watcher.add_event_listener(lambda event: seen.append(event.message), "INFO", "WARN")
+        net.assert_fetches(net["plainclient1"])
+        wait_for(lambda: client.get_info("status/enough-dir-info") == "1", "descriptors")
+
+        def build():
+            try:
+                return client.new_circuit(path.split(), await_build=True)
+            except stem.ControllerError:
+                return None
+
+        wait_for(build, "the circuit")
+        # A link that an enclave opens just now, to be sure that one is watched.
+        fresh = net.node(f"fresh{path[0]}").start()
+        ntor_key = (plain.dir / "data/keys/secret_onion_key_ntor").read_bytes()[64:].hex()
+        Circuit(Link.open(fresh.or_port)).extend(plain, ntor_key)
+        wait_for(lambda: any(fresh.fingerprint in line for line in seen), "the link in the log")
+    assert not [line for line in seen if "unknown type" in line]
+
+
+def test_flagged_relays_attest_their_links_though_nothing_requires_it(net):
+    relay = net.node("curious").start().wait_log("Bootstrapped 100%")
+    Circuit(Link.open(relay.or_port)).extend(net["relay1"])
+    assert re.search(r'tunic_links_total{result="attested"} [1-9]', relay.metrics())
+
+
+def test_a_client_that_requires_the_flag_chooses_only_attested_hops(net):
+    attested = {"auth1", "auth2", "auth3", "relay1", "relay2", "relay3", "relay4"}
+    attested |= {node.name for node in net.started}
+    net.assert_fetches(net["client1"])
+    with net["client1"].controller() as client:
+
+        def enough():
+            client.new_circuit()
+            return len(paths := built_paths(client)) >= 30 and paths
+
+        paths = wait_for(enough, "30 circuits")
+    assert {hop for path in paths for hop in path} <= attested
+
+
+@pytest.mark.parametrize("option", ["EntryNodes", "MiddleNodes", "ExitNodes"])
+def test_no_option_leads_that_client_to_a_plain_hop(net, option):
+    through_plain = [f"{option} {net['plain1'].fingerprint}"]
+    careless = net.client(f"careless{option}", OUR_TOR, through_plain)
+    careful = net.client(f"careful{option}", OUR_TOR, [*through_plain, "PathSGXOnly 1"])
+    net.assert_fetches(careless)
+    careful.wait_log("Bootstrapped 45%")
+    assert curl(net.url, careful.socks_port) is None
+
+
+def test_a_bridge_works_with_obfs4proxy_outside_and_hides_its_cpu(net):
+    port, extended = free_port(), free_port()
+    lines = ["BridgeRelay 1", "PublishServerDescriptor 0", f"ExtORPort 127.0.0.1:{extended}"]
+    lines.append(f"ServerTransportPlugin obfs4 proxy 127.0.0.1:{port}")
+    bridge = net.node("bridge", "bridge", lines).start().wait_log("Bootstrapped 100%")
+
+    transport = net.outside("obfs4")
+    settings = {
+        "MANAGED_TRANSPORT_VER": "1",
+        "STATE_LOCATION": transport.dir,
+        "SERVER_TRANSPORTS": "obfs4",
+        "SERVER_BINDADDR": f"obfs4-127.0.0.1:{port}",
+        "ORPORT": f"127.0.0.1:{bridge.or_port}",
+        "EXTENDED_SERVER_PORT": f"127.0.0.1:{extended}",
+        "AUTH_COOKIE_FILE": bridge.dir / "output/extended_orport_auth_cookie",
+    }
+    environment = os.environ | {f"TOR_PT_{name}": str(value) for name, value in settings.items()}
+    transport.spawn(["obfs4proxy"], env=environment).wait_log("SMETHODS DONE")
+    arguments = re.search(r"ARGS:(\S+)", transport.log)[1].replace(",", " ")
+
+    program = subprocess.check_output(["which", "obfs4proxy"], text=True).strip()
+    user = ["UseBridges 1", f"ClientTransportPlugin obfs4 exec {program}"]
+    user.append(f"Bridge obfs4 127.0.0.1:{port} {bridge.fingerprint} {arguments}")
+    net.assert_fetches(net.client("censored", DEBIAN_TOR, user))
+
+    descriptor = Circuit(Link.open(bridge.or_port)).get_directory("/tor/server/authority")
+    assert b"router bridge" in descriptor
+    assert b"tunic-evidence" not in descriptor
+    asked = net.verify("--relay", f"127.0.0.1:{bridge.or_port}", "--timeout", 2)
+    assert asked["check"] == "no-evidence"
+    assert net.verify("--evidence", bridge.dir / "output/evidence")["ok"]
+
+
+def answer_every_name(resolver, asked):
+    while query := resolver.recvfrom(512):
+        packet, sender = query
+        question = packet[12 : packet.index(b"\0", 12) + 5]
+        asked.append(question.lower())
+        is_a = question[-4:-2] == b"\0\x01"
+        record = struct.pack(">HHHIH4B", 0xC00C, 1, 1, 60, 4, 127, 0, 0, 1) if is_a else b""
+        header = packet[:2] + struct.pack(">5H", 0x8180, 1, is_a, 0, 0)
+        resolver.sendto(header + question + record, sender)
+
+
+def test_an_exit_resolves_names_through_its_resolver(net):
+    resolver, asked = socket.socket(type=socket.SOCK_DGRAM), []
+    resolver.bind(("127.0.0.1", 0))
+    threading.Thread(target=answer_every_name, args=(resolver, asked), daemon=True).start()
+    config = net.dir / "test-resolver.conf"
+    config.write_text(f"nameserver 127.0.0.1:{resolver.getsockname()[1]}\n")
+    lines = ["ExitRelay 1", "ExitPolicy accept *:*", f"ServerDNSResolvConfFile {config}"]
+    exit_relay = net.node("namedexit", lines=lines).start()
+
+    circuit = Circuit(Link.open(net["relay1"].or_port)).extend(exit_relay)
+    response = circuit.request(cells.BEGIN, f"web.test:{net.web_port}\0".encode(), "/")
+    assert response.endswith(net.file)
+    assert any(b"\x03web\x04test" in question for question in asked)

@@ -1,0 +1,115 @@
+"""ClientSGXOnly: who gets directory documents, and what an attested client builds."""
+
+import pytest
+
+from harness import cells
+from harness.cells import ATTEST, Circuit, Link
+from harness.tools import DEBIAN_TOR, PLATFORM, curl, refusal
+
+NETWORK = "--require clients,authorities --relays 4"
+DOCUMENTS = [
+    "/tor/status-vote/current/consensus",
+    "/tor/status-vote/current/consensus-microdesc",
+    "/tor/status-vote/current/authority",
+    "/tor/server/all",
+    "/tor/keys/all",
+]
+
+
+def attested_client(net, name, lines=(), **options):
+    port = net.folder(f"{name}ports").socks_port
+    client = net.node(
+        name, "client", [f"SocksPort {port}", "PublishSGXEvidence 1", *lines], **options
+    )
+    client.socks_port = port
+    return client
+
+
+def test_attested_clients_and_services_work(net):
+    net.assert_fetches(net["client1"])
+    net.assert_fetches(net["client1"], net.onion_url)
+
+
+@pytest.mark.parametrize("path", DOCUMENTS)
+def test_no_dirport_serves_a_document(net, path):
+    assert curl(f"http://127.0.0.1:{net['auth1'].dir_port}{path}") is None
+
+
+@pytest.mark.parametrize("server", ["auth1", "relay1"])
+def test_a_stranger_gets_nothing_over_tls(net, server):
+    circuit = Circuit(Link.open(net[server].or_port))
+    for path in DOCUMENTS:
+        assert circuit.get_directory(path).startswith(b"HTTP/1.0 403")
+
+
+@pytest.mark.parametrize("server", ["auth1", "relay2"])
+def test_a_stranger_cannot_borrow_an_attested_relays_link(net, server):
+    circuit = Circuit(Link.open(net["relay1"].or_port)).extend(net[server])
+    assert circuit.get_directory(DOCUMENTS[0]).startswith(b"HTTP/1.0 403")
+
+
+def test_a_stranger_cannot_borrow_an_attested_clients_evidence(net):
+    link = Link.dial(net["auth1"].or_port)
+    link.send(ATTEST, cells.ASK)
+    link.send(ATTEST, cells.CLIENT_EVIDENCE + bytes(64) + net["client1"].evidence)
+    link.send_netinfo()
+    assert Circuit(link).get_directory(DOCUMENTS[0]).startswith(b"HTTP/1.0 403")
+    net["auth1"].wait_log("Refused a client's evidence: keys")
+
+
+def test_a_modified_client_gets_nothing(net):
+    image, _ = net.other_release()
+    client = attested_client(net, "modified", options=["--image", image]).start()
+    client.wait_log("while fetching consensus directory")
+    assert any("a client's evidence: measurement" in net[f"auth{n}"].log for n in (1, 2, 3))
+    assert not list(client.dir.glob("sealed/*/cached-*consensus"))
+
+
+def test_debians_client_gets_nothing(net):
+    client = net.client("debian", DEBIAN_TOR)
+    client.wait_log('Received http status code 403 ("Only for attested peers")')
+
+
+def test_a_client_must_agree_to_show_its_cpu(net):
+    client = net.node("unaware", "client", ["SocksPort 0"])
+    assert "identifies this CPU" in refusal("run", client.dir)
+
+
+@pytest.mark.skipif(PLATFORM == "native", reason="native seals nothing")
+def test_documents_rest_only_in_sealed_files(net):
+    assert list(net["client1"].dir.glob("sealed/*/cached-microdesc-consensus"))
+    for path in net.dir.rglob("*"):
+        if path.is_file() and not {"image", "release2"} & set(path.parts):
+            try:
+                assert b"network-status-version" not in path.read_bytes(), path
+            except FileNotFoundError:
+                continue
+
+
+@pytest.mark.parametrize("layer3", ["relay3", "relay1"])
+def test_an_attested_client_builds_no_loop(net, layer3):
+    """With these options, upstream tor returns to its guard at the third hop if told to."""
+    pinned = {"EntryNodes": "relay1", "HSLayer2Nodes": "relay2", "HSLayer3Nodes": layer3}
+    lines = "".join(f'"{option} {net[name].fingerprint}",' for option, name in pinned.items())
+    policy = net.sign(
+        lambda draft: draft.replace("tor_options = [", f"tor_options = [{lines}"),
+        out=net.dir / f"{layer3}.policy",
+    )
+    client = attested_client(net, f"via{layer3}")
+    (client.dir / "policy.json").unlink()
+    (client.dir / "policy.json").symlink_to(policy)
+    client.start()
+
+    net.assert_fetches(client)
+    if layer3 == "relay1":
+        assert curl(net.onion_url, client.socks_port, timeout=15) is None
+    else:
+        net.assert_fetches(client, net.onion_url)
+
+
+def test_an_attested_service_builds_no_short_circuit(net):
+    service = net.node("hasty", "onion", ["HiddenServiceDir web", "HiddenServicePort 80"])
+    single_hop = "HiddenServiceSingleHopMode 1\nHiddenServiceNonAnonymousMode 1\n"
+    (service.dir / "input/torrc").write_text((service.dir / "torrc").read_text() + single_hop)
+    assert service.launch_bare().process.wait(60) == 1
+    assert "HiddenServiceSingleHopMode is refused" in service.log
