@@ -3,6 +3,7 @@
 import re
 import time
 
+from harness.cells import Circuit, Link
 from harness.lab import listing, setting, withdrawing
 from harness.tools import DEBIAN_TOR, OUR_TOR, curl, tunic, wait_for
 
@@ -26,7 +27,7 @@ def assert_refused(net, relay, check):
 def test_a_fleet_has_several_cpu_models(net):
     relays = [net[f"relay{n}"] for n in (1, 2, 3, 4)]
     if net.platform != "sgx":
-        assert len({relay.claims["origin"]["born"]["fmspc"] for relay in relays}) == 4
+        assert len({min(relay.claims["origin"]["born"]["cpu_svn"]) for relay in relays}) == 4
     net.wait_flag(*relays)
 
 
@@ -106,3 +107,16 @@ def test_one_cpu_runs_few_relays_and_no_circuit_uses_two_of_them(net):
     cached = (apart[0].dir / "data/cached-microdescs.new").read_text()
     cpus = re.findall(r"family-ids (sgx-cpu:\w+)", cached)
     assert max(map(cpus.count, cpus)) == 2
+
+
+def test_a_relay_cannot_publish_from_one_cpu_and_run_on_another(net):
+    borrowed, home = net.node("drifter").start(), net.folder("home")
+    net.wait_flag(borrowed)
+    tunic("handover", borrowed.dir, home.dir, "--cpu", net.new_cpu("home"))
+    borrowed.process.wait(60)
+    home.or_port = borrowed.or_port
+    home.write_torrc([*home.relay_lines(), "PublishServerDescriptor 0"])
+    home.start()
+    for number in (1, 2, 3):
+        Circuit(Link.open(net[f"auth{number}"].or_port)).extend(home)
+    assert_refused(net, borrowed, "cpu-limit: it answers from another CPU")

@@ -8,7 +8,7 @@ import pytest
 from harness.cells import Circuit, Link
 from harness.tools import DEBIAN_TOR, refusal, tunic, tunic_json
 
-OFFLINE = ["--defaults-torrc", "/dev/null", "-f", "/dev/null", "--DisableNetwork", "1"]
+OFFLINE = ["--defaults-torrc", "/dev/null", "--ignore-missing-torrc", "-f", "none", "--DisableNetwork", "1"]
 
 
 def debian_tor(*args, **options):

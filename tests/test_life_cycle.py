@@ -10,8 +10,9 @@ import time
 
 import pytest
 
-from harness.cells import Circuit, Link
+from harness.cells import BEGIN_DIR, Circuit, Link
 from harness.lab import Lab, setting
+from harness.node import claims_in, evidence_in
 from harness.tools import (
     PLATFORM,
     TUNIC,
@@ -38,6 +39,11 @@ def assert_stops_untouched(node, cause):
     for command in ("run", "init"):
         assert cause in refusal(command, node.dir)
         assert node.state_files() == before
+
+
+def receive_key(node):
+    tunic("handover", "offer", node.dir, "--out", node.dir / "offer")
+    return claims_in(evidence_in(node.dir / "offer"))["receive_key"]
 
 
 def timed(action):
@@ -148,6 +154,7 @@ def test_a_raised_security_version_keeps_the_identity_and_replaces_the_other_key
     node = lab.node("relay")
     node.start().stop()
     before, old_files = node.claims, node.state_files()
+    old_receive_key = receive_key(node)
     old_cpu = shutil.copy(node.dir / "cpu.json", lab.dir / "old.cpu")
     lab.simulate("set-tcb", "--cpu", node.dir / "cpu.json", "--tcb-level", 6)
     node.start().stop()
@@ -156,6 +163,8 @@ def test_a_raised_security_version_keeps_the_identity_and_replaces_the_other_key
     assert same == {"rsa_identity", "ed25519_identity"}
     assert node.claims["origin"] == before["origin"]
     assert set(node.state_files()) & set(old_files) == {node.dir / "seal/record"}
+
+    assert receive_key(node) != old_receive_key
 
     shutil.copy(old_cpu, node.dir / "cpu.json")
     assert_stops_untouched(node, "security version")
@@ -182,10 +191,11 @@ def test_root_and_role_are_for_life(lab, tmp_path):
 def test_stopping_drains_circuits(lab):
     node = lab.node("relay", lines=["ShutdownWaitLength 5"]).start()
     circuit = Circuit(Link.open(node.or_port))
+    stream = circuit.open_stream(BEGIN_DIR)
     node.process.send_signal(signal.SIGINT)
     node.wait_log("we have stopped accepting new connections")
     wait_for(lambda: not is_listening(node.or_port), "the listener to close")
-    assert circuit.get_directory("/tor/robots.txt").startswith(b"HTTP/1.0 200")
+    assert circuit.get(stream, "/tor/robots.txt").startswith(b"HTTP/1.0 200")
     assert node.process.wait(60) == 0
 
 

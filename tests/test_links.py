@@ -55,7 +55,7 @@ def test_no_circuit_cell_goes_to_a_peer_that_is_not_attested(net, tmp_path, answ
         link.send(ATTEST, cells.RELAY_EVIDENCE + os.urandom(5000))
 
     assert cells.CREATE2 not in commands_until_closed(link)
-    check = "keys" if answer == "relayed" else "format"
+    check = {"relayed": "keys", "garbage": "format", "silence": "no-evidence"}[answer]
     relay.wait_log(f"Refused the link with ${impostor.fingerprint}: {check}")
     with pytest.raises(Closed):
         circuit.receive()
@@ -89,7 +89,7 @@ def test_a_relay_that_is_not_attested_cannot_bring_circuits_in(net, evidence):
 
     with pytest.raises(Closed):
         Circuit(Link.open(caller.or_port)).extend(relay)
-    check = "keys" if evidence == "stolen" else "format"
+    check = "keys" if evidence == "stolen" else "no-evidence"
     relay.wait_log(f"Refused the link with ${caller.fingerprint}: {check}")
 
 

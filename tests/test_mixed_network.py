@@ -145,3 +145,17 @@ def test_an_exit_resolves_names_through_its_resolver(net):
     response = circuit.request(cells.BEGIN, f"web.test:{net.web_port}\0".encode(), "/")
     assert response.endswith(net.file)
     assert any(b"\x03web\x04test" in question for question in asked)
+
+
+def test_a_stricter_policy_closes_the_links_that_it_would_not_open(net):
+    relay, plain = net.node("strict"), net["plain1"]
+    stricter = net.sign(
+        lambda draft: draft.replace("tor_options = [", 'tor_options = ["LinkSGXOnly 1",'),
+        out=net.dir / "stricter.json",
+    )
+    ntor_key = (plain.dir / "data/keys/secret_onion_key_ntor").read_bytes()[64:].hex()
+    circuit = Circuit(Link.open(relay.start().or_port)).extend(plain, ntor_key)
+    stricter.rename(relay.dir / "policy.json")
+    with pytest.raises(cells.Closed):
+        circuit.receive()
+    assert "Now under policy version 2" in relay.log

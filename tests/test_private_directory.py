@@ -1,10 +1,12 @@
 """ClientSGXOnly: who gets directory documents, and what an attested client builds."""
 
+import socket
+
 import pytest
 
 from harness import cells
 from harness.cells import ATTEST, Circuit, Link
-from harness.tools import DEBIAN_TOR, PLATFORM, curl, refusal
+from harness.tools import DEBIAN_TOR, PLATFORM, curl, refusal, wait_for
 
 NETWORK = "--require clients,authorities --relays 4"
 DOCUMENTS = [
@@ -33,6 +35,23 @@ def test_attested_clients_and_services_work(net):
 @pytest.mark.parametrize("path", DOCUMENTS)
 def test_no_dirport_serves_a_document(net, path):
     assert curl(f"http://127.0.0.1:{net['auth1'].dir_port}{path}") is None
+
+
+def test_a_wiretap_sees_no_document_or_vote(net):
+    try:
+        tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(0x0800))
+    except PermissionError:
+        pytest.skip("a wiretap needs CAP_NET_RAW")
+    authority, wire = net["auth1"], bytearray()
+    since = len(authority.log)
+    net.node("newcomer").start()
+    while authority.log[since:].count("Published ns consensus") < 2:
+        wire += tap.recv(1 << 17)
+    assert b"/tor/" not in wire
+    assert b"network-status-version" not in wire
+
+    curl(f"http://127.0.0.1:{authority.dir_port}/tor/visible")
+    wait_for(lambda: b"/tor/visible" in tap.recv(1 << 17), "the tap to see plain text")
 
 
 @pytest.mark.parametrize("server", ["auth1", "relay1"])

@@ -158,16 +158,23 @@ class Circuit:
         self.hops.append(Hop(keys.derive(shared)))
         return self
 
-    def request(self, begin, target, path):
-        """Opens a stream, and returns the whole response to a GET on it."""
+    def open_stream(self, begin, target=b""):
         stream = random.randrange(1, 1 << 16)
         self.send(begin, target, stream)
-        assert self.receive()[0] == CONNECTED
+        reply = self.receive()
+        assert reply[0] == CONNECTED, reply
+        return stream
+
+    def get(self, stream, path):
+        """The whole response to a GET."""
         self.send(DATA, f"GET {path} HTTP/1.0\r\n\r\n".encode(), stream)
         response = b""
         while (cell := self.receive())[0] != END:
             response += cell[1]
         return response
+
+    def request(self, begin, target, path):
+        return self.get(self.open_stream(begin, target), path)
 
     def get_directory(self, path):
         return self.request(BEGIN_DIR, b"", path)

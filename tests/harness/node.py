@@ -11,6 +11,14 @@ from stem.control import Controller
 from harness.tools import TUNIC, curl, free_port, tunic_json, wait_for
 
 
+def evidence_in(file):
+    return base64.b64decode("".join(file.read_text().splitlines()[2:-1]))
+
+
+def claims_in(evidence):
+    return json.loads(evidence[12 : 12 + int.from_bytes(evidence[10:12], "big")])
+
+
 class Process:
     """A node's folder, its log and, once started, its process."""
 
@@ -134,14 +142,11 @@ class Node(Process):
 
     @property
     def evidence(self):
-        return base64.b64decode(
-            "".join((self.dir / "output/evidence").read_text().splitlines()[2:-1])
-        )
+        return evidence_in(self.dir / "output/evidence")
 
     @property
     def claims(self):
-        evidence = self.evidence
-        return json.loads(evidence[12 : 12 + int.from_bytes(evidence[10:12], "big")])
+        return claims_in(self.evidence)
 
     def state_files(self):
         """The content of every file that holds state. Gramine makes empty recovery files as it reads."""

@@ -1,5 +1,6 @@
 //! What an enclave says about itself.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -56,20 +57,29 @@ impl FromStr for Role {
 }
 
 /// Where a node's identity keys come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
     /// Made inside an enclave.
     Born {
         /// The policy held then; 0 if there was none yet.
         policy_version: u64,
-        /// The CPU's family, model, stepping and platform type.
-        fmspc: Hex<6>,
-        /// The CPU's security version then.
-        cpu_svn: Hex<16>,
+        /// For each CPU model (FMSPC) that has held the keys, its lowest security version while it
+        /// did. The keys are as safe as the weakest place where they have been.
+        cpu_svn: BTreeMap<Hex<6>, Hex<16>>,
     },
     /// Brought in from outside, where a copy may remain.
     Imported,
+}
+
+impl Origin {
+    /// Notes that the keys have been on a CPU of the model `fmspc` under the version `svn`.
+    pub fn was_on(&mut self, fmspc: Hex<6>, svn: Hex<16>) {
+        if let Self::Born { cpu_svn, .. } = self {
+            let lowest = cpu_svn.entry(fmspc).or_insert(svn);
+            lowest.0.iter_mut().zip(svn.0).for_each(|(low, component)| *low = component.min(*low));
+        }
+    }
 }
 
 /// A relay's public keys.

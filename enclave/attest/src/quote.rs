@@ -35,6 +35,8 @@ pub struct GenuineQuote {
     pub report_data: Hex<64>,
     /// The CPU.
     pub processor: Processor,
+    /// Its security version.
+    pub cpu_svn: Hex<16>,
     /// The vendor's verdict on its microcode and firmware. Never `Revoked`.
     pub tcb_status: TcbStatus,
     /// The security advisories behind that verdict.
@@ -96,6 +98,7 @@ pub fn verify(
         measurement: Hex(report.mr_enclave),
         report_data: Hex(report.report_data),
         processor,
+        cpu_svn: Hex(report.cpu_svn),
         tcb_status: claims.tcb.status,
         advisories: claims.tcb.advisory_ids,
         tcb_evaluation: claims.tcb.eval_data_number,

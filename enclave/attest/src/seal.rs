@@ -25,8 +25,8 @@ pub struct Unsealed {
     /// The secret.
     pub plaintext: Zeroizing<Vec<u8>>,
     /// The platform has been updated since: replace what the older one could have leaked, and
-    /// seal again.
-    pub versions_raised: bool,
+    /// seal again. Whoever has broken the older one could also have forged the plaintext.
+    pub raised_from: Option<SecurityVersions>,
 }
 
 /// Why a blob does not open.
@@ -125,7 +125,7 @@ pub fn unseal(platform: &dyn Platform, blob: &[u8]) -> Result<Unsealed, SealErro
         .map_err(|_| SealError::OtherCpu)?
         .len();
     plaintext.truncate(len);
-    Ok(Unsealed { plaintext, versions_raised: versions != own.versions })
+    Ok(Unsealed { plaintext, raised_from: (versions != own.versions).then_some(versions) })
 }
 
 struct Header {

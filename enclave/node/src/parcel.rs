@@ -6,7 +6,9 @@ use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use serde::{Deserialize, Serialize};
-use tunic_attest::{Evidence, Expect, ExpectKeys, Hex, Origin, Purpose, Reader, Role, Verifier};
+use tunic_attest::{
+    Attested, Evidence, Expect, ExpectKeys, Hex, Origin, Purpose, Reader, Role, Verifier,
+};
 
 use crate::{Files, Identity, PROGRAM, Secret, files};
 
@@ -42,6 +44,36 @@ pub struct State {
     pub(crate) data: Files,
 }
 
+/// An enclave whose offer is verified. Nothing else can be sent a parcel.
+pub struct Receiver {
+    pub(crate) attested: Attested,
+}
+
+impl Receiver {
+    /// Checks that `offer` comes from an enclave that `verifier` accepts in `role`.
+    pub fn verify(offer: &Evidence, role: Role, verifier: &Verifier, now: u64) -> Result<Self> {
+        Ok(Self { attested: verifier.verify(offer, &peer_in(&[role]), now)? })
+    }
+
+    /// Encrypts `contents` to it.
+    pub fn seal(&self, contents: &Contents) -> Result<Parcel> {
+        let key = self.attested.claims.receive_key.context("this evidence is not an offer")?;
+        let plaintext = Secret::from(serde_json::to_vec(contents)?);
+        let (encapsulated, ciphertext) = <Suite as Kem>::PublicKey::from_bytes(&key.0)
+            .and_then(|key| {
+                hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, Suite>(
+                    &OpModeS::Base,
+                    &key,
+                    INFO,
+                    &plaintext,
+                    &[],
+                )
+            })
+            .map_err(|error| anyhow!("cannot encrypt the parcel: {error}"))?;
+        Ok(Parcel { evidence: None, sealed: [&encapsulated.to_bytes()[..], &ciphertext].concat() })
+    }
+}
+
 /// Encrypted contents.
 pub struct Parcel {
     /// The sender's, with the parcel's digest among its claims. An import has none.
@@ -53,27 +85,6 @@ pub struct Parcel {
 impl Parcel {
     /// The most that a parcel may weigh.
     pub const MAX_LEN: usize = 128 << 20;
-
-    /// Encrypts `contents` to the enclave that made `offer`, if `verifier` accepts it in `role`.
-    pub fn seal(
-        contents: &Contents,
-        offer: &Evidence,
-        role: Role,
-        verifier: &Verifier,
-        now: u64,
-    ) -> Result<Self> {
-        let receiver = verifier.verify(offer, &peer_in(&[role]), now)?;
-        let key = receiver.claims.receive_key.context("this evidence is not an offer")?;
-        let key = <Suite as Kem>::PublicKey::from_bytes(&key.0).map_err(|e| anyhow!("{e}"))?;
-        let plaintext = Secret::from(serde_json::to_vec(contents)?);
-        let (encapsulated, ciphertext) = hpke::single_shot_seal::<
-            ChaCha20Poly1305,
-            HkdfSha256,
-            Suite,
-        >(&OpModeS::Base, &key, INFO, &plaintext, &[])
-        .map_err(|error| anyhow!("cannot encrypt the parcel: {error}"))?;
-        Ok(Self { evidence: None, sealed: [&encapsulated.to_bytes()[..], &ciphertext].concat() })
-    }
 
     pub(crate) fn open(&self, receive_seed: &[u8]) -> Result<Contents> {
         let (encapsulated, ciphertext) = self.sealed.split_at(ENCAPSULATED_KEY_LEN);

@@ -67,6 +67,8 @@ impl Identity {
 pub struct Record {
     format: u32,
     pub setup: Setup,
+    /// The FMSPC of the CPU to which the record is sealed.
+    pub model: Hex<6>,
     pub stage: Stage,
     /// `None` while unborn.
     pub origin: Option<Origin>,
@@ -85,10 +87,11 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(setup: Setup) -> Result<Self> {
+    pub fn new(setup: Setup, model: Hex<6>) -> Result<Self> {
         Ok(Self {
             format: FORMAT,
             setup,
+            model,
             stage: Stage::Unborn,
             origin: None,
             identity: Identity::default(),

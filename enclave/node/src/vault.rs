@@ -8,8 +8,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tunic_attest::Platform;
+use tunic_attest::platform::own_model;
 use tunic_attest::seal::{seal, unseal};
+use tunic_attest::{Hex, Platform};
 
 use crate::files::{self, Files, Secret};
 use crate::mailbox::Setup;
@@ -60,10 +61,8 @@ impl Vault {
             files::remove(&path);
         }
         vault.sweep();
-        if unsealed.versions_raised {
-            let (mut keys, mut data) = (vault.keys.clone(), vault.lasting_data()?);
-            keys::rotate(&mut keys, &mut data);
-            vault.install(vault.record.clone(), keys, &data)?;
+        if let Some(earlier) = unsealed.raised_from {
+            vault.leave_behind(earlier.cpu_svn)?;
             notices.push(
                 "The CPU's security version has risen. The identity is kept; the data, onion and \
                  signing keys are replaced."
@@ -71,6 +70,19 @@ impl Vault {
             );
         }
         Ok((vault, notices))
+    }
+
+    /// Replaces all that the CPU's `earlier` security version could have leaked, except the
+    /// identity. That version could also have forged the record, so the origin admits to it.
+    fn leave_behind(&mut self, earlier: Hex<16>) -> Result<()> {
+        let (mut record, mut keys, mut data) =
+            (self.record.clone(), self.keys.clone(), self.lasting_data()?);
+        keys::rotate(&mut keys, &mut data);
+        record.receive_seed = Secret::random(32)?;
+        if let Some(origin) = &mut record.origin {
+            origin.was_on(record.model, earlier);
+        }
+        self.install(record, keys, &data)
     }
 
     fn create(
@@ -86,7 +98,10 @@ impl Vault {
             layout::RECORD,
             layout::SEALED
         );
-        let record = Record::new(setup.context("there is no sealed record; restore the folder, or make a new node with `tunic init` in a new one")?)?;
+        let setup = setup.context(
+            "there is no sealed record; restore the folder, or `tunic init` a node in a new one",
+        )?;
+        let record = Record::new(setup, own_model(&*platform)?)?;
         kind.set_data_key(&record.data_key)?;
         let vault = Self { folder: folder.into(), kind, platform, record, keys: Files::new() };
         vault.write_record(&vault.record)?;

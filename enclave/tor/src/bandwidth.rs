@@ -38,13 +38,18 @@ struct Meter {
 }
 
 impl Meter {
-    fn record(&mut self, reading: Reading) {
+    fn record(&mut self, reading: Reading, min_span_msec: u64) {
         // Two runs have two counters: a restart, or a second enclave with the same identity.
-        let Some(last) = self.last.replace(reading).filter(|last| last.run == reading.run) else {
+        let Some(last) = self.last.filter(|last| last.run == reading.run) else {
+            self.last = Some(reading);
             return;
         };
-        // Readings on two links can arrive in either order, so the span covers both.
-        let span = reading.answered_msec.saturating_sub(last.asked_msec.min(reading.asked_msec));
+        // The host can cause a reading with each new link, and would frame a burst with two.
+        if reading.asked_msec < last.answered_msec + min_span_msec {
+            return;
+        }
+        self.last = Some(reading);
+        let span = reading.answered_msec - last.asked_msec;
         let rate = reading.bytes.saturating_sub(last.bytes) / span.max(1);
         let today = reading.answered_msec / DAY_MSEC;
         self.peaks.retain(|day, _| day + DAYS_REMEMBERED > today);
@@ -60,15 +65,15 @@ impl Meter {
     }
 }
 
-/// Takes a reading of the relay `identity`.
+/// Takes a reading of the relay `identity`, unless it is within `min_span_msec` of the last.
 #[unsafe(no_mangle)]
-extern "C" fn tunic_meter_record(identity: &[u8; 20], reading: &Reading) {
+extern "C" fn tunic_meter_record(identity: &[u8; 20], reading: &Reading, min_span_msec: u64) {
     let mut meters = lock(&METERS);
     if !meters.contains_key(identity) {
         let oldest = reading.answered_msec.saturating_sub(DAYS_REMEMBERED * DAY_MSEC);
         meters.retain(|_, meter| meter.last.is_some_and(|last| last.answered_msec >= oldest));
     }
-    meters.entry(*identity).or_default().record(*reading);
+    meters.entry(*identity).or_default().record(*reading, min_span_msec);
 }
 
 /// The most that the policy lets us vote for the relay `identity`.
@@ -90,7 +95,7 @@ mod tests {
     fn cap(readings: &[(u64, u64, u64, u64)], now_msec: u64) -> u32 {
         let mut meter = Meter::default();
         for &(run, bytes, asked_msec, answered_msec) in readings {
-            meter.record(Reading { run, bytes, asked_msec, answered_msec });
+            meter.record(Reading { run, bytes, asked_msec, answered_msec }, 5_000);
         }
         meter.cap_kb(&TERMS, now_msec)
     }
@@ -110,12 +115,13 @@ mod tests {
     }
 
     #[test]
-    fn holding_back_a_question_on_another_link_gains_nothing() {
-        assert_eq!(cap(&[(1, 0, 5_000, 5_000), (1, 10_000_000, 0, 10_000)], 10_000), 1050);
+    fn a_backlog_between_two_close_readings_gains_nothing() {
+        let burst = [(1, 0, 0, 0), (1, 0, 9_800, 9_800), (1, 10_000_000, 10_000, 10_000)];
+        assert_eq!(cap(&burst, 10_000), 20);
     }
 
     #[test]
     fn a_second_enclave_with_a_higher_count_gains_nothing() {
-        assert_eq!(cap(&[(1, 0, 0, 0), (2, 1 << 40, 1_000, 1_000)], 1_000), 20);
+        assert_eq!(cap(&[(1, 0, 0, 0), (2, 1 << 40, 9_000, 9_000)], 9_000), 20);
     }
 }

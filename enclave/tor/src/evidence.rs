@@ -34,7 +34,7 @@ unsafe extern "C" fn tunic_evidence_from_bytes(bytes: *const u8, len: usize) -> 
 unsafe extern "C" fn tunic_evidence_from_document(text: *const u8, len: usize) -> Box<Handle> {
     // SAFETY: the caller passes `len` readable bytes.
     let found = Evidence::from_document(unsafe { slice::from_raw_parts(text, len) });
-    let none = || Refusal::new(Check::Format, "it publishes no evidence");
+    let none = || Refusal::new(Check::NoEvidence, "its document carries none");
     Handle::new(found.and_then(|found| found.ok_or_else(none)))
 }
 

@@ -23,7 +23,7 @@ use crate::ffi::{self, Keys, Text, lock};
 const MAX_AUTHENTIC: usize = 65_536;
 const MAX_FAILED: usize = 4_096;
 
-/// A failure can be the clock's fault, so it is believed for this many seconds only.
+/// A failure of the collateral can be the clock's fault, so it is believed for this many seconds.
 const FAILURE_LIFETIME: u64 = 60;
 
 static CURRENT: Mutex<Option<Arc<Trust>>> = Mutex::new(None);
@@ -46,7 +46,8 @@ impl Trust {
             return Some(Ok(authentic.clone()));
         }
         let (refusal, at) = lock(&self.failed).get(&key)?.clone();
-        (now.abs_diff(at) < FAILURE_LIFETIME).then_some(Err(refusal))
+        (refusal.check != Check::Collateral || now.abs_diff(at) < FAILURE_LIFETIME)
+            .then_some(Err(refusal))
     }
 
     fn authenticate(&self, evidence: &Evidence, now: u64) {

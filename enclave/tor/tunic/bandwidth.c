@@ -99,7 +99,8 @@ tunic_bandwidth_record(or_connection_t *conn, const uint8_t *body, size_t len)
       .answered_msec = now_msec(),
   };
   link->traffic_asked_msec = 0;
-  tunic_meter_record(conn->identity_digest, &reading);
+  const uint64_t interval_msec = get_options()->V3AuthVotingInterval * 1000ULL;
+  tunic_meter_record(conn->identity_digest, &reading, interval_msec * 3 / 4);
 }
 
 /** Ask <b>ri</b> for its bytes, opening a link if we have none. */

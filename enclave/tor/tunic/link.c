@@ -131,6 +131,33 @@ tunic_link_free(or_connection_t *conn)
   tor_free(conn->tunic_link);
 }
 
+/** Return true iff our options allow no circuit on <b>conn</b> unless its
+ * peer is attested. A peer that calls without a relay's identity is a client,
+ * and may always build circuits. */
+static bool
+must_be_attested(const or_connection_t *conn)
+{
+  const tunic_options_t *options = tunic_options();
+  if (!conn->is_outgoing)
+    return options->LinkSGXOnly && !tor_digest_is_zero(conn->identity_digest);
+
+  /* A bridge hides its CPU, unless it must show it to get the directory. */
+  const bool exempt =
+      !tunic_directory_is_private() &&
+      addr_is_a_configured_bridge(&conn->base_.addr, conn->base_.port,
+                                  conn->identity_digest);
+  return (options->LinkSGXOnly && !exempt) ||
+         (options->PathSGXOnly && tunic_relay_has_flag(conn->identity_digest));
+}
+
+/** Return true iff the peer has proved to be the relay that tor knows. */
+static bool
+is_attested_relay(const or_connection_t *conn)
+{
+  return tunic_link_is_attested(conn) &&
+         conn->tunic_link->peer.kind == TUNIC_RELAY_LINK;
+}
+
 /** Note that the peer is not attested, and close if it must be. */
 static void
 refuse(or_connection_t *conn, const char *reason)
@@ -142,7 +169,7 @@ refuse(or_connection_t *conn, const char *reason)
     tunic_log_refusal("the link with", NULL, conn->identity_digest, reason);
   else
     tunic_log_refusal("a client's evidence", NULL, NULL, reason);
-  if (link->required && !TO_CONN(conn)->marked_for_close)
+  if (must_be_attested(conn) && !TO_CONN(conn)->marked_for_close)
     connection_or_close_for_error(conn, 0);
 }
 
@@ -156,6 +183,8 @@ accept_peer(or_connection_t *conn)
   link->attested = true;
   ++n_attested;
 
+  if (conn->is_outgoing)
+    tunic_vote_note_link(conn->identity_digest, link->evidence);
   if (conn->is_outgoing && tunic_directory_is_private() &&
       !public_server_mode(get_options()))
     send_client_evidence(conn);
@@ -194,7 +223,7 @@ judge(or_connection_t *conn)
   else if (verdict.status == TUNIC_REFUSED)
     refuse(conn, verdict.reason);
   else if (!conn->is_outgoing && !link->attested && tunic_verify_is_busy())
-    refuse(conn, "busy: too much evidence waits to be checked");
+    connection_or_close_for_error(conn, 0);
   else
     link->job = tunic_verify_later(link->evidence, evidence_was_checked, conn);
 }
@@ -211,7 +240,7 @@ handle_answer(or_connection_t *conn, tunic_message_t message,
 
   const bool from_client = link->peer.kind == TUNIC_CLIENT_LINK;
   if (message == ATTEST_DECLINE) {
-    refuse(conn, "format: it gives no evidence");
+    refuse(conn, "no-evidence: it gives none");
     return;
   }
   if (from_client != (message == ATTEST_CLIENT_EVIDENCE)) {
@@ -244,19 +273,10 @@ tunic_link_begin(or_connection_t *conn)
   if (!conn->is_outgoing || !tunic_trust_terms().generation)
     return;
 
-  const tunic_options_t *options = tunic_options();
-  const bool flagged = tunic_relay_has_flag(conn->identity_digest);
-  /* A bridge hides its CPU, unless it must show it to get the directory. */
-  const bool exempt =
-      !tunic_directory_is_private() &&
-      addr_is_a_configured_bridge(&TO_CONN(conn)->addr, TO_CONN(conn)->port,
-                                  conn->identity_digest);
-  const bool required =
-      (options->LinkSGXOnly && !exempt) || (options->PathSGXOnly && flagged);
-  if (!required && !flagged)
+  if (!must_be_attested(conn) && !tunic_relay_has_flag(conn->identity_digest))
     return;
 
-  link_new(conn)->required = required;
+  link_new(conn);
   tunic_link_send(conn, ATTEST_ASK, NULL, 0);
   if (public_server_mode(get_options()))
     send_relay_evidence(conn);
@@ -315,7 +335,7 @@ static void
 answer_is_overdue(mainloop_event_t *event, void *conn)
 {
   (void)event;
-  refuse(conn, "format: it does not answer a request for evidence");
+  refuse(conn, "no-evidence: it does not answer our request");
 }
 
 /** Called when tor's own handshake is over. Return true iff <b>conn</b> may
@@ -324,30 +344,23 @@ bool
 tunic_link_may_open(or_connection_t *conn)
 {
   tunic_link_t *link = conn->tunic_link;
-  if (conn->is_outgoing) {
-    if (!link || !link->required || link->attested)
-      return true;
-    if (!link->held) {
-      const struct timeval timeout = {.tv_sec = ANSWER_TIMEOUT_SEC};
-      link->held = true;
-      link->deadline = mainloop_event_new(answer_is_overdue, conn);
-      mainloop_event_schedule(link->deadline, &timeout);
-    }
-    return false;
-  }
-
-  /* A relay's evidence precedes its NETINFO, so the verdict is in. */
-  if (!tunic_options()->LinkSGXOnly || !conn->handshake_state->authenticated)
+  if (!tunic_trust_terms().generation || !must_be_attested(conn) ||
+      is_attested_relay(conn))
     return true;
+
   if (!link)
     link = link_new(conn);
-  link->required = true;
-  if (link->attested && link->peer.kind == TUNIC_RELAY_LINK)
-    return true;
-  if (link->answered)
+  if (link->answered) {
     connection_or_close_for_error(conn, 0);
-  else
-    refuse(conn, "format: it gives no evidence");
+  } else if (!conn->is_outgoing) {
+    /* A caller's evidence precedes its NETINFO. */
+    refuse(conn, "no-evidence: it gives none");
+  } else if (!link->held) {
+    const struct timeval timeout = {.tv_sec = ANSWER_TIMEOUT_SEC};
+    link->held = true;
+    link->deadline = mainloop_event_new(answer_is_overdue, conn);
+    mainloop_event_schedule(link->deadline, &timeout);
+  }
   return false;
 }
 
@@ -365,7 +378,7 @@ tunic_link_is_attested(const or_connection_t *conn)
   return conn->tunic_link && conn->tunic_link->attested;
 }
 
-/** Judge each attested peer again, under a new policy or collateral. */
+/** Hold every open link to today's options, policy, collateral and time. */
 void
 tunic_links_verify_again(void)
 {
@@ -375,6 +388,11 @@ tunic_links_verify_again(void)
     or_connection_t *conn = TO_OR_CONN(base);
     if (tunic_link_is_attested(conn) && !conn->tunic_link->job)
       judge(conn);
+    else if (base->state == OR_CONN_STATE_OPEN &&
+             tunic_options()->LinkSGXOnly && must_be_attested(conn) &&
+             !is_attested_relay(conn) &&
+             !(conn->tunic_link && conn->tunic_link->job))
+      connection_or_close_for_error(conn, 0);
   }
   SMARTLIST_FOREACH_END(base);
 }

@@ -22,8 +22,6 @@ typedef enum tunic_message_t {
 } tunic_message_t;
 
 typedef struct tunic_link_t {
-  /** The link closes unless the peer is attested. */
-  bool required;
   /** tor's handshake is over, and the link waits for our verdict to open. */
   bool held;
   /** Later cells wait while a worker checks the peer's evidence. */

@@ -8,6 +8,7 @@
 #include "app/config/config.h"
 #include "feature/relay/router.h"
 #include "lib/conf/conftypes.h"
+#include "lib/evloop/compat_libevent.h"
 #include "lib/subsys/subsys.h"
 
 #define CONF_CONTEXT TABLE
@@ -42,6 +43,14 @@ tunic_log(int severity, const char *format, ...)
   tor_free(message);
 }
 
+static void
+review_links(periodic_timer_t *timer, void *arg)
+{
+  (void)timer;
+  (void)arg;
+  tunic_links_verify_again();
+}
+
 /** If the policy or the collateral is new, check again whom we trust. */
 void
 tunic_trust_may_have_changed(void)
@@ -54,6 +63,14 @@ tunic_trust_may_have_changed(void)
   tunic_descriptors_verify_ahead();
   tunic_links_verify_again();
   tunic_bandwidth_start();
+
+  /* Grace times end without any new file. */
+  static const struct timeval interval = {.tv_sec = 60};
+  static periodic_timer_t *timer;
+  if (!timer) {
+    timer = periodic_timer_new(tor_libevent_get_base(), &interval, review_links,
+                               NULL);
+  }
 }
 
 /** Called before the main loop. Return 0 to enter it, 1 to exit as our work

@@ -65,6 +65,10 @@ tunic_evidence_t *tunic_descriptor_evidence(const routerinfo_t *ri);
 tunic_subject_t tunic_descriptor_subject(const routerinfo_t *ri);
 void tunic_descriptors_verify_ahead(void);
 
+/* vote.c */
+void tunic_vote_note_link(const char *identity,
+                          const tunic_evidence_t *evidence);
+
 /* path.c */
 /** Starts the family ID that authorities give all relays on one CPU. */
 #define TUNIC_CPU_FAMILY "sgx-cpu:"

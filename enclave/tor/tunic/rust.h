@@ -122,7 +122,8 @@ typedef struct tunic_reading_t {
   uint64_t asked_msec, answered_msec;
 } tunic_reading_t;
 
-void tunic_meter_record(const char *identity, const tunic_reading_t *reading);
+void tunic_meter_record(const char *identity, const tunic_reading_t *reading,
+                        uint64_t min_span_msec);
 uint32_t tunic_meter_cap_kb(const char *identity, uint64_t now_msec);
 
 /* logs.rs, metrics.rs */

@@ -24,6 +24,8 @@ struct tunic_job_t {
   /** Called on the main thread, unless NULL. */
   void (*done)(void *);
   void *arg;
+  /** False for a job that only fills the cache, when workers are idle. */
+  bool is_awaited;
 };
 
 static bool have_workers;
@@ -56,7 +58,7 @@ static void
 finish_job(void *arg)
 {
   tunic_job_t *job = arg;
-  --n_waiting_jobs;
+  n_waiting_jobs -= job->is_awaited;
   if (job->done)
     job->done(job->arg);
   tunic_evidence_free(job->evidence);
@@ -64,7 +66,8 @@ finish_job(void *arg)
 }
 
 /** Have a worker check the signatures of <b>evidence</b>, then call
- * <b>done</b>. Return the job, valid until then, or NULL without workers. */
+ * <b>done</b>, unless NULL. Return the job, valid until then, or NULL without
+ * workers. */
 tunic_job_t *
 tunic_verify_later(const tunic_evidence_t *evidence, void (*done)(void *),
                    void *arg)
@@ -72,9 +75,10 @@ tunic_verify_later(const tunic_evidence_t *evidence, void (*done)(void *),
   if (!have_workers)
     return NULL;
   tunic_job_t *job = tor_malloc(sizeof(*job));
-  *job = (tunic_job_t){tunic_evidence_dup(evidence), done, arg};
-  ++n_waiting_jobs;
-  cpuworker_queue_work(WQ_PRI_LOW, run_job, finish_job, job);
+  *job = (tunic_job_t){tunic_evidence_dup(evidence), done, arg, done != NULL};
+  n_waiting_jobs += job->is_awaited;
+  cpuworker_queue_work(done ? WQ_PRI_MED : WQ_PRI_LOW, run_job, finish_job,
+                       job);
   return job;
 }
 

@@ -103,7 +103,7 @@ impl Court<'_> {
         if rule.is_per_service() && entry.command == Command::Clear {
             return Verdict::Refuse("`/` would clear every service; delete lines instead".into());
         }
-        let verdict = value::judge(rule.name, value, self.paths);
+        let verdict = value::judge(rule.name, value, self.role, self.paths);
         if matches!(verdict, Verdict::Refuse(_)) {
             return verdict;
         }

@@ -286,6 +286,7 @@ fn sizes_fit_the_enclave() {
 fn values_cannot_start_a_line() {
     let effective = run(Role::Relay, "ContactInfo é\"\nControlPort 1 #\\", "").unwrap();
     assert_eq!(lines_for(&effective, "ContactInfo"), [r#""\xc3\xa9\"\x0aControlPort 1 #\\""#]);
+    assert!(refusal(Role::Authority, "ContactInfo a\nr forged", "").contains("control character"));
     assert!(refusal(Role::Relay, "MyFamily a\nonion-key", "").contains("control character"));
     assert!(refusal(Role::Relay, "ContactInfo a\0b", "").contains("control character"));
     assert!(refusal(Role::Relay, "ContactInfo \u{fffd}", "").contains("UTF-8"));

@@ -1,6 +1,6 @@
 //! Options whose value decides: paths, sockets, programs and sizes.
 
-use crate::Paths;
+use crate::{Paths, Role};
 
 /// The enclave has 32 threads, and Gramine and tor's main loop need some of them.
 pub const MAX_CPUS: u32 = 16;
@@ -25,13 +25,14 @@ pub(crate) enum Verdict {
 }
 
 /// Judges the value of an option that is allowed as such.
-pub(crate) fn judge(name: &str, value: &str, paths: &Paths) -> Verdict {
+pub(crate) fn judge(name: &str, value: &str, role: Role, paths: &Paths) -> Verdict {
     if value.contains(char::REPLACEMENT_CHARACTER) {
         return Verdict::Refuse("its value is not UTF-8; save the file as UTF-8".into());
     }
     // tor copies some values into signed documents and logs, where a line break starts a new
-    // item. It escapes ContactInfo.
-    let breaks_lines = |c: char| c.is_control() && c != '\t' && name != "ContactInfo";
+    // item. It escapes ContactInfo in a descriptor, but not in a vote.
+    let is_escaped = name == "ContactInfo" && role != Role::Authority;
+    let breaks_lines = |c: char| c.is_control() && c != '\t' && !is_escaped;
     if value.contains(|c| c == '\0' || breaks_lines(c)) {
         return Verdict::Refuse("its value holds a control character; remove that".into());
     }

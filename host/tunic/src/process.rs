@@ -66,6 +66,22 @@ pub fn wait<T>(
     }
 }
 
+/// As [`wait`], but a first interrupt takes effect only afterwards.
+pub fn wait_before_interrupt<T>(
+    timeout: Duration,
+    mut check: impl FnMut() -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    match wait(timeout, &mut check) {
+        Err(error) if error.is::<Interrupted>() => {
+            forget_interrupt();
+            let result = wait(timeout, check);
+            INTERRUPTED.store(true, Ordering::Relaxed);
+            result
+        }
+        result => result,
+    }
+}
+
 /// Calls `attempt` until it works. After `timeout`, returns its last error.
 pub fn retry<T>(timeout: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let mut last = anyhow!("timed out");

@@ -74,11 +74,11 @@ impl fmt::Display for SecurityVersions {
 pub enum PlatformError {
     /// There is no enclave with DCAP around this process.
     #[error(
-        "this is not an SGX enclave with DCAP attestation; `tunic doctor` says what is missing"
+        "this is not an SGX enclave with DCAP attestation; start it with `tunic run`"
     )]
     NoSgx,
     /// A file under `/dev/attestation` failed.
-    #[error("/dev/attestation/{file} failed ({cause}); `tunic doctor` checks aesmd and the PCCS")]
+    #[error("/dev/attestation/{file} failed ({cause}); check aesmd and the PCCS")]
     Device {
         /// Its name.
         file: &'static str,
@@ -105,10 +105,14 @@ pub enum PlatformError {
 /// that a newborn has no collateral to check, so a policy with minimums counts a model that it
 /// does not list as imported.
 pub fn birth(platform: &dyn Platform, policy_version: u64) -> Result<Origin, PlatformError> {
-    let processor = Processor::dangerously_unverified(&platform.quote(&[0; 64])?)
-        .map_err(|refusal| PlatformError::Evidence(refusal.detail))?;
-    let cpu_svn = platform.report()?.versions.cpu_svn;
-    Ok(Origin::Born { policy_version, fmspc: processor.fmspc, cpu_svn })
+    let cpu_svn = [(own_model(platform)?, platform.report()?.versions.cpu_svn)].into();
+    Ok(Origin::Born { policy_version, cpu_svn })
+}
+
+/// This CPU's FMSPC, from a certificate that the host supplies and that nothing here checks.
+pub fn own_model(platform: &dyn Platform) -> Result<Hex<6>, PlatformError> {
+    let processor = Processor::dangerously_unverified(&platform.quote(&[0; 64])?);
+    Ok(processor.map_err(|refusal| PlatformError::Evidence(refusal.detail))?.fmspc)
 }
 
 /// Whether no component of `cpu_svn` is below that of `minimum`.

@@ -43,19 +43,19 @@ pub struct BirthMinimum {
 impl BirthMinimum {
     /// Why an identity counts as imported, if it does.
     pub fn shortfall(&self, origin: &Origin) -> Option<String> {
-        let Origin::Born { policy_version, fmspc, cpu_svn } = origin else {
+        let Origin::Born { policy_version, cpu_svn } = origin else {
             return Some("was imported".into());
         };
         if *policy_version < self.policy_version {
             let least = self.policy_version;
             return Some(format!("was born under policy version {policy_version}, below {least}"));
         }
-        match self.cpu_svn.get(fmspc) {
-            Some(least) if reaches(cpu_svn, least) => None,
-            Some(least) => Some(format!("was born under CPUSVN {cpu_svn}, below {least}")),
+        cpu_svn.iter().find_map(|(fmspc, svn)| match self.cpu_svn.get(fmspc) {
+            Some(least) if reaches(svn, least) => None,
+            Some(least) => Some(format!("has been under CPUSVN {svn}, below {least}")),
             None if self.cpu_svn.is_empty() => None,
-            None => Some(format!("was born on FMSPC {fmspc}, for which no minimum is listed")),
-        }
+            None => Some(format!("has been on FMSPC {fmspc}, for which no minimum is listed")),
+        })
     }
 }
 

@@ -18,7 +18,7 @@ pub use expect::{Expect, ExpectKeys, Purpose};
 
 use crate::quote::{self, GenuineQuote};
 use crate::text::utc;
-use crate::{AttestationRoot, Claims, Collateral, CpuId, Evidence, Measurement, Refusal};
+use crate::{AttestationRoot, Claims, Collateral, CpuId, Evidence, Hex, Measurement, Refusal};
 use crate::{SignedPolicy, TcbStatus, require};
 
 /// Judges evidence by one policy and one bundle of collateral.
@@ -50,6 +50,10 @@ pub struct Attested {
     pub measurement: Measurement,
     /// Its CPU.
     pub cpu: CpuId,
+    /// That CPU's model.
+    pub fmspc: Hex<6>,
+    /// That CPU's security version.
+    pub cpu_svn: Hex<16>,
     /// The vendor's verdict on that CPU.
     pub tcb_status: TcbStatus,
     /// The security advisories behind the verdict.
@@ -146,6 +150,8 @@ impl Verifier {
             claims: claims.clone(),
             measurement: quote.measurement,
             cpu: quote.processor.id,
+            fmspc: quote.processor.fmspc,
+            cpu_svn: quote.cpu_svn,
             tcb_status: quote.tcb_status,
             advisories: quote.advisories.clone(),
             imported: shortfall.is_some(),

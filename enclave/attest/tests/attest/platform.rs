@@ -36,8 +36,10 @@ fn seal_keys_follow_each_input_and_no_higher_version_is_served() {
 #[test]
 fn birth_records_the_model_and_the_security_version() {
     let platform = Simulated::new(Vendor::generate(NOW).new_cpu(3, 9), BUILD);
-    let expected =
-        Origin::Born { policy_version: 2, fmspc: Vendor::fmspc(3), cpu_svn: Vendor::cpu_svn(9) };
+    let expected = Origin::Born {
+        policy_version: 2,
+        cpu_svn: [(Vendor::fmspc(3), Vendor::cpu_svn(9))].into(),
+    };
     assert_eq!(platform::birth(&platform, 2).unwrap(), expected);
 }
 

@@ -27,13 +27,13 @@ fn forge(blob: &mut Vec<u8>, at: usize, mask: u8) {
 fn the_same_enclave_opens_it() {
     let opened =
         after(|_, blob| assert!(!blob.windows(SECRET.len()).any(|w| w == SECRET))).unwrap();
-    assert_eq!((&opened.plaintext[..], opened.versions_raised), (SECRET, false));
+    assert_eq!((&opened.plaintext[..], opened.raised_from.is_some()), (SECRET, false));
 }
 
 #[test]
 fn a_raised_security_version_opens_it_and_says_so() {
     let opened = after(|w, _| w.vendor.set_tcb_level(&mut w.cpu, 6)).unwrap();
-    assert_eq!((&opened.plaintext[..], opened.versions_raised), (SECRET, true));
+    assert_eq!((&opened.plaintext[..], opened.raised_from.is_some()), (SECRET, true));
 }
 
 #[test]

@@ -223,6 +223,15 @@ fn birth_below_the_minimum() {
 }
 
 #[test]
+fn keys_that_have_been_below_the_minimum() {
+    refuses(Check::Origin, "has been under CPUSVN", |w| {
+        w.policy.min_birth.cpu_svn.insert(Vendor::fmspc(0), Vendor::cpu_svn(5));
+        w.claims.origin.was_on(Vendor::fmspc(0), Vendor::cpu_svn(4));
+        w.claims.origin.was_on(Vendor::fmspc(0), Vendor::cpu_svn(6));
+    });
+}
+
+#[test]
 fn evidence_for_other_relay_keys() {
     let spoil = |words, change: fn(&mut RelayKeys)| {
         refuses(Check::Keys, words, |w| change(w.claims.relay.as_mut().unwrap()));

@@ -6,7 +6,7 @@ mod publish;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tunic_attest::{Collateral, LinkKey, Origin, SignedPolicy, Verifier};
 
 use crate::files;
@@ -89,7 +89,6 @@ impl Node {
         let next = match node.obey_at_start(request.order, now) {
             Ok(Some(errand)) => {
                 node.errand = Some(errand);
-                // If tor cannot load its keys, it exits, and the host finds no response.
                 Next::Continue
             }
             result => node.respond(result.map(|_| Next::Done), Next::Failed),
@@ -130,6 +129,10 @@ impl Node {
 
     /// Notes that tor has closed its files.
     pub fn close(self) {
+        if self.errand.is_some() {
+            let error = anyhow!("tor cannot load the keys or start; its warnings say why");
+            self.respond(Err(error), Next::Failed);
+        }
         if self.torrc.is_some() {
             files::remove(&self.vault.folder.join(layout::RUNNING));
         }

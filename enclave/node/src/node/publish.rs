@@ -76,7 +76,7 @@ impl Node {
             record.receive_seed = Secret::random(32)?;
         }
         record.stage = Stage::Active;
-        record.origin = record.origin.or(origin);
+        record.origin = record.origin.take().or(origin);
         record.identity = identity;
         self.vault.commit(record, keys)
     }
@@ -116,7 +116,7 @@ impl Node {
             measurement: self.vault.platform.report()?.measurement,
             setup: record.setup,
             stage: record.stage,
-            origin: record.origin,
+            origin: record.origin.clone(),
             identity: record.identity.clone(),
             policy_version: self.policy_version(),
         };

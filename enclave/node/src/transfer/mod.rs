@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Claims, Evidence, Origin, Role, SignedPolicy, Verifier, platform};
 
 use crate::files::{self, Files, Secret};
-use crate::parcel::{self, Contents, Parcel, State};
+use crate::parcel::{self, Contents, Parcel, Receiver, State};
 use crate::vault::Vault;
 use crate::{PROGRAM, Stage, Tor, keys, layout};
 
@@ -19,8 +19,8 @@ pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
         role: record.setup.role,
         policy_root: record.setup.root,
         policy_version,
-        origin: match record.origin {
-            Some(origin) => origin,
+        origin: match &record.origin {
+            Some(origin) => origin.clone(),
             None => platform::birth(&*vault.platform, policy_version)?,
         },
         relay: None,
@@ -42,16 +42,18 @@ pub fn offer(vault: &Vault, policy_version: u64) -> Result<Evidence> {
 /// This node's state, for the successor that made `offer`.
 pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> Result<Parcel> {
     let record = vault.record();
+    let successor = Receiver::verify(offer, record.setup.role, verifier, now)
+        .context("the successor is refused")?;
+    let mut origin = record.origin.clone().context("this node has no identity to give")?;
+    origin.was_on(successor.attested.fmspc, successor.attested.cpu_svn);
     let state = State {
-        origin: record.origin.context("this node has no identity to give")?,
+        origin,
         identity: record.identity.clone(),
         policy: verifier.policy().as_bytes().to_vec().into(),
         keys: vault.keys().clone(),
         data: vault.lasting_data()?,
     };
-    let contents = Contents::State(Box::new(state));
-    let mut parcel = Parcel::seal(&contents, offer, record.setup.role, verifier, now)
-        .context("the successor is refused")?;
+    let mut parcel = successor.seal(&Contents::State(Box::new(state)))?;
     let claims = base_claims(vault, verifier.policy().policy().version)?;
     let claims = Claims { parcel_digest: Some(parcel.digest()), ..claims };
     parcel.evidence = Some(Evidence::issue(&*vault.platform, &claims)?);
@@ -118,10 +120,11 @@ fn take_state(
         Stage::Active => bail!("this node has an identity in use; use a new folder"),
     }
 
-    // A build that only an old policy lists must not vouch for a birth under a later one.
+    // A giver that only an old policy or old collateral accepts cannot vouch for anything better.
     if let Origin::Born { policy_version, .. } = &mut state.origin {
         *policy_version = verifier.policy().policy().version.min(*policy_version);
     }
+    state.origin.was_on(giver.fmspc, giver.cpu_svn);
     keys::rotate(&mut state.keys, &mut state.data);
     record.stage = Stage::Dormant;
     record.origin = Some(state.origin);

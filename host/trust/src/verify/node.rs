@@ -102,9 +102,11 @@ impl fmt::Display for Report<'_> {
         field(f, "TCB status", tcb(facts.tcb_status, &facts.advisories))?;
         field(f, "holds policy", claims.policy_version)?;
         field(f, "identity", facts.origin)?;
-        if let Origin::Born { policy_version, fmspc, cpu_svn } = claims.origin {
-            let birth = format!("policy {policy_version}, FMSPC {fmspc}, CPUSVN {cpu_svn}");
-            field(f, "born under", birth)?;
+        if let Origin::Born { policy_version, cpu_svn } = &claims.origin {
+            field(f, "born under", format!("policy {policy_version}"))?;
+            for (fmspc, lowest) in cpu_svn {
+                field(f, "has been on", format!("FMSPC {fmspc}, from CPUSVN {lowest}"))?;
+            }
         }
         if let Some(keys) = claims.relay {
             field(f, "fingerprint", show_fingerprint(&keys.rsa_identity))?;

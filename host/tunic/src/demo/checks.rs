@@ -33,7 +33,7 @@ pub const ALL: [(&str, &str, Check); 10] = [
         relay_refused(network, Kind::Replay, "keys")
     }),
     ("plain_refused", "Looking for Debian's tor", |network| {
-        relay_refused(network, Kind::Plain, "format")
+        relay_refused(network, Kind::Plain, "no-evidence")
     }),
     ("rogue_authority_ignored", "Looking for the modified authority", rogue_authority_ignored),
     ("link_attested", "Attesting links", link_attested),

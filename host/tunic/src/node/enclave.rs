@@ -109,7 +109,7 @@ impl Folder {
         self.stage_torrc()?;
         let posted = self.post(Order::Run, mailbox)?;
         let mut child = self.spawn(lock, None)?;
-        let started = process::wait(ANSWER_TIMEOUT, || {
+        let started = process::wait_before_interrupt(ANSWER_TIMEOUT, || {
             let exit = child.try_wait()?;
             match (self.collect(&posted)?, exit) {
                 (None, Some(exit)) => bail!("the enclave ended ({exit}); its log above says why"),

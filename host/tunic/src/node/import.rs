@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Evidence, Role};
 use tunic_common::{Outcome, files};
 use tunic_node::mailbox::Order;
-use tunic_node::parcel::{Contents, Parcel};
+use tunic_node::parcel::{Contents, Receiver};
 use tunic_node::{Files, Secret, keys, layout};
 use tunic_trust::TrustArgs;
 
@@ -136,11 +136,9 @@ fn seal(
     let evidence = Evidence::from_document(&files::read("offer", offer, MAX_TEXT_LEN)?)?;
     let evidence = evidence.with_context(|| format!("{} is not an offer", offer.display()))?;
     let role = role.unwrap_or(evidence.dangerously_unverified_claims().role);
-    let parcel = Parcel::seal(contents, &evidence, role, &trust.verifier()?, tunic_common::now())
-        .map_err(|error| {
-        Refused(format!("the enclave is refused, and gets no key: {error:#}"))
-    })?;
-    files::write(out, parcel.to_bytes())
+    let receiver = Receiver::verify(&evidence, role, &trust.verifier()?, tunic_common::now())
+        .map_err(|error| Refused(format!("the enclave is refused, and gets no key: {error:#}")))?;
+    files::write(out, receiver.seal(contents)?.to_bytes())
 }
 
 fn read_key(path: &Path, (start, len): (&[u8], Option<usize>)) -> Result<Secret> {

@@ -57,7 +57,7 @@ impl fmt::Display for Report {
         writeln!(f, "role         {}, {stage}", status.setup.role)?;
         writeln!(f, "policy root  {}", status.setup.root)?;
         writeln!(f, "measurement  {} ({})", status.measurement, status.platform)?;
-        match status.origin {
+        match &status.origin {
             Some(Origin::Imported) => writeln!(f, "origin       imported")?,
             Some(Origin::Born { policy_version, .. }) => {
                 writeln!(f, "origin       born inside, under policy version {policy_version}")?

@@ -125,8 +125,8 @@ fn fetch_collateral(network: &Network, url: &str) -> Result<()> {
     let evidence = fs::read(network.first(Kind::Relay)?.dir.join(layout::EVIDENCE))?;
     let evidence = Evidence::from_document(&evidence)?.context("a relay wrote no evidence")?;
     let mut request = collateral::Request::new(url, AttestationRoot::Intel);
-    if let Origin::Born { fmspc, .. } = evidence.dangerously_unverified_claims().origin {
-        request.required.push(fmspc);
+    if let Origin::Born { cpu_svn, .. } = &evidence.dangerously_unverified_claims().origin {
+        request.required.extend(cpu_svn.keys());
     }
     collateral::refresh(&network.dir.join(COLLATERAL), &request, now()).map(drop)
 }

@@ -107,10 +107,8 @@ pub fn of(node: &Node, network: &Network, plan: &Plan) -> Result<String> {
     if !node.kind.is_enclave() {
         lines.extend(network.tor_options.iter().cloned());
         lines.push(format!("DataDirectory {}", path(node.dir.join("data"))));
-        if role == Role::Client {
-            lines.push(format!("ControlPort 127.0.0.1:{}", node.control_port));
-            lines.push("CookieAuthentication 1".into());
-        }
+        lines.push(format!("ControlPort 127.0.0.1:{}", node.control_port));
+        lines.push("CookieAuthentication 1".into());
     }
     match node.kind {
         Kind::Client => lines.extend([
