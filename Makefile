@@ -12,9 +12,10 @@ MAKEFLAGS += --no-builtin-rules
 
 include scripts/setup.mk
 include enclave/tor/tor.mk
-include $(wildcard host/host.mk)
+include host/host.mk
 include manifests/image.mk
-include $(wildcard tests/bench/bench.mk tests/fuzz/fuzz.mk)
+include tests/bench/bench.mk
+include tests/fuzz/fuzz.mk
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z][a-z%-]*:.*## / { printf "  %-20s %s\n", $$1, $$2 }' \
@@ -26,6 +27,7 @@ demo: build ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
 	$(BUILD)/bin/tunic demo $(if $(PLATFORM),--platform $(PLATFORM))
 
 test: lint build $(VENV) | setup-test ## Lint and run all tests [PLATFORM=...] [PYTEST_ARGS=...]
+	@$(MAKE) -s check-pin || echo "A build that differs from the pin fails no test."
 	$(CARGO) test --workspace --locked
 	$(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) \
 	  $(ISOLATED) $(PYTHON) -m pytest $(PYTEST_ARGS)

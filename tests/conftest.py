@@ -3,7 +3,6 @@
 import socket
 
 import pytest
-
 from harness import tools
 from harness.lab import Lab
 from harness.network import network

@@ -3,6 +3,7 @@
 import re
 import time
 
+import pytest
 from harness.cells import Circuit, Link
 from harness.lab import listing, setting, withdrawing
 from harness.tools import DEBIAN_TOR, OUR_TOR, curl, tunic, wait_for
@@ -76,28 +77,30 @@ def test_an_imported_identity_gets_the_flag_only_if_the_policy_allows(net):
 
 
 def test_one_cpu_runs_few_relays_and_no_circuit_uses_two_of_them(net):
-    cpu, lines = net.new_cpu("shared"), ["ExitRelay 1", "ExitPolicy accept *:*"]
+    if net.platform == "sgx":
+        pytest.skip("needs simulated CPUs")
     publish(net, lambda: net.sign(setting("max_relays_per_cpu", 2)))
-    first, second, third = (net.node(f"twin{n}", lines=lines, cpu=cpu) for n in (1, 2, 3))
-    net.wait_flag(first.start(), second.start())
+    first, lines = net["relay4"], ["ExitRelay 1", "ExitPolicy accept *:*"]
+    second, third = (net.node(f"twin{n}", lines=lines, cpu=first.dir / "cpu.json") for n in (2, 3))
+    net.wait_flag(second.start())
     third.start()
     net["auth1"].wait_log(f"Refused relay twin3 ${third.fingerprint}: cpu-limit")
     assert_refused(net, third, "cpu-limit")
     net.wait_flag(first, second)
 
-    def client(name, program, exit_relay, *more):
-        ends = [f"EntryNodes {first.fingerprint}", f"ExitNodes {exit_relay.fingerprint}"]
+    def client(name, program, guard, exit_relay, *more):
+        ends = [f"EntryNodes {guard.fingerprint}", f"ExitNodes {exit_relay.fingerprint}"]
         return net.client(name, program, [*ends, *more])
 
     # Debian's tor learns of the CPU from a family ID in the microdescriptors.
     full = ["UseMicrodescriptors 0", "PathSGXOnly 1"]
     apart = [
-        client("apart1", DEBIAN_TOR, net["relay1"]),
-        client("apart2", OUR_TOR, net["relay1"], *full),
+        client("apart1", DEBIAN_TOR, net["relay1"], second),
+        client("apart2", OUR_TOR, net["relay1"], second, *full),
     ]
     together = [
-        client("together1", DEBIAN_TOR, second),
-        client("together2", OUR_TOR, second, *full),
+        client("together1", DEBIAN_TOR, first, second),
+        client("together2", OUR_TOR, first, second, *full),
     ]
     for each in apart:
         net.assert_fetches(each)

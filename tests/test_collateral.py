@@ -5,69 +5,15 @@ import json
 import ssl
 import struct
 import subprocess
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, urlsplit
 
 import pytest
+from harness.pccs import API, Pccs, fmspc_of
 
 ROOT = Path(__file__).resolve().parent.parent
-API = "/sgx/certification/v4/"
 MODELS = [f"53494d00000{model}" for model in range(4)]
 OUT = Path("collateral.json")
-
-
-class Pccs(HTTPServer):
-    """Serves the entries of a bundle. `faults` holds answers to give first, by endpoint."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.entries, self.requests, self.faults = [], [], {}
-        self.encode_root_crl = lambda der: der.hex().encode()
-
-    def answer(self, endpoint, query):
-        if self.faults.get(endpoint):
-            return self.faults[endpoint].pop(0)
-        for entry in self.entries:
-            pck_crl = bytes.fromhex(entry["pck_crl"])
-            if endpoint == "rootcacrl":
-                return 200, {}, self.encode_root_crl(bytes.fromhex(entry["root_ca_crl"]))
-            if endpoint == "pckcrl" and f"PCK {query['ca'].title()} CA".encode() in pck_crl:
-                chain = {"SGX-PCK-CRL-Issuer-Chain": quote(entry["pck_crl_issuer_chain"])}
-                return 200, chain, pck_crl if query["encoding"] == "der" else b"PEM"
-            if endpoint == "qe/identity":
-                return signed(entry, "qe_identity", "enclaveIdentity", "SGX-Enclave-Identity")
-            if endpoint == "tcb" and query["fmspc"].lower() == fmspc_of(entry):
-                return signed(entry, "tcb_info", "tcbInfo", "TCB-Info")
-        return 404, {}, b""
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        url = urlsplit(self.path)
-        self.server.requests.append(self.path)
-        endpoint = url.path.removeprefix(API)
-        status, headers, body = self.server.answer(endpoint, dict(parse_qsl(url.query)))
-        self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *args):
-        pass
-
-
-def signed(entry, name, member, header):
-    body = f'{{"{member}":{entry[name]},"signature":"{entry[name + "_signature"]}"}}'
-    return 200, {f"{header}-Issuer-Chain": quote(entry[name + "_issuer_chain"])}, body.encode()
-
-
-def fmspc_of(entry):
-    return json.loads(entry["tcb_info"])["fmspc"].lower()
 
 
 def models_held():
@@ -99,9 +45,7 @@ def pccs(tunic, tmp_path, monkeypatch):
     tunic("policy", "init", "net", "--simulated-vendor", "vendor")
     with Pccs() as server:
         server.entries = issue(tunic)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
 from harness.tools import HAS_GRAMINE, PLATFORM, ROOT, TUNIC, wait_for
 
 CHECKS = {

@@ -5,7 +5,6 @@ import signal
 import subprocess
 
 import pytest
-
 from harness.lab import Lab
 from harness.tools import OUR_TOR, ROOT, curl, free_port, is_listening, refusal, tunic
 

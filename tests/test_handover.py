@@ -5,7 +5,6 @@ import shutil
 import time
 
 import pytest
-
 from harness.cells import Circuit, Link
 from harness.lab import Lab, listing, withdrawing
 from harness.tools import IMAGE, TUNIC, refusal, tunic

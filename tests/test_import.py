@@ -4,11 +4,18 @@ import shutil
 import subprocess
 
 import pytest
-
 from harness.cells import Circuit, Link
-from harness.tools import DEBIAN_TOR, refusal, tunic, tunic_json
+from harness.tools import DEBIAN_TOR, refusal, tunic, tunic_json, wait_for
 
-OFFLINE = ["--defaults-torrc", "/dev/null", "--ignore-missing-torrc", "-f", "none", "--DisableNetwork", "1"]
+OFFLINE = [
+    "--defaults-torrc",
+    "/dev/null",
+    "--ignore-missing-torrc",
+    "-f",
+    "none",
+    "--DisableNetwork",
+    "1",
+]
 
 
 def debian_tor(*args, **options):
@@ -37,7 +44,13 @@ def import_into(lab, name, *args):
 
 
 def descriptor_of(node):
-    return Circuit(Link.open(node.or_port)).get_directory("/tor/server/authority").decode()
+    circuit = Circuit(Link.open(node.or_port))
+
+    def served():
+        text = circuit.get_directory("/tor/server/authority").decode()
+        return "router-signature" in text and text
+
+    return wait_for(served, "the descriptor")
 
 
 def test_a_relay_keeps_its_names_and_its_family_and_says_imported(lab, plain):

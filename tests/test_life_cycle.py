@@ -9,7 +9,6 @@ import subprocess
 import time
 
 import pytest
-
 from harness.cells import BEGIN_DIR, Circuit, Link
 from harness.lab import Lab, setting
 from harness.node import claims_in, evidence_in

@@ -8,7 +8,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
 from harness import cells
 from harness.cells import ATTEST, Circuit, Closed, Link
 from harness.impostor import Impostor

@@ -9,7 +9,6 @@ import threading
 
 import pytest
 import stem
-
 from harness import cells
 from harness.cells import Circuit, Link
 from harness.tools import DEBIAN_TOR, OUR_TOR, curl, free_port, wait_for
@@ -141,6 +140,7 @@ def test_an_exit_resolves_names_through_its_resolver(net):
     lines = ["ExitRelay 1", "ExitPolicy accept *:*", f"ServerDNSResolvConfFile {config}"]
     exit_relay = net.node("namedexit", lines=lines).start()
 
+    exit_relay.wait_log("Bootstrapped 100%")
     circuit = Circuit(Link.open(net["relay1"].or_port)).extend(exit_relay)
     response = circuit.request(cells.BEGIN, f"web.test:{net.web_port}\0".encode(), "/")
     assert response.endswith(net.file)

@@ -1,6 +1,13 @@
 """Our relays among Debian's authorities, as on the public network."""
 
-from harness.tools import DEBIAN_TOR, tunic, wait_for
+import json
+import os
+import re
+import subprocess
+
+import pytest
+from harness.pccs import Pccs
+from harness.tools import DEBIAN_TOR, IMAGE, ROOT, TUNIC, tunic, wait_for
 
 NETWORK = "--plain-authorities --relays 4 --with plain,tampered,debug,replay"
 HONEST = {"relay1", "relay2", "relay3", "relay4"}
@@ -39,3 +46,34 @@ def test_a_plain_tor_can_use_the_node_list(net):
     used = [c for c in used if not {"ONEHOP_TUNNEL", "IS_INTERNAL"} & set(c.build_flags)]
     assert used
     assert {name for circuit in used for _, name in circuit.path} <= HONEST
+
+
+@pytest.mark.parametrize("name", ["relay1", "tampered1"])
+def test_a_stranger_who_follows_the_manual_reaches_a_verdict(net, tmp_path, name):
+    manual = (ROOT / "docs/verifying.md").read_text()
+    script = "".join(re.findall(r"```sh\n(.*?)```", manual, re.S))
+    descriptors(net)
+    with Pccs() as pccs:
+        pccs.entries = json.loads(net.collateral.read_text())
+        given = {
+            "FINGERPRINT": net[name].fingerprint,
+            "ROOT": net.root,
+            "POLICY_URL": net.policy.as_uri(),
+            "DIRECTORY": f"127.0.0.1:{net['auth1'].dir_port}",
+            "TUNIC_PCCS_URL": pccs.url,
+            "IMAGE": str(IMAGE),
+            "PLATFORM": net.platform,
+            "PATH": f"{TUNIC.parent}:{os.environ['PATH']}",
+        }
+        done = subprocess.run(
+            ["sh", "-ec", script], cwd=tmp_path, env=given, capture_output=True, text=True
+        )
+
+    assert net.root in done.stdout
+    if name == "relay1":
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert "identity born" in done.stdout
+        assert "signing key" in done.stdout
+    else:
+        assert done.returncode == 1, done.stdout + done.stderr
+        assert re.search(r"tampered1 .*measurement", done.stdout)

@@ -3,7 +3,6 @@
 import socket
 
 import pytest
-
 from harness import cells
 from harness.cells import ATTEST, Circuit, Link
 from harness.tools import DEBIAN_TOR, PLATFORM, curl, refusal, wait_for

@@ -6,7 +6,6 @@ import re
 import secrets
 
 import pytest
-
 from harness import cells
 from harness.cells import Circuit, Closed, Link
 from harness.impostor import Impostor
@@ -20,7 +19,7 @@ KINDS = {"private key", "onion descriptor", "consensus", "circuit id", "payload"
 
 
 def provoke(net, relay, folder, marker):
-    """Sends the marker through `relay`, and has a peer answer with RELAY_EARLY. Returns circuit ids."""
+    """Sends `relay` the marker and an inbound RELAY_EARLY cell. Returns the circuit ids."""
     circuit = Circuit(Link.open(net["relay1"].or_port))
     descriptor = wait_for(lambda: net.directory(f"server/fp/{relay.fingerprint}"), "a descriptor")
     ntor_key = base64.b64decode(re.search(rb"ntor-onion-key (\S+)", descriptor)[1] + b"==").hex()

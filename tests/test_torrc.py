@@ -4,6 +4,7 @@ import codecs
 import csv
 import json
 import os
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -427,3 +428,29 @@ def test_real_files_migrate_to_one_that_passes_or_stop_at_a_line(tunic, check, r
     else:
         assert (result.returncode, result.stdout) == (1, "")
         assert re.search(r":\d+: (HiddenServicePort|[0-9A-F]{40}) is refused", result.stderr)
+
+
+def test_the_lexer_accounts_for_any_bytes(our_tor):
+    seeded = random.Random(3)
+    pieces = [
+        b"ORPort",
+        b"c",
+        b"+",
+        b"/",
+        b" ",
+        b"\t",
+        b"\n",
+        b"\r",
+        b"\\",
+        b'"',
+        b"#",
+        b"\xff",
+        b"1",
+    ]
+    for _ in range(200):
+        text = b"".join(seeded.choices(pieces, k=seeded.randrange(40)))
+        lexed = subprocess.run([our_tor, "--torrc-entries"], input=text, capture_output=True)
+        assert lexed.returncode == 0, text
+        lines = [entry[end] for entry in json.loads(lexed.stdout) for end in ("line", "last_line")]
+        assert lines == sorted(lines), text
+        assert all(1 <= line <= text.count(b"\n") + 1 for line in lines), text

@@ -140,7 +140,7 @@ class Circuit:
         return secret
 
     def extend(self, node, ntor_key=None):
-        """Adds a hop, and checks that it holds the ntor key: by default, the one in its evidence."""
+        """Adds a hop, and checks that it holds the ntor key: by default, that of its evidence."""
         identity = bytes.fromhex(node.fingerprint)
         ntor_key = bytes.fromhex(ntor_key or node.claims["relay"]["ntor_key"])
         secret = self.ask_to_extend(node.or_port, identity, ntor_key)

@@ -1,4 +1,4 @@
-"""A relay of our own making: it passes tor's handshake, then shows any evidence and sends any cell."""
+"""A relay of our own making: it passes tor's handshake, then sends any cell."""
 
 import datetime
 import hashlib

@@ -72,4 +72,6 @@ def network(folder, *args, platform=PLATFORM):
         yield running
     finally:
         running.close()
+        for log in folder.glob("*.log"):
+            log.rename(folder.with_name(f"{folder.name}-{log.name}"))
         tunic("testnet", "down", "--dir", folder)

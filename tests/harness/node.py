@@ -149,7 +149,7 @@ class Node(Process):
         return claims_in(self.evidence)
 
     def state_files(self):
-        """The content of every file that holds state. Gramine makes empty recovery files as it reads."""
+        """Every file that holds state. Gramine makes empty recovery files as it reads."""
         files = [path for name in ("seal", "sealed") for path in (self.dir / name).rglob("*")]
         contents = {path: path.read_bytes() for path in files if path.is_file()}
         return {path: data for path, data in contents.items() if data or path.suffix != ".recovery"}

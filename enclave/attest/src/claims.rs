@@ -138,6 +138,29 @@ pub struct Claims {
 }
 
 impl Claims {
+    /// The claims that all evidence has, without any key.
+    pub fn new(
+        program: &str,
+        role: Role,
+        policy_root: PolicyRoot,
+        policy_version: u64,
+        origin: Origin,
+    ) -> Self {
+        Self {
+            program: program.into(),
+            role,
+            policy_root,
+            policy_version,
+            origin,
+            relay: None,
+            voting: None,
+            onion_addresses: Vec::new(),
+            link_key: None,
+            receive_key: None,
+            parcel_digest: None,
+        }
+    }
+
     /// Parses claims whose strings are then safe to log, verified or not.
     pub(crate) fn parse(json: &[u8]) -> Result<Self, Refusal> {
         let claims: Self = serde_json::from_slice(json)

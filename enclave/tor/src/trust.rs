@@ -247,3 +247,57 @@ extern "C" fn tunic_trust_appraise(
     reason[..511].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte);
     out.write(Verdict { status, reason });
 }
+
+#[cfg(test)]
+mod tests {
+    use tunic_attest::platform::Simulated;
+    use tunic_attest::simulation::Vendor;
+    use tunic_attest::{Claims, Hex, Origin, Policy, PolicyKey};
+
+    use super::*;
+
+    const NOW: u64 = 1_800_000_000;
+
+    /// A verifier, and evidence from a CPU of its vendor or of another.
+    fn world(same_vendor: bool) -> (Trust, Evidence) {
+        let (vendor, other) = (Vendor::generate(NOW), Vendor::generate(NOW));
+        let mut policy = Policy::new(1, NOW, NOW + 1);
+        policy.set_simulated_root(vendor.root_der());
+        let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
+        let claims = Claims::new(PROGRAM, Role::Relay, policy.root(), 1, Origin::Imported);
+        let cpu = if same_vendor { &vendor } else { &other }.new_cpu(0, Vendor::CURRENT_LEVEL);
+        let evidence = Evidence::issue(&Simulated::new(cpu, Hex([1; 32])), &claims).unwrap();
+        (Trust::new(Arc::new(Verifier::new(policy, vendor.collateral(NOW))), 1), evidence)
+    }
+
+    #[test]
+    fn evidence_has_no_verdict_until_a_worker_has_checked_it() {
+        for is_genuine in [true, false] {
+            let (trust, evidence) = world(is_genuine);
+            assert!(trust.cached(&evidence, NOW).is_none());
+            trust.authenticate(&evidence, NOW);
+            assert_eq!(trust.cached(&evidence, NOW + 3600).unwrap().is_ok(), is_genuine);
+        }
+    }
+
+    #[test]
+    fn a_failure_that_a_wrong_clock_caused_is_forgotten() {
+        let (trust, evidence) = world(true);
+        let far_ahead = NOW + 2 * Vendor::COLLATERAL_LIFETIME;
+        trust.authenticate(&evidence, far_ahead);
+        assert_eq!(
+            trust.cached(&evidence, far_ahead).unwrap().unwrap_err().check,
+            Check::Collateral
+        );
+        trust.authenticate(&evidence, NOW);
+        assert!(trust.cached(&evidence, NOW).unwrap().is_ok());
+    }
+
+    #[test]
+    fn a_cache_stays_within_its_limit() {
+        let cache = Mutex::default();
+        (0..10).for_each(|n| remember(&cache, 4, vec![n], n));
+        assert_eq!(lock(&cache).len(), 4);
+        assert!(lock(&cache).contains_key(&[9][..]));
+    }
+}

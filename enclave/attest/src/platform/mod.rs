@@ -73,9 +73,7 @@ impl fmt::Display for SecurityVersions {
 #[derive(Debug, thiserror::Error)]
 pub enum PlatformError {
     /// There is no enclave with DCAP around this process.
-    #[error(
-        "this is not an SGX enclave with DCAP attestation; start it with `tunic run`"
-    )]
+    #[error("this is not an SGX enclave with DCAP attestation; start it with `tunic run`")]
     NoSgx,
     /// A file under `/dev/attestation` failed.
     #[error("/dev/attestation/{file} failed ({cause}); check aesmd and the PCCS")]

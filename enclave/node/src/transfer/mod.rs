@@ -14,22 +14,11 @@ use crate::{PROGRAM, Stage, Tor, keys, layout};
 /// The claims that all of a node's evidence has.
 pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
     let record = vault.record();
-    Ok(Claims {
-        program: PROGRAM.into(),
-        role: record.setup.role,
-        policy_root: record.setup.root,
-        policy_version,
-        origin: match &record.origin {
-            Some(origin) => origin.clone(),
-            None => platform::birth(&*vault.platform, policy_version)?,
-        },
-        relay: None,
-        voting: None,
-        onion_addresses: Vec::new(),
-        link_key: None,
-        receive_key: None,
-        parcel_digest: None,
-    })
+    let origin = match &record.origin {
+        Some(origin) => origin.clone(),
+        None => platform::birth(&*vault.platform, policy_version)?,
+    };
+    Ok(Claims::new(PROGRAM, record.setup.role, record.setup.root, policy_version, origin))
 }
 
 /// Evidence for the key that opens this node's next parcel.

@@ -1,0 +1,67 @@
+"""A local server that speaks Intel's API v4."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, quote, urlsplit
+
+API = "/sgx/certification/v4/"
+
+
+class Pccs(HTTPServer):
+    """Serves the entries of a bundle. `faults` holds answers to give first, by endpoint."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.entries, self.requests, self.faults = [], [], {}
+        self.encode_root_crl = lambda der: der.hex().encode()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    def answer(self, endpoint, query):
+        if self.faults.get(endpoint):
+            return self.faults[endpoint].pop(0)
+        for entry in self.entries:
+            pck_crl = bytes.fromhex(entry["pck_crl"])
+            if endpoint == "rootcacrl":
+                return 200, {}, self.encode_root_crl(bytes.fromhex(entry["root_ca_crl"]))
+            if endpoint == "pckcrl" and f"PCK {query['ca'].title()} CA".encode() in pck_crl:
+                chain = {"SGX-PCK-CRL-Issuer-Chain": quote(entry["pck_crl_issuer_chain"])}
+                return 200, chain, pck_crl if query["encoding"] == "der" else b"PEM"
+            if endpoint == "qe/identity":
+                return signed(entry, "qe_identity", "enclaveIdentity", "SGX-Enclave-Identity")
+            if endpoint == "tcb" and query["fmspc"].lower() == fmspc_of(entry):
+                return signed(entry, "tcb_info", "tcbInfo", "TCB-Info")
+        return 404, {}, b""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        url = urlsplit(self.path)
+        self.server.requests.append(self.path)
+        endpoint = url.path.removeprefix(API)
+        status, headers, body = self.server.answer(endpoint, dict(parse_qsl(url.query)))
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *args):
+        pass
+
+
+def signed(entry, name, member, header):
+    body = f'{{"{member}":{entry[name]},"signature":"{entry[name + "_signature"]}"}}'
+    return 200, {f"{header}-Issuer-Chain": quote(entry[name + "_issuer_chain"])}, body.encode()
+
+
+def fmspc_of(entry):
+    return json.loads(entry["tcb_info"])["fmspc"].lower()
