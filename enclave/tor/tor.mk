@@ -42,7 +42,7 @@ $(BUILD)/tor/tunic-tor: $(TOR_DIR)/compiled $(TOR_RUST)
 
 test-upstream: $(TOR_DIR)/compiled $(TOR_RUST) ## Run tor's own unit tests on the patched tree
 	$(TOR_MAKE) tunic-test
-	cd $(TOR_DIR)/obj && $(ISOLATED) ./tunic-test --terse
+	cd $(TOR_DIR)/obj && $(ISOLATED) ./tunic-test
 
 refresh-patches: $(TOR_TARBALL) ## Rebase patches/tor, or write back your changes to it
 	enclave/tor/series refresh $(TOR_TARBALL) patches/tor $(TOR_DIR)/series

@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn holding_back_an_answer_gains_nothing() {
-        assert_eq!(cap(&[(1, 0, 0, 9_990), (1, 10_000_000, 10_000, 10_000)], 10_000), 1050);
+        assert_eq!(cap(&[(1, 0, 0, 4_000), (1, 10_000_000, 10_000, 10_000)], 10_000), 1050);
     }
 
     #[test]

@@ -27,6 +27,10 @@ pub fn network_options(network: &Network, first_consensus: u64) -> Vec<String> {
         "TestingDirAuthVoteGuard *",
         "TestingDirAuthVoteHSDir *",
         "RefuseUnknownExits 0",
+        // Or a relay that starts a second later than most would be no use as a guard.
+        "AuthDirVoteStableGuaranteeMinUptime 0",
+        "AuthDirVoteStableGuaranteeMTBF 0",
+        "AuthDirFastGuarantee 0",
     ];
     let mut options = Vec::from(fixed.map(String::from));
     options.extend([
