@@ -1,5 +1,6 @@
 """What attestation costs: checking a relay for the first time, and a link to a known one."""
 
+import contextlib
 import json
 import select
 import socket
@@ -14,8 +15,8 @@ from harness.lab import DESERTED, Lab
 from harness.node import Process
 from harness.tools import DEBIAN_TOR, HAS_GRAMINE, ROOT
 
-ROUNDS = 9
-LINKS_PER_ROUND = 100
+ROUNDS = 7
+LINKS_PER_ROUND = 50
 
 
 def cpu_seconds(pid: int) -> float:
@@ -59,10 +60,8 @@ class Pair:
         wire.start()
         circuit = Circuit(self.client)
         circuit.ask_to_extend(self.listener.getsockname()[1], self.identity)
-        try:
+        with handle, contextlib.suppress(Closed):
             circuit.receive()
-        except Closed:
-            handle.close()
         wire.join()
         scissors.close()
 
@@ -113,6 +112,7 @@ def measure_links(scratch: Path) -> dict[str, float]:
 
 
 def main() -> None:
+    socket.setdefaulttimeout(30)
     verify = subprocess.check_output([ROOT / "build/cargo/release/examples/bench_verify"])
     results = json.loads(verify)
     with tempfile.TemporaryDirectory() as scratch:

@@ -81,9 +81,11 @@ class Link:
         length = struct.unpack(">H", self.read(2))[0] if command >= 128 else BODY_LEN
         return circuit, command, self.read(length)
 
-    def expect(self, wanted):
+    def expect(self, wanted, circuit=0):
         while True:
-            _, command, body = self.receive()
+            on_circuit, command, body = self.receive()
+            if on_circuit != circuit:
+                continue
             if command == wanted:
                 return body
             if command == DESTROY:
@@ -111,7 +113,7 @@ class Circuit:
         self.link, self.id = link, random.getrandbits(31) | 1 << 31
         ours = os.urandom(20)
         link.send(CREATE_FAST, ours, self.id)
-        seed = ours + link.expect(CREATED_FAST)[:20]
+        seed = ours + link.expect(CREATED_FAST, self.id)[:20]
         keys = b"".join(hashlib.sha1(seed + bytes([n])).digest() for n in range(5))
         self.hops = [Hop(keys[20:])]
 
@@ -125,7 +127,7 @@ class Circuit:
         self.link.send(cell, body, self.id)
 
     def receive(self):
-        body = self.link.expect(RELAY)
+        body = self.link.expect(RELAY, self.id)
         for hop in self.hops:
             body = hop.backward.update(body)
         return body[0], body[11 : 11 + struct.unpack(">H", body[9:11])[0]]
