@@ -1,12 +1,13 @@
 """How relays lose the flag while the network runs: policy, collateral and the limit per CPU."""
 
-import re
+import contextlib
 import time
 
 import pytest
-from harness.cells import Circuit, Link
+import stem
+from harness.cells import Circuit, Closed, Link
 from harness.lab import listing, setting, withdrawing
-from harness.tools import DEBIAN_TOR, OUR_TOR, curl, tunic, wait_for
+from harness.tools import DEBIAN_TOR, OUR_TOR, tunic, wait_for
 
 NETWORK = "--relays 4"
 
@@ -88,28 +89,28 @@ def test_one_cpu_runs_few_relays_and_no_circuit_uses_two_of_them(net):
     assert_refused(net, third, "cpu-limit")
     net.wait_flag(first, second)
 
-    def client(name, program, guard, exit_relay, *more):
-        ends = [f"EntryNodes {guard.fingerprint}", f"ExitNodes {exit_relay.fingerprint}"]
-        return net.client(name, program, [*ends, *more])
+    ends = [f"EntryNodes {first.fingerprint}", f"ExitNodes {second.fingerprint}"]
+    full = [*ends, "UseMicrodescriptors 0"]
 
-    # Debian's tor learns of the CPU from a family ID in the microdescriptors.
-    full = ["UseMicrodescriptors 0", "PathSGXOnly 1"]
-    apart = [
-        client("apart1", DEBIAN_TOR, net["relay1"], second),
-        client("apart2", OUR_TOR, net["relay1"], second, *full),
+    def joins_them(client):
+        with client.controller() as controller:
+            for _ in range(5):
+                with contextlib.suppress(stem.ControllerError):
+                    controller.new_circuit()
+            paths = [{hop for hop, _ in c.path} for c in controller.get_circuits()]
+        return any({first.fingerprint, second.fingerprint} <= path for path in paths)
+
+    # Microdescriptors name the CPU as a family. Full descriptors leave it to our own check.
+    careful = [
+        net.client("bymicrodescriptor", DEBIAN_TOR, ends),
+        net.client("bydescriptor", OUR_TOR, [*full, "PathSGXOnly 1"]),
     ]
-    together = [
-        client("together1", DEBIAN_TOR, first, second),
-        client("together2", OUR_TOR, first, second, *full),
-    ]
-    for each in apart:
-        net.assert_fetches(each)
-    for each in together:
-        each.wait_log("Bootstrapped 75%")
-        assert curl(net.url, each.socks_port) is None
-    cached = (apart[0].dir / "data/cached-microdescs.new").read_text()
-    cpus = re.findall(r"family-ids (sgx-cpu:\w+)", cached)
-    assert max(map(cpus.count, cpus)) == 2
+    for client in careful:
+        client.wait_log("Bootstrapped 75%")
+        joins_them(client)
+    unaware = net.client("unaware", OUR_TOR, full)
+    wait_for(lambda: joins_them(unaware), "a client that does not know of the CPU")
+    assert not any(joins_them(client) for client in careful)
 
 
 def test_a_relay_cannot_publish_from_one_cpu_and_run_on_another(net):
@@ -120,6 +121,12 @@ def test_a_relay_cannot_publish_from_one_cpu_and_run_on_another(net):
     home.or_port = borrowed.or_port
     home.write_torrc([*home.relay_lines(), "PublishServerDescriptor 0"])
     home.start()
+
+    def dials_it(authority):
+        # tor waits a minute before it dials again where it has just found nobody.
+        with contextlib.suppress(Closed):
+            return Circuit(Link.open(authority.or_port)).extend(home)
+
     for number in (1, 2, 3):
-        Circuit(Link.open(net[f"auth{number}"].or_port)).extend(home)
+        wait_for(lambda n=number: dials_it(net[f"auth{n}"]), "a link from the authority")
     assert_refused(net, borrowed, "cpu-limit: it answers from another CPU")

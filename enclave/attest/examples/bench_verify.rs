@@ -54,17 +54,8 @@ fn relay(
     let rsa_identity = Hex(std::array::from_fn(|index| key.0[index]));
     let keys = RelayKeys { rsa_identity, ed25519_identity: key, signing_key: key, ntor_key: key };
     let claims = Claims {
-        program: "tor".into(),
-        role: Role::Relay,
-        policy_root: root,
-        policy_version: 1,
-        origin: birth(&platform, 1)?,
         relay: Some(keys),
-        voting: None,
-        onion_addresses: Vec::new(),
-        link_key: None,
-        receive_key: None,
-        parcel_digest: None,
+        ..Claims::new("tor", Role::Relay, root, 1, birth(&platform, 1)?)
     };
     Ok((keys, Evidence::issue(&platform, &claims)?.as_bytes().to_vec()))
 }

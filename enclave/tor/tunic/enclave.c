@@ -14,7 +14,6 @@
 #include "app/main/main.h"
 #include "core/mainloop/mainloop.h"
 #include "feature/relay/router.h"
-#include "lib/buf/buffers.h"
 #include "lib/evloop/compat_libevent.h"
 
 #include <signal.h>
@@ -140,18 +139,4 @@ tunic_enclave_shutdown(void)
   periodic_timer_free(poll_timer);
   if (tunic_enclave_mode())
     tunic_node_close();
-}
-
-/** In enclave mode, replace <b>metrics</b> with what the host may see. */
-void
-tunic_metrics_coarsen(buf_t *metrics)
-{
-  if (!tunic_enclave_mode())
-    return;
-  char *exact = buf_extract(metrics, NULL);
-  char *coarse = tunic_metrics_coarse(exact, approx_time());
-  buf_clear(metrics);
-  buf_add_string(metrics, coarse);
-  tor_free(exact);
-  tor_free(coarse);
 }

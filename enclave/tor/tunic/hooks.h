@@ -20,6 +20,8 @@ int tunic_start(void);
 /* enclave.c */
 bool tunic_enclave_mode(void);
 int tunic_enclave_load_options(void);
+
+/* metrics.c */
 void tunic_metrics_coarsen(struct buf_t *metrics);
 
 /* own_evidence.c */

@@ -13,7 +13,6 @@
  *  - A client shows its CPU only to a relay that it has verified.
  **/
 
-#define TORTLS_PRIVATE
 #include "tunic/link.h"
 
 #include "lib/crypt_ops/crypto_ed25519.h"
@@ -29,72 +28,10 @@
 #include "feature/nodelist/torcert.h"
 #include "feature/relay/routermode.h"
 #include "lib/evloop/compat_libevent.h"
-#include "lib/metrics/metrics_store.h"
-#include "lib/tls/tortls.h"
-#include "lib/tls/tortls_st.h"
 
-#include <openssl/ssl.h>
-
-#define EXPORTER_LABEL "EXPORTER FOR TUNIC CLIENT ATTESTATION"
 #define ANSWER_TIMEOUT_SEC 20
 
-static int64_t n_attested, n_refused;
-
 static void judge(or_connection_t *conn);
-
-/** Send an ATTEST cell. */
-void
-tunic_link_send(or_connection_t *conn, tunic_message_t message,
-                const uint8_t *body, size_t len)
-{
-  var_cell_t *cell = var_cell_new(1 + len);
-  cell->command = CELL_ATTEST;
-  cell->payload[0] = message;
-  if (len)
-    memcpy(cell->payload + 1, body, len);
-  connection_or_write_var_cell_to_buf(cell, conn);
-  var_cell_free(cell);
-}
-
-/** Set <b>out</b> to a value that only the two ends of this TLS session know.
- * Before TLS 1.3, a man in the middle can give two sessions one value. */
-static bool
-get_exporter(or_connection_t *conn, uint8_t out[32])
-{
-  return SSL_version(conn->tls->ssl) >= TLS1_3_VERSION &&
-         tor_tls_export_key_material(conn->tls, out, NULL, 0, EXPORTER_LABEL) ==
-             0;
-}
-
-/** Send our evidence as a relay, or say that we give none. */
-static void
-send_relay_evidence(or_connection_t *conn)
-{
-  size_t len;
-  tunic_evidence_t *evidence = tunic_own_evidence();
-  const uint8_t *bytes = tunic_evidence_bytes(evidence, &len);
-  tunic_link_send(conn, len ? ATTEST_RELAY_EVIDENCE : ATTEST_DECLINE, bytes,
-                  len);
-  tunic_evidence_free(evidence);
-}
-
-/** Send our evidence as a client, if we have any to give. */
-static void
-send_client_evidence(or_connection_t *conn)
-{
-  size_t len;
-  uint8_t exporter[32];
-  tunic_evidence_t *evidence = tunic_own_evidence();
-  const uint8_t *bytes = tunic_evidence_bytes(evidence, &len);
-  uint8_t *body = tor_malloc(ED25519_SIG_LEN + len);
-  if (len && get_exporter(conn, exporter) &&
-      tunic_node_sign_link(exporter, body)) {
-    memcpy(body + ED25519_SIG_LEN, bytes, len);
-    tunic_link_send(conn, ATTEST_CLIENT_EVIDENCE, body, ED25519_SIG_LEN + len);
-  }
-  tor_free(body);
-  tunic_evidence_free(evidence);
-}
 
 /** Start the exchange on <b>conn</b>, whose peer tor has authenticated if it
  * ever will. */
@@ -164,7 +101,7 @@ refuse(or_connection_t *conn, const char *reason)
 {
   tunic_link_t *link = conn->tunic_link;
   link->attested = false;
-  ++n_refused;
+  tunic_metrics_count_link(false);
   if (link->peer.kind == TUNIC_RELAY_LINK)
     tunic_log_refusal("the link with", NULL, conn->identity_digest, reason);
   else
@@ -181,13 +118,13 @@ accept_peer(or_connection_t *conn)
   if (link->attested)
     return;
   link->attested = true;
-  ++n_attested;
+  tunic_metrics_count_link(true);
 
   if (conn->is_outgoing)
     tunic_vote_note_link(conn->identity_digest, link->evidence);
   if (conn->is_outgoing && tunic_directory_is_private() &&
       !public_server_mode(get_options()))
-    send_client_evidence(conn);
+    tunic_link_send_client_evidence(conn);
   if (link->held) {
     link->held = false;
     mainloop_event_free(link->deadline);
@@ -248,7 +185,8 @@ handle_answer(or_connection_t *conn, tunic_message_t message,
     return;
   }
   if (from_client) {
-    if (len < ED25519_SIG_LEN || !get_exporter(conn, link->peer.exporter)) {
+    if (len < ED25519_SIG_LEN ||
+        !tunic_link_get_exporter(conn, link->peer.exporter)) {
       refuse(conn, "keys: its evidence is not bound to a TLS 1.3 session");
       return;
     }
@@ -279,7 +217,7 @@ tunic_link_begin(or_connection_t *conn)
   link_new(conn);
   tunic_link_send(conn, ATTEST_ASK, NULL, 0);
   if (public_server_mode(get_options()))
-    send_relay_evidence(conn);
+    tunic_link_send_relay_evidence(conn);
 }
 
 /** Handle <b>cell</b> and return true, or return false if plain tor's
@@ -305,7 +243,7 @@ tunic_link_handle_cell(or_connection_t *conn, const var_cell_t *cell)
         !takes_part)
       return false;
     link_new(conn);
-    send_relay_evidence(conn);
+    tunic_link_send_relay_evidence(conn);
     return true;
   }
 
@@ -378,49 +316,26 @@ tunic_link_is_attested(const or_connection_t *conn)
   return conn->tunic_link && conn->tunic_link->attested;
 }
 
+/** Hold the open link <b>conn</b> to today's terms. */
+static void
+verify_again(or_connection_t *conn)
+{
+  if (conn->tunic_link && conn->tunic_link->job)
+    return;
+  if (tunic_link_is_attested(conn))
+    judge(conn);
+  else if (tunic_options()->LinkSGXOnly && must_be_attested(conn))
+    connection_or_close_for_error(conn, 0);
+}
+
 /** Hold every open link to today's options, policy, collateral and time. */
 void
 tunic_links_verify_again(void)
 {
-  SMARTLIST_FOREACH_BEGIN (get_connection_array(), connection_t *, base) {
-    if (base->type != CONN_TYPE_OR || base->marked_for_close)
-      continue;
-    or_connection_t *conn = TO_OR_CONN(base);
-    if (tunic_link_is_attested(conn) && !conn->tunic_link->job)
-      judge(conn);
-    else if (base->state == OR_CONN_STATE_OPEN &&
-             tunic_options()->LinkSGXOnly && must_be_attested(conn) &&
-             !is_attested_relay(conn) &&
-             !(conn->tunic_link && conn->tunic_link->job))
-      connection_or_close_for_error(conn, 0);
+  SMARTLIST_FOREACH_BEGIN (get_connection_array(), connection_t *, conn) {
+    if (conn->type == CONN_TYPE_OR && conn->state == OR_CONN_STATE_OPEN &&
+        !conn->marked_for_close)
+      verify_again(TO_OR_CONN(conn));
   }
-  SMARTLIST_FOREACH_END(base);
-}
-
-static void
-add_link_counter(metrics_store_t *store, const char *result, int64_t value)
-{
-  metrics_store_entry_t *entry = metrics_store_add(
-      store, METRICS_TYPE_COUNTER, "tunic_links_total",
-      "Links whose peer we asked for evidence, by the result", 0, NULL);
-  metrics_store_entry_add_label(entry, metrics_format_label("result", result));
-  metrics_store_entry_update(entry, value);
-}
-
-/** Return our stores for the MetricsPort, or NULL if we verify nothing. */
-const smartlist_t *
-tunic_link_get_metrics(void)
-{
-  static smartlist_t *stores;
-  if (!tunic_trust_terms().generation)
-    return NULL;
-  if (!stores) {
-    stores = smartlist_new();
-    smartlist_add(stores, metrics_store_new());
-  }
-  metrics_store_t *store = smartlist_get(stores, 0);
-  metrics_store_reset(store);
-  add_link_counter(store, "attested", n_attested);
-  add_link_counter(store, "refused", n_refused);
-  return stores;
+  SMARTLIST_FOREACH_END(conn);
 }

@@ -41,7 +41,11 @@ typedef struct tunic_link_t {
   uint64_t traffic_asked_msec;
 } tunic_link_t;
 
+/* link_send.c */
 void tunic_link_send(or_connection_t *conn, tunic_message_t message,
                      const uint8_t *body, size_t len);
+bool tunic_link_get_exporter(or_connection_t *conn, uint8_t out[32]);
+void tunic_link_send_relay_evidence(or_connection_t *conn);
+void tunic_link_send_client_evidence(or_connection_t *conn);
 
 #endif /* !defined(TUNIC_LINK_H) */

@@ -157,5 +157,5 @@ const subsys_fns_t sys_tunic = {
     SUBSYS_DECLARE_LOCATION(),   .name = "tunic",
     .supported = true,           .level = 80,
     .shutdown = shutdown_module, .options_format = &options_format,
-    .set_options = take_options, .get_metrics = tunic_link_get_metrics,
+    .set_options = take_options, .get_metrics = tunic_metrics_get_stores,
 };

@@ -77,7 +77,10 @@ bool tunic_relay_has_flag(const char *identity);
 /* link.c */
 bool tunic_link_is_attested(const or_connection_t *conn);
 void tunic_links_verify_again(void);
-const smartlist_t *tunic_link_get_metrics(void);
+
+/* metrics.c */
+void tunic_metrics_count_link(bool attested);
+const smartlist_t *tunic_metrics_get_stores(void);
 
 /* bandwidth.c */
 void tunic_bandwidth_start(void);

@@ -44,10 +44,11 @@ get_cpu(const char *identity)
     return NULL;
   const node_t *node = node_get_by_id(identity);
   if (node->md && node->md->family_ids) {
-    SMARTLIST_FOREACH(
-        node->md->family_ids, const char *, family,
-        if (!strcmpstart(family, TUNIC_CPU_FAMILY)) return tor_strdup(
-            family + strlen(TUNIC_CPU_FAMILY)));
+    SMARTLIST_FOREACH_BEGIN (node->md->family_ids, const char *, family) {
+      if (!strcmpstart(family, TUNIC_CPU_FAMILY))
+        return tor_strdup(family + strlen(TUNIC_CPU_FAMILY));
+    }
+    SMARTLIST_FOREACH_END(family);
   }
   if (!node->ri)
     return NULL;

@@ -27,9 +27,11 @@ find_option(const smartlist_t *options, const char *key)
 {
   key = config_expand_abbrev(get_options_mgr(), key, 0, 0);
   const char *name = config_find_option_name(get_options_mgr(), key);
-  SMARTLIST_FOREACH(
-      options, const config_var_t *, option,
-      if (name && !strcmp(name, option->member.name)) return option);
+  SMARTLIST_FOREACH_BEGIN (options, const config_var_t *, option) {
+    if (name && !strcmp(name, option->member.name))
+      return option;
+  }
+  SMARTLIST_FOREACH_END(option);
   return NULL;
 }
 

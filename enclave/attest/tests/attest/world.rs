@@ -33,17 +33,14 @@ impl World {
         policy.set_simulated_root(vendor.root_der());
         let cpu = vendor.new_cpu(0, Vendor::CURRENT_LEVEL);
         let claims = Claims {
-            program: "tor".into(),
-            role: Role::Relay,
-            policy_root: SignedPolicy::sign_first(&policy, &key).root(),
-            policy_version: 3,
-            origin: birth(&Simulated::new(cpu.clone(), BUILD), 3).unwrap(),
             relay: Some(KEYS),
-            voting: None,
-            onion_addresses: Vec::new(),
-            link_key: None,
-            receive_key: None,
-            parcel_digest: None,
+            ..Claims::new(
+                "tor",
+                Role::Relay,
+                SignedPolicy::sign_first(&policy, &key).root(),
+                3,
+                birth(&Simulated::new(cpu.clone(), BUILD), 3).unwrap(),
+            )
         };
         let expect = Expect {
             program: "tor",

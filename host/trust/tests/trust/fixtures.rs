@@ -67,17 +67,14 @@ impl Network {
         };
         let platform = self.platform();
         let mut claims = Claims {
-            program: "tor".into(),
-            role: Role::Relay,
-            policy_root: self.verifier.policy().root(),
-            policy_version: 1,
-            origin: birth(&platform, 1).unwrap(),
             relay: Some(keys),
-            voting: None,
-            onion_addresses: Vec::new(),
-            link_key: None,
-            receive_key: None,
-            parcel_digest: None,
+            ..Claims::new(
+                "tor",
+                Role::Relay,
+                self.verifier.policy().root(),
+                1,
+                birth(&platform, 1).unwrap(),
+            )
         };
         change(&mut claims);
         Relay {

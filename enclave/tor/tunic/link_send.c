@@ -1,0 +1,72 @@
+/**
+ * \file link_send.c
+ * \brief What we put into ATTEST cells.
+ **/
+
+#define TORTLS_PRIVATE
+#include "tunic/link.h"
+
+#include "core/or/connection_or.h"
+#include "core/or/or_connection_st.h"
+#include "core/or/var_cell_st.h"
+#include "lib/crypt_ops/crypto_ed25519.h"
+#include "lib/tls/tortls.h"
+#include "lib/tls/tortls_st.h"
+
+#include <openssl/ssl.h>
+
+#define EXPORTER_LABEL "EXPORTER FOR TUNIC CLIENT ATTESTATION"
+
+/** Send an ATTEST cell. */
+void
+tunic_link_send(or_connection_t *conn, tunic_message_t message,
+                const uint8_t *body, size_t len)
+{
+  var_cell_t *cell = var_cell_new(1 + len);
+  cell->command = CELL_ATTEST;
+  cell->payload[0] = message;
+  if (len)
+    memcpy(cell->payload + 1, body, len);
+  connection_or_write_var_cell_to_buf(cell, conn);
+  var_cell_free(cell);
+}
+
+/** Set <b>out</b> to a value that only the two ends of this TLS session know.
+ * Before TLS 1.3, a man in the middle can give two sessions one value. */
+bool
+tunic_link_get_exporter(or_connection_t *conn, uint8_t out[32])
+{
+  return SSL_version(conn->tls->ssl) >= TLS1_3_VERSION &&
+         tor_tls_export_key_material(conn->tls, out, NULL, 0, EXPORTER_LABEL) ==
+             0;
+}
+
+/** Send our evidence as a relay, or say that we give none. */
+void
+tunic_link_send_relay_evidence(or_connection_t *conn)
+{
+  size_t len;
+  tunic_evidence_t *evidence = tunic_own_evidence();
+  const uint8_t *bytes = tunic_evidence_bytes(evidence, &len);
+  tunic_link_send(conn, len ? ATTEST_RELAY_EVIDENCE : ATTEST_DECLINE, bytes,
+                  len);
+  tunic_evidence_free(evidence);
+}
+
+/** Send our evidence as a client, if we have any to give. */
+void
+tunic_link_send_client_evidence(or_connection_t *conn)
+{
+  size_t len;
+  uint8_t exporter[32];
+  tunic_evidence_t *evidence = tunic_own_evidence();
+  const uint8_t *bytes = tunic_evidence_bytes(evidence, &len);
+  uint8_t *body = tor_malloc(ED25519_SIG_LEN + len);
+  if (len && tunic_link_get_exporter(conn, exporter) &&
+      tunic_node_sign_link(exporter, body)) {
+    memcpy(body + ED25519_SIG_LEN, bytes, len);
+    tunic_link_send(conn, ATTEST_CLIENT_EVIDENCE, body, ED25519_SIG_LEN + len);
+  }
+  tor_free(body);
+  tunic_evidence_free(evidence);
+}
