@@ -1,0 +1,13 @@
+# Builds the socket layer for the image, and measures it.
+
+.PHONY: socket-layer bench-relay
+
+# Cargo knows what is stale.
+socket-layer: | setup
+	$(CARGO) build --release --locked -p tunic-net-preload
+
+image: socket-layer
+
+bench-relay: build $(VENV) | setup-test ## A relay's CPU per GB, in and outside Gramine [BENCH_ARGS=...]
+	@scripts/install-packages linux-perf
+	PYTHONPATH=tests $(ISOLATED) $(PYTHON) -m bench.relay $(BENCH_ARGS)

@@ -1,0 +1,86 @@
+//! The coarse clocks. tor reads one for every cell, which costs nanoseconds on Linux but a system
+//! call under Gramine, and an exit in an enclave that may not use RDTSC.
+//!
+//! Linux advances these clocks once a tick. Here the tick is a busy helper's batch: a reading is
+//! used again until the next. The time itself always comes from Gramine. A hostile host can stop
+//! the batches, and so have a reading used [`MOST_USES`] times; it can do worse to Gramine's clock.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+
+use libc::{CLOCK_MONOTONIC_COARSE, CLOCK_REALTIME_COARSE, clockid_t, time_t, timespec};
+use tunic_net::channel::Pulse;
+
+use crate::real;
+
+const MOST_USES: u64 = 512;
+const NANOS: i64 = 1_000_000_000;
+
+pub static PULSE: OnceLock<Pulse<'static>> = OnceLock::new();
+
+/// The last reading of one clock. It takes no lock, as signal handlers may ask the time.
+struct Reading {
+    nanos: AtomicI64,
+    batch: AtomicU64,
+    uses: AtomicU64,
+}
+
+impl Reading {
+    const fn new() -> Self {
+        Self { nanos: AtomicI64::new(0), batch: AtomicU64::new(0), uses: AtomicU64::new(0) }
+    }
+
+    fn get(&self, clock: clockid_t) -> Option<timespec> {
+        let batch = PULSE.get()?.batch();
+        let mut nanos = self.nanos.load(Relaxed);
+        // A count that is lost between threads costs less than a locked addition.
+        let uses = self.uses.load(Relaxed);
+        self.uses.store(uses + 1, Relaxed);
+        if batch != Some(self.batch.load(Relaxed)) || uses >= MOST_USES {
+            let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
+            // SAFETY: the pointer is to a local.
+            (unsafe { real::clock_gettime(clock, &mut now) } == 0).then_some(())?;
+            let now = now.tv_sec.checked_mul(NANOS)?.checked_add(now.tv_nsec)?;
+            // Of two threads that read at once, both return the winner's, so time never goes back.
+            let stored = self.nanos.compare_exchange(nanos, now, Relaxed, Relaxed);
+            nanos = stored.map_or_else(|winner| winner, |_| now);
+            self.batch.store(batch.unwrap_or(0), Relaxed);
+            self.uses.store(1, Relaxed);
+        }
+        Some(timespec { tv_sec: nanos.div_euclid(NANOS), tv_nsec: nanos.rem_euclid(NANOS) })
+    }
+}
+
+static MONOTONIC: Reading = Reading::new();
+static REALTIME: Reading = Reading::new();
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clock_gettime(clock: clockid_t, to: *mut timespec) -> c_int {
+    let reading = match clock {
+        CLOCK_MONOTONIC_COARSE => MONOTONIC.get(clock),
+        CLOCK_REALTIME_COARSE => REALTIME.get(clock),
+        _ => None,
+    };
+    // SAFETY: the caller keeps this same function's contract.
+    unsafe {
+        match reading.zip(to.as_mut()) {
+            Some((now, to)) => *to = now,
+            None => return real::clock_gettime(clock, to),
+        }
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn time(to: *mut time_t) -> time_t {
+    // SAFETY: the caller keeps this same function's contract.
+    unsafe {
+        let Some(now) = REALTIME.get(CLOCK_REALTIME_COARSE) else { return real::time(to) };
+        if let Some(to) = to.as_mut() {
+            *to = now.tv_sec;
+        }
+        now.tv_sec
+    }
+}

@@ -1,0 +1,74 @@
+//! The C library's own functions, which this library hides from everyone else.
+
+use std::ffi::{c_int, c_ulong, c_void};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use libc::{
+    epoll_event, fd_set, ifaddrs, iovec, msghdr, nfds_t, pollfd, sigset_t, sockaddr, socklen_t,
+    timeval,
+};
+
+macro_rules! real {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        pub unsafe fn $name($($argument: $type),*) -> $result {
+            static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+            // SAFETY: the C library has this function with this signature, and the caller keeps
+            // its contract.
+            unsafe {
+                if ADDRESS.load(Relaxed).is_null() {
+                    let name = concat!(stringify!($name), "\0");
+                    ADDRESS.store(libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()), Relaxed);
+                }
+                type Function = unsafe extern "C" fn($($type),*) -> $result;
+                std::mem::transmute::<*mut c_void, Function>(ADDRESS.load(Relaxed))($($argument),*)
+            }
+        }
+    )*};
+}
+
+real! {
+    fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
+    fn bind(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int;
+    fn listen(fd: c_int, backlog: c_int) -> c_int;
+    fn connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int;
+    fn accept4(fd: c_int, address: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int;
+    fn shutdown(fd: c_int, how: c_int) -> c_int;
+    fn close(fd: c_int) -> c_int;
+    fn dup(fd: c_int) -> c_int;
+    fn dup2(fd: c_int, new: c_int) -> c_int;
+    fn dup3(fd: c_int, new: c_int, flags: c_int) -> c_int;
+    fn getsockname(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int;
+    fn getpeername(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int;
+    fn getsockopt(fd: c_int, level: c_int, name: c_int, to: *mut c_void, len: *mut u32) -> c_int;
+    fn setsockopt(fd: c_int, level: c_int, name: c_int, from: *const c_void, len: u32) -> c_int;
+    fn fcntl(fd: c_int, command: c_int, argument: usize) -> c_int;
+    fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_int) -> c_int;
+    fn clock_gettime(clock: libc::clockid_t, to: *mut libc::timespec) -> c_int;
+    fn time(to: *mut libc::time_t) -> libc::time_t;
+    fn getifaddrs(list: *mut *mut ifaddrs) -> c_int;
+    fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize;
+    fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize;
+    fn recvfrom(
+        fd: c_int, buffer: *mut c_void, len: usize, flags: c_int,
+        from: *mut sockaddr, from_len: *mut socklen_t
+    ) -> isize;
+    fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize;
+    fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize;
+    fn writev(fd: c_int, parts: *const iovec, count: c_int) -> isize;
+    fn sendto(
+        fd: c_int, buffer: *const c_void, len: usize, flags: c_int,
+        to: *const sockaddr, to_len: socklen_t
+    ) -> isize;
+    fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize;
+    fn epoll_create1(flags: c_int) -> c_int;
+    fn epoll_ctl(epoll: c_int, operation: c_int, fd: c_int, event: *mut epoll_event) -> c_int;
+    fn epoll_pwait(
+        epoll: c_int, events: *mut epoll_event, limit: c_int, timeout: c_int, mask: *const sigset_t
+    ) -> c_int;
+    fn poll(fds: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int;
+    fn select(
+        count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set,
+        timeout: *mut timeval
+    ) -> c_int;
+}

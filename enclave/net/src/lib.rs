@@ -1,0 +1,26 @@
+//! Sockets for a program in an enclave, at a cost that follows what is ready, not what is open.
+//!
+//! [`Sockets`] holds what the program sees: buffers, states and readiness. It hands [`Command`]s
+//! to a [`Backend`] and checks the [`Event`]s that come back. The first back end is a
+//! [`Channel`] through shared memory to a helper that owns the kernel's sockets.
+//!
+//! Nothing here makes a system call. The `preload` crate adds the C library's names and the waits.
+
+#![forbid(unsafe_code)]
+
+mod backend;
+pub mod channel;
+mod epoll;
+mod events;
+pub mod message;
+mod ring;
+mod socket;
+mod sockets;
+mod transfer;
+pub mod window;
+
+pub use backend::{Backend, Fault};
+pub use channel::Channel;
+pub use message::{Address, Command, Event, Id};
+pub use sockets::{Errno, Sockets};
+pub use transfer::Received;

@@ -1,0 +1,112 @@
+//! Back-pressure: how much may be on its way in one direction, for each socket and for all.
+//!
+//! A window is a limit and reserves nothing. Sender and receiver keep the same books, and the
+//! receiver's are never the fuller, so it can refuse whatever they do not allow.
+
+use std::collections::VecDeque;
+
+/// What a socket may always have outstanding, so that stalled ones cannot starve it.
+pub const BASE: usize = 16 << 10;
+/// The most that one socket may have outstanding.
+pub const MAX: usize = 256 << 10;
+/// What all sockets together may have outstanding above their [`BASE`].
+pub const SHARED: usize = 64 << 20;
+/// What a datagram counts beyond its length.
+pub const DATAGRAM_COST: usize = 256;
+/// What a connection counts against its listener until the program accepts it.
+pub const CONNECTION_COST: usize = 1 << 10;
+
+/// One socket's outstanding bytes.
+#[derive(Debug, Default)]
+pub struct Window(usize);
+
+impl Window {
+    /// Bytes sent and not yet acknowledged.
+    pub fn outstanding(&self) -> usize {
+        self.0
+    }
+}
+
+/// The books of all windows in one direction.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    above_base: usize,
+    full: usize,
+}
+
+impl Ledger {
+    /// How many more bytes fit. A datagram or a connection fits if one byte does.
+    pub fn room(&self, window: &Window) -> usize {
+        let shared = SHARED.saturating_sub(self.above_base);
+        MAX.saturating_sub(window.0).min(BASE.saturating_sub(window.0) + shared)
+    }
+
+    /// Whether any window can be without room.
+    pub fn is_tight(&self) -> bool {
+        self.full > 0 || self.above_base >= SHARED
+    }
+
+    /// Counts `amount` as outstanding.
+    pub fn charge(&mut self, window: &mut Window, amount: usize) {
+        self.set(window, window.0 + amount);
+    }
+
+    /// Counts `amount` as acknowledged. `false` if less than that is outstanding.
+    #[must_use]
+    pub fn release(&mut self, window: &mut Window, amount: usize) -> bool {
+        window.0.checked_sub(amount).map(|rest| self.set(window, rest)).is_some()
+    }
+
+    /// Forgets all that is outstanding.
+    pub fn clear(&mut self, window: &mut Window) {
+        self.set(window, 0);
+    }
+
+    fn set(&mut self, window: &mut Window, new: usize) {
+        let old = std::mem::replace(&mut window.0, new);
+        self.above_base = self.above_base + new.saturating_sub(BASE) - old.saturating_sub(BASE);
+        self.full = self.full + usize::from(new >= MAX) - usize::from(old >= MAX);
+    }
+}
+
+/// A few buffers that pass from socket to socket, so that an idle one holds none and a busy one
+/// does not go to the allocator.
+#[derive(Default)]
+pub struct Spares(Vec<VecDeque<u8>>);
+
+impl Spares {
+    const KEPT: usize = 16;
+    const WORTHWHILE: usize = BASE;
+
+    /// Appends to a socket's buffer.
+    pub fn append(&mut self, buffer: &mut VecDeque<u8>, bytes: &[u8]) {
+        // A few bytes that are never read must not hold on to a large buffer.
+        if buffer.capacity() == 0 && bytes.len() >= Self::WORTHWHILE {
+            *buffer = self.0.pop().unwrap_or_default();
+        }
+        buffer.extend(bytes);
+    }
+
+    /// As [`Self::append`], but a long payload becomes an empty buffer without a copy.
+    pub fn append_owned(&mut self, buffer: &mut VecDeque<u8>, payload: &mut Vec<u8>) {
+        if buffer.is_empty() && payload.len() >= Self::WORTHWHILE {
+            *buffer = std::mem::replace(payload, self.0.pop().unwrap_or_default().into()).into();
+        } else {
+            self.append(buffer, payload);
+        }
+    }
+
+    /// Removes the first `len` bytes of a socket's buffer.
+    pub fn remove(&mut self, buffer: &mut VecDeque<u8>, len: usize) {
+        buffer.drain(..len);
+        if buffer.is_empty() {
+            let mut spare = std::mem::take(buffer);
+            if spare.capacity() >= Self::WORTHWHILE && self.0.len() < Self::KEPT {
+                spare.clear();
+                self.0.push(spare);
+            }
+        } else if buffer.capacity() > 8 * buffer.len().max(BASE) {
+            buffer.shrink_to_fit();
+        }
+    }
+}

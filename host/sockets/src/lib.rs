@@ -1,0 +1,80 @@
+//! The socket helper: it owns an enclave's kernel sockets and carries out its commands.
+//!
+//! The enclave trusts nothing that it does. See docs/sockets.md.
+
+mod bell;
+mod commands;
+mod kernel;
+mod pace;
+mod table;
+mod transfer;
+
+use std::io::Write;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::mm::{MapFlags, ProtFlags, mmap};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tunic_net::channel::{HelperEnd, Memory, Urgency};
+
+use crate::bell::Bell;
+use crate::pace::Pace;
+use crate::table::Table;
+
+/// What the helper prints once an enclave can attach.
+pub const READY: &str = "ready\n";
+
+/// How long the last words of an enclave that has ended may take to leave.
+pub const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Serves the one enclave that maps `memory`, an empty file, until that enclave ends.
+pub fn serve(memory: BorrowedFd, mut ready: impl Write) -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    let channel = HelperEnd::helper(map(memory).context("cannot map the shared memory")?);
+    let listener = bell::listen(&channel).context("cannot listen on 127.0.0.1; is loopback up?")?;
+    ready.write_all(READY.as_bytes()).and_then(|()| ready.flush())?;
+    let bell = Bell::accept(listener, &channel)?;
+
+    let mut table = Table::new(channel, &bell)?;
+    relay(&mut table, &bell)
+        .and_then(|()| table.hand_over(Instant::now() + FAREWELL_TIMEOUT, &bell))
+        .context("the socket helper stops")?;
+    ensure!(table.heard_goodbye, "the socket helper stops: its enclave was killed or has crashed");
+    Ok(())
+}
+
+fn map(file: BorrowedFd) -> Result<&'static Memory> {
+    let len = size_of::<Memory>();
+    rustix::fs::ftruncate(file, len as u64)?;
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the mapping is new, aligned, large enough and never removed, and any content is a
+    // valid `Memory`.
+    Ok(unsafe { &*mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, file, 0)?.cast() })
+}
+
+/// Moves batches until the enclave hangs up.
+fn relay(table: &mut Table, bell: &Bell) -> Result<()> {
+    let mut pace = Pace::new(Instant::now());
+    for batch in 1.. {
+        let pause = pace.pause(Instant::now(), std::mem::take(&mut table.moved));
+        table.channel.beat(pause.map(|_| batch));
+        if table.channel.must_wake_peer(Urgency::Low) {
+            bell.ring();
+        }
+        let timeout = match pause {
+            _ if table.has_work() => 0,
+            Some(pause) => bell.wait(pause).map(|()| 0)?,
+            None => table.channel.fall_asleep(Urgency::Low)?,
+        };
+        let rang = table.wait(timeout)?;
+        table.channel.wake_up();
+        if rang && !bell.silence() {
+            break;
+        }
+        table.obey()?;
+        table.work();
+    }
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! Decides between waking for every packet and collecting batches.
+//!
+//! A wake-up costs more than relaying a cell, and on hardware it is an enclave exit. So under load
+//! the helper pauses between batches and asks for no wake-ups, as a network card moderates its
+//! interrupts. With little traffic it answers at once, and with none it sleeps.
+
+use std::time::{Duration, Instant};
+
+use tunic_net::window;
+
+/// The most that batching delays a byte. It is KIST's interval, so each batch meets one run.
+const PAUSE: Duration = Duration::from_millis(2);
+/// Load is judged over periods of this length.
+const PERIOD: Duration = Duration::from_millis(10);
+/// The bytes of a period, in and out, from which on it is busy: 3.3 MB a second.
+const BUSY_BYTES: usize = 32 << 10;
+
+pub struct Pace {
+    start: Instant,
+    bytes: usize,
+    was_busy: bool,
+}
+
+impl Pace {
+    pub fn new(now: Instant) -> Self {
+        Self { start: now, bytes: 0, was_busy: false }
+    }
+
+    /// How long to pause after a batch of `bytes`. `None` means: sleep until something happens.
+    pub fn pause(&mut self, now: Instant, bytes: usize) -> Option<Duration> {
+        let elapsed = now - self.start;
+        if elapsed >= PERIOD {
+            let was_busy = self.bytes >= BUSY_BYTES && elapsed < 2 * PERIOD;
+            *self = Self { start: now, bytes: 0, was_busy };
+        }
+        self.bytes += bytes;
+        match bytes {
+            0 => None,
+            _ if !self.was_busy => None,
+            // The batch may have filled a window, so a pause would only limit the rate.
+            window::MAX.. => Some(Duration::ZERO),
+            _ => Some(PAUSE),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_pauses_only_under_load() {
+        let start = Instant::now();
+        let mut pace = Pace::new(start);
+        assert_eq!(pace.pause(start, BUSY_BYTES), None);
+        assert_eq!(pace.pause(start + PERIOD, 514), Some(PAUSE));
+        assert_eq!(pace.pause(start + PERIOD, 0), None);
+        assert_eq!(pace.pause(start + PERIOD, window::MAX), Some(Duration::ZERO));
+        assert_eq!(pace.pause(start + 9 * PERIOD, 514), None);
+        assert_eq!(pace.pause(start + 10 * PERIOD, 514), None);
+    }
+}
