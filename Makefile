@@ -11,6 +11,7 @@ ISOLATED := $(CURDIR)/scripts/loopback-only
 MAKEFLAGS += --no-builtin-rules
 
 include scripts/setup.mk
+include enclave/net/net.mk
 include enclave/tor/tor.mk
 include host/host.mk
 include manifests/image.mk

@@ -18,6 +18,9 @@ EXPLAINED = {
     ("sgx.allowed_files", "file:input/"): "torrc, policy and collateral, all checked inside",
     ("sgx.allowed_files", "file:output/"): "evidence, logs and metrics, which are public",
     ("sgx.allowed_files", "file:seal/"): "the record that the program itself seals",
+    ("sgx.allowed_files", "dev:input/sockets"): "the socket layer copies once, then checks",
+    ("loader.env.LD_PRELOAD", "/image/lib/libtunic_sockets.so"): "the socket layer, a trusted file",
+    ("loader.env.TUNIC_SOCKETS", "/shared/sockets"): "where the socket layer finds its helper",
     ("sys.experimental__enable_flock", True): "tor needs it, and the lock never leaves the enclave",
 }
 
@@ -69,6 +72,8 @@ def mount_is_safe(mount):
             return True
         case {"type": "encrypted", "key_name": "state", "enable_recovery": True}:
             return not mount["uri"].startswith("file:/")
+        case {"type": "untrusted_shm"}:
+            return (mount["path"], mount["uri"]) == ("/shared", "dev:input")
         case _:
             return mount.get("type", "chroot") == "chroot" and mount["uri"] in PLAIN_MOUNTS
 
@@ -137,6 +142,8 @@ def test_an_added_insecure_key_is_refused(key, value):
         ('root = { type = "tmpfs" }', "", "fs.root.type"),
         ("enable_recovery = true", "enable_recovery = false", "fs.mounts"),
         ('key_name = "state"', 'key_name = "_sgx_mrsigner"', "fs.mounts"),
+        ('"/shared", uri', '"/node/sealed/keys", uri', "fs.mounts"),
+        ("/image/lib/libtunic", "/node/input/libtunic", "loader.env.LD_PRELOAD"),
         ('work", type = "tmpfs"', 'work", uri = "file:work"', "fs.mounts"),
         ('uri = "file:input"', 'uri = "file:input", type = "untrusted_shm"', "fs.mounts"),
     ],
@@ -250,7 +257,12 @@ def ask(probe_image, tmp_path):
 @needs_gramine
 def test_the_program_starts_with_what_the_manifest_fixes(ask):
     assert ask("argv") == "tor --enclave direct"
-    assert sorted(ask("env").split()) == ["LD_LIBRARY_PATH=/image/lib", "MALLOC_ARENA_MAX=4"]
+    assert sorted(ask("env").split()) == [
+        "LD_LIBRARY_PATH=/image/lib",
+        "LD_PRELOAD=/image/lib/libtunic_sockets.so",
+        "MALLOC_ARENA_MAX=4",
+        "TUNIC_SOCKETS=/shared/sockets",
+    ]
     assert ask("cwd") == "/node"
     assert ask("fds") == "65535"
     assert ask("fork").startswith("errno")
@@ -259,11 +271,13 @@ def test_the_program_starts_with_what_the_manifest_fixes(ask):
 @needs_gramine
 def test_only_the_named_host_folders_are_visible(ask, tmp_path):
     (tmp_path / "stray").write_text("from the host")
-    assert ask("list /") == "dev image node proc sys"
+    assert ask("list /") == "dev image node proc shared sys"
     assert ask("list /node") == "input output seal sealed work"
     assert ask("list /image") == "bin lib"
     assert ask("list /image/bin") == "tor"
-    assert ask("list /image/lib") == "ld-linux-x86-64.so.2 libc.so.6"
+    assert (
+        ask("list /image/lib") == "ld-linux-x86-64.so.2 libc.so.6 libgcc_s.so.1 libtunic_sockets.so"
+    )
     assert ask("write /image/bin/tor x") == f"errno {errno.EACCES}"
 
 

@@ -55,6 +55,9 @@ enum Command {
     /// Make simulated CPUs and collateral under a throwaway root
     #[command(subcommand)]
     Simulate(tunic_trust::simulate::Command),
+    /// Own the kernel sockets of the enclave that shares the memory on standard input
+    #[command(hide = true)]
+    SocketHelper,
 }
 
 /// An error that is a verdict, with exit status 1, rather than a failure to reach one.
@@ -83,6 +86,7 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Collateral(args) => args.run(),
         Command::Measure(args) => args.run(),
         Command::Simulate(command) => command.run(),
+        Command::SocketHelper => node::helper::serve(),
     }
 }
 

@@ -19,6 +19,7 @@ use tunic_node::mailbox::{Order, Request, Response, Status};
 use tunic_node::{Stage, layout};
 
 use super::folder::Folder;
+use super::helper::Helper;
 use crate::{Refused, process};
 
 const LOCK: &str = "lock";
@@ -80,7 +81,7 @@ impl Folder {
         response.error.map_or(Ok(Some(())), |error| Err(Refused(error).into()))
     }
 
-    fn spawn(&self, lock: File, log: Option<&File>) -> Result<Child> {
+    fn spawn(&self, lock: File, log: Option<&File>, helper: Option<&Helper>) -> Result<Child> {
         let image = self.image()?;
         image.require(self.settings.platform)?;
         self.mend_modes();
@@ -94,11 +95,12 @@ impl Folder {
         if let Some(log) = log {
             command.stdout(log.try_clone()?).stderr(log.try_clone()?);
         }
+        helper.inspect(|helper| helper.share_with(&mut command));
         process::die_with_parent(&mut command).spawn().context("cannot start the enclave")
     }
 
     /// Starts tor, with its log on our standard output, and returns once it has its keys.
-    pub fn start(&self) -> Result<Child> {
+    pub fn start(&self, with_helper: bool) -> Result<(Child, Option<Helper>)> {
         let mailbox = self.lock_mailbox()?;
         let Some(lock) = process::wait(EXIT_TIMEOUT, || self.try_lock(LOCK))? else {
             let folder = self.path("");
@@ -107,8 +109,9 @@ impl Folder {
         };
         self.stage_trust()?;
         self.stage_torrc()?;
+        let helper = with_helper.then(|| Helper::start(self)).transpose()?;
         let posted = self.post(Order::Run, mailbox)?;
-        let mut child = self.spawn(lock, None)?;
+        let mut child = self.spawn(lock, None, helper.as_ref())?;
         let started = process::wait_before_interrupt(ANSWER_TIMEOUT, || {
             let exit = child.try_wait()?;
             match (self.collect(&posted)?, exit) {
@@ -116,8 +119,9 @@ impl Folder {
                 (response, _) => Ok(response),
             }
         });
+        helper.iter().for_each(Helper::withdraw);
         match started.and_then(|started| started.context("the enclave does not answer")) {
-            Ok(()) => Ok(child),
+            Ok(()) => Ok((child, helper)),
             Err(error) => {
                 // One that refused is on its way out. Any other can be killed at no cost.
                 if !error.is::<Refused>() {
@@ -146,7 +150,7 @@ impl Folder {
     fn ask_once(&self, lock: File, posted: &Posted) -> Result<()> {
         self.stage_trust()?;
         let mut log = tempfile::tempfile()?;
-        let exit = self.spawn(lock, Some(&log))?.wait()?;
+        let exit = self.spawn(lock, Some(&log), None)?.wait()?;
         let mut text = String::new();
         log.rewind().and_then(|()| log.read_to_string(&mut text))?;
         let answer = self.collect(posted);

@@ -3,6 +3,7 @@
 mod enclave;
 pub mod folder;
 pub mod handover;
+pub mod helper;
 pub mod import;
 pub mod init;
 mod report;

@@ -11,8 +11,10 @@ use anyhow::{Context, Result, ensure};
 use signal_hook::consts::SIGHUP;
 use tunic_common::Outcome;
 use tunic_node::mailbox::Order;
+use tunic_node::platform::PlatformKind;
 
 use super::folder::{COLLATERAL, Folder, POLICY};
+use super::helper::Helper;
 use crate::process::{self, Interrupted};
 
 #[derive(clap::Args)]
@@ -23,6 +25,9 @@ use crate::process::{self, Interrupted};
 pub struct Args {
     /// The node's folder
     dir: PathBuf,
+    /// Use Gramine's own sockets, which slow down with every open connection
+    #[arg(long)]
+    no_socket_helper: bool,
 }
 
 impl Args {
@@ -33,12 +38,14 @@ impl Args {
         process::catch_interrupts()?;
 
         let trust = trust_versions(&folder);
-        let mut enclave = folder.start()?;
+        let is_native = folder.settings.platform == PlatformKind::Native;
+        let (mut enclave, helper) = folder.start(!is_native && !self.no_socket_helper)?;
         folder.drop_unused_inputs()?;
         let exit = match supervise(&folder, &mut enclave, &hung_up, trust) {
             Err(error) if error.is::<Interrupted>() => drain(&folder, &mut enclave),
             result => result,
         }?;
+        helper.map_or(Ok(()), Helper::finish)?;
         ensure!(exit.success(), "the enclave ended ({exit}); its log above says why");
         folder.sweep_if_idle()?;
         Ok(Outcome::Fine)
