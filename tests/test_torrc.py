@@ -385,7 +385,6 @@ def test_migrate_comments_out_and_keeps_the_rest(check, migrate, write):
 @pytest.mark.parametrize(
     ("torrc", "role", "named"),
     [
-        (ONION + "HiddenServicePort 443 unix:/run/web\n", "onion", ":3: HiddenServicePort"),
         (ONION + "HiddenServiceDir /b/web\nHiddenServicePort 22\n", "onion", ":3: HiddenServiceD"),
         (RELAY + "ExitPolicy rejekt *:25\n", "relay", ":2: ExitPolicy"),
         (RELAY + "ExitPolcy reject *:25\n", "relay", ":2: ExitPolcy"),

@@ -247,9 +247,14 @@ fn onion_services_stay_in_sealed_storage() {
 }
 
 #[test]
-fn unix_sockets_are_refused() {
-    for line in ["HiddenServicePort 80 unix:/a", "SocksPort \tunix:\"/a b\"", "MetricsPort unix:a"]
-    {
+fn an_onion_service_may_reach_a_unix_socket() {
+    let verdict = value::judge("HiddenServicePort", "80 unix:/run/web", Role::Onion, &paths());
+    assert!(matches!(verdict, value::Verdict::Keep(kept) if kept == "80 unix:/run/web"));
+}
+
+#[test]
+fn unix_listeners_are_refused() {
+    for line in ["SocksPort \tunix:\"/a b\"", "MetricsPort unix:a"] {
         assert!(refusal(Role::Onion, line, "").contains("Unix sockets"));
     }
 }

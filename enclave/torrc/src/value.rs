@@ -43,9 +43,11 @@ pub(crate) fn judge(name: &str, value: &str, role: Role, paths: &Paths) -> Verdi
         "ClientTransportPlugin" => transport(name, value, &["socks4", "socks5"]),
         "ServerTransportPlugin" => transport(name, value, &["proxy"]),
         _ if is_input(name) && !value.is_empty() => input(value, paths),
+        // The only port that tor connects to. The socket layer opens no listener on a path.
+        "HiddenServicePort" => Verdict::Keep(value.into()),
         _ if name.ends_with("Port") && words(value).any(|word| word.starts_with("unix:")) => {
             Verdict::Refuse(
-                "an enclave has no Unix sockets to the host; use a TCP port on 127.0.0.1".into(),
+                "an enclave listens on no Unix sockets; use a TCP port on 127.0.0.1".into(),
             )
         }
         _ => Verdict::Keep(value.into()),
