@@ -1,0 +1,266 @@
+"""Usage: scenes.py NAME [ARGUMENT...]
+
+What the random programs cannot show: bulk, blocking, threads, figures and limits.
+"""
+
+import contextlib
+import ctypes
+import errno
+import os
+import random
+import resource
+import select
+import signal
+import socket
+import struct
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from termios import FIONREAD
+
+from common import eventually, ioctl, kernel_socket, layer_socket, listening, pair
+
+SIOCOUTQNSD = 0x894B
+CLOCK_MONOTONIC_COARSE = 6
+MEGABYTE = 1 << 20
+
+
+def fails_with(code, call, *args):
+    try:
+        call(*args)
+    except OSError as error:
+        return error.errno == code
+    return False
+
+
+def read_all(sock):
+    return b"".join(iter(lambda: sock.recv(MEGABYTE), b""))
+
+
+def fill(sock):
+    """Sends until the socket stays full, and returns what it took."""
+    sock.setblocking(False)
+    sent = bytearray()
+    while select.select([], [sock], [], 0.3)[1]:
+        block = os.urandom(100_000)
+        sent += block[: sock.send(block)]
+        assert len(sent) < 64 * MEGABYTE, "nothing pushes back"
+    return sent
+
+
+def back_pressure():
+    for make_peer in (kernel_socket, layer_socket):
+        ours, peer = pair(make_peer)
+        outward, inward = fill(ours), fill(peer)
+        assert fails_with(errno.EAGAIN, ours.send, b"x")
+        for sender, receiver, sent in ((ours, peer, outward), (peer, ours, inward)):
+            sender.shutdown(socket.SHUT_WR)
+            receiver.setblocking(True)
+            assert read_all(receiver) == sent
+
+
+def stalled_sockets_starve_no_other():
+    """More is waiting than the shared window holds."""
+    stalled = [pair() for _ in range(300)]
+    for _, peer in stalled:
+        peer.sendall(bytes(300_000))
+    eventually(lambda: sum(ioctl(s, FIONREAD) for s, _ in stalled) >= 64 * MEGABYTE, str)
+    ours, peer = pair()
+    data = os.urandom(MEGABYTE)
+    threading.Thread(target=peer.sendall, args=[data]).start()
+    assert ours.recv(len(data), socket.MSG_WAITALL) == data
+    assert sum(ioctl(s, FIONREAD) for s, _ in stalled) <= 64 * MEGABYTE + 300 * (16 << 10)
+    assert all(len(s.recv(300_000, socket.MSG_WAITALL)) == 300_000 for s, _ in stalled)
+
+
+def close_delivers_the_rest():
+    ours, peer = pair()
+    sent = fill(ours)
+    ours.close()
+    assert read_all(peer) == sent
+
+
+def threads():
+    def echo_once(seed):
+        ours, peer = pair(layer_socket)
+        data = random.Random(seed).randbytes(3 * MEGABYTE)
+        threading.Thread(target=lambda: (ours.sendall(data), ours.close())).start()
+        return read_all(peer) == data
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(echo_once, range(12)))
+
+
+def epoll_modes():
+    for make_peer in (kernel_socket, layer_socket):
+        (sender, sock), epoll = pair(make_peer), select.epoll()
+        readable = [(sock.fileno(), select.EPOLLIN)]
+        epoll.register(sock, select.EPOLLIN | select.EPOLLET)
+        assert fails_with(errno.EEXIST, epoll.register, sock)
+        for _ in range(2):
+            sender.send(b"x")
+            assert (epoll.poll(20), epoll.poll(0.02)) == (readable, [])
+        epoll.modify(sock, select.EPOLLIN | select.EPOLLONESHOT)
+        assert epoll.poll(20) == readable
+        sender.send(b"x")
+        assert epoll.poll(0.02) == []
+        epoll.modify(sock, select.EPOLLIN)
+        epoll.unregister(sock)
+        assert fails_with(errno.ENOENT, epoll.modify, sock, select.EPOLLIN)
+        epoll.register(sock, select.EPOLLIN)
+        assert [epoll.poll(0) for _ in range(20)] == [readable] * 20
+        sock.close()
+        assert epoll.poll(0) == []
+
+
+def busy_sockets_starve_no_pipe():
+    (ours, _peer), (pipe, writer), epoll = pair(), os.pipe(), select.epoll()
+    epoll.register(ours, select.EPOLLOUT)
+    epoll.register(pipe, select.EPOLLIN)
+    os.write(writer, b"x")
+    assert {epoll.poll(1, 1)[0][0] for _ in range(8)} == {ours.fileno(), pipe}
+    assert select.select([pipe], [ours], [], 1) == ([pipe], [ours], [])
+
+
+def kist_figures():
+    def figures(sock):
+        info = struct.unpack("26I", sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104))
+        return {"mss": info[4], "cwnd": info[20], "notsent": ioctl(sock, SIOCOUTQNSD)}
+
+    ours, peer = pair()
+    assert figures(ours) == figures(peer) | {"mss": figures(ours)["mss"]}
+    assert figures(ours)["mss"] > 500
+    sent = fill(ours)
+
+    def accounts_for_every_byte():
+        select.select([ours], [], [], 0)
+        return figures(ours)["notsent"] + ioctl(peer, FIONREAD) == len(sent)
+
+    eventually(accounts_for_every_byte, lambda: (figures(ours), len(sent)))
+    peer.recv(len(sent), socket.MSG_WAITALL)
+    eventually(lambda: select.select([], [ours], [], 0) and not figures(ours)["notsent"], str)
+
+
+def unix_sockets(path):
+    listener, ours = kernel_socket(socket.AF_UNIX), layer_socket(socket.AF_UNIX)
+    assert fails_with(errno.ENOENT, ours.connect, path)
+    assert fails_with(errno.EOPNOTSUPP, ours.bind, path)
+    listener.bind(path)
+    listener.listen()
+    ours.connect(path)
+    ours.sendall(b"ping")
+    ours.shutdown(socket.SHUT_WR)
+    with listener.accept()[0] as peer:
+        peer.sendall(read_all(peer).upper())
+    assert (ours.getpeername(), read_all(ours)) == (path, b"PING")
+
+
+def refusals():
+    ours, taken = layer_socket(), listening(kernel_socket)
+    assert fails_with(errno.EADDRINUSE, ours.bind, taken.getsockname())
+    assert fails_with(errno.ENOPROTOOPT, ours.setsockopt, socket.SOL_SOCKET, socket.SO_MARK, 1)
+    assert fails_with(errno.ENOPROTOOPT, ours.getsockopt, socket.SOL_SOCKET, socket.SO_MARK)
+    assert fails_with(errno.EOPNOTSUPP, os.dup, ours.fileno())
+    assert fails_with(errno.ECONNREFUSED, ours.connect, ("127.0.0.1", 1))
+    signals = []
+    signal.signal(signal.SIGPIPE, lambda number, _: signals.append(number))
+    assert fails_with(errno.EPIPE, ours.send, b"x", socket.MSG_NOSIGNAL)
+    assert fails_with(errno.EPIPE, ours.send, b"x")
+    eventually(lambda: signals == [signal.SIGPIPE], lambda: signals)
+
+
+def interfaces():
+    class Entry(ctypes.Structure):
+        _fields_ = [(name, ctypes.c_void_p) for name in ("next", "name", "flags", "address")]
+
+    libc, first, found = ctypes.CDLL(None), ctypes.c_void_p(), []
+    assert libc.getifaddrs(ctypes.byref(first)) == 0
+    at = first.value
+    while at:
+        entry = Entry.from_address(at)
+        raw, at = ctypes.string_at(entry.address, 24), entry.next
+        found.append(socket.inet_ntop(raw[0], raw[4:8] if raw[0] == socket.AF_INET else raw[8:]))
+    libc.freeifaddrs(first)
+    assert found == ["127.0.0.1", "::1"]
+
+
+def coarse_clock():
+    """It follows the exact one, while the helper is busy and after, and never goes back."""
+    (ours, peer), readings = pair(), []
+
+    def read_clocks():
+        before = time.monotonic()
+        readings.append(time.clock_gettime(CLOCK_MONOTONIC_COARSE))
+        assert before - 0.5 < readings[-1] <= time.monotonic()
+
+    for _ in range(300):
+        ours.sendall(bytes(50_000))
+        assert len(peer.recv(50_000, socket.MSG_WAITALL)) == 50_000
+        read_clocks()
+    time.sleep(0.6)
+    read_clocks()
+    assert readings == sorted(readings)
+
+
+def frozen_pulse():
+    """The host says for ever that the same batch lasts."""
+    print("ready")
+    sys.stdin.readline()
+    first = time.clock_gettime(CLOCK_MONOTONIC_COARSE)
+    time.sleep(0.05)
+    print([time.clock_gettime(CLOCK_MONOTONIC_COARSE) for _ in range(2000)].count(first))
+
+
+def send_and_exit(port):
+    ours = layer_socket()
+    ours.connect(("127.0.0.1", int(port)))
+    ours.sendall(bytes(20 * MEGABYTE))
+
+
+def hold(count):
+    """Accepts connections, echoes 32 KB on each, and idles. Speaks between the stages."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    listener, epoll, held = listening(layer_socket), select.epoll(), []
+    print(listener.getsockname()[1])
+    for _ in range(int(count)):
+        held.append(listener.accept()[0])
+        epoll.register(held[-1], select.EPOLLIN)
+        held[-1].sendall(held[-1].recv(32 << 10, socket.MSG_WAITALL))
+    print("idle")
+    epoll.poll()
+
+
+def chatter():
+    """Echoes on new connections until its input ends, whatever becomes of each."""
+    listener = listening(layer_socket)
+    print("chattering")
+    while not select.select([sys.stdin], [], [], 0)[0]:
+        with contextlib.suppress(OSError), layer_socket() as ours:
+            ours.connect(listener.getsockname())
+            with listener.accept()[0] as peer:
+                for size in (1, 514, 40_000):
+                    ours.sendall(bytes(size))
+                    peer.sendall(peer.recv(size, socket.MSG_WAITALL))
+                    assert len(ours.recv(size, socket.MSG_WAITALL)) <= size
+
+
+def keep_secrets():
+    """Every buffer goes on with a secret that the call does not cover."""
+    secret, libc = b"SECRET" * 20, ctypes.CDLL(None)
+    ours, peer = pair()
+    for size in range(1, 17):
+        assert libc.send(ours.fileno(), b"wiretapped......"[:size] + secret, size, 0) == size
+    padded = struct.pack("=H", socket.AF_INET) + struct.pack(">H4B", 1, 127, 0, 0, 1) + secret
+    path = struct.pack("=H", socket.AF_UNIX) + b"/nowhere\0" + secret
+    for sock, address in ((layer_socket(), padded), (layer_socket(socket.AF_UNIX), path)):
+        assert libc.connect(sock.fileno(), address, 110) == -1
+    unconnected = layer_socket()
+    assert fails_with(errno.EPIPE, unconnected.send, secret)
+    left, right = socket.socketpair()
+    left.send(secret)
+    assert right.recv(200) == secret
+    assert len(peer.recv(136, socket.MSG_WAITALL)) == 136
+
+
+globals()[sys.argv[1]](*sys.argv[2:])
