@@ -1,0 +1,130 @@
+"""Downloads through a chosen middle relay. The client, guard and exit are Debian's tor."""
+
+import contextlib
+import itertools
+import select
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import stem
+from harness.network import Network
+from harness.tools import DEBIAN_TOR, wait_for
+from stem.control import EventType
+
+BLOCK = bytes(16 << 10)
+
+
+@dataclass(frozen=True)
+class Load:
+    """Each circuit has one stream, of `rate` bytes a second, or of as many as it gets for 0."""
+
+    circuits: int
+    rate: int = 0
+
+
+def serve(listener: socket.socket) -> None:
+    """Sends zeros at the rate that each request names, or at any rate for 0."""
+
+    def answer(connection: socket.socket) -> None:
+        with connection, contextlib.suppress(OSError, struct.error):
+            (rate,) = struct.unpack(">I", connection.recv(4))
+            due = time.monotonic()
+            while True:
+                connection.sendall(BLOCK if rate else BLOCK * 16)
+                if rate:
+                    due += len(BLOCK) / rate
+                    time.sleep(max(0, due - time.monotonic()))
+
+    while True:
+        threading.Thread(target=answer, args=[listener.accept()[0]], daemon=True).start()
+
+
+class Traffic:
+    def __init__(self, net: Network) -> None:
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        threading.Thread(target=serve, args=[self.listener], daemon=True).start()
+        self.guard, self.exit = net.outside("guard"), net.outside("exit")
+        policy = ["ExitRelay 1", "ExitPolicy accept *:*", "OutboundBindAddressExit 127.0.0.1"]
+        for relay, lines in ((self.guard, ["ExitRelay 0"]), (self.exit, policy)):
+            relay.start(DEBIAN_TOR, [*net.tor_options, *relay.relay_lines(), *lines])
+        own_paths = ["__LeaveStreamsUnattached 1", "LearnCircuitBuildTimeout 0"]
+        self.client = net.client("downloader", DEBIAN_TOR, own_paths)
+        self.controller = self.client.controller()
+        self.controller.add_event_listener(self.attach, EventType.STREAM)
+        self.circuits: Iterator[str] = iter([])
+
+    def attach(self, event: Any) -> None:
+        if event.status == "NEW" and event.purpose == "USER":
+            self.controller.attach_stream(event.id, next(self.circuits))
+
+    @contextlib.contextmanager
+    def through(self, fingerprint: str, count: int = 1) -> Iterator[None]:
+        """Builds circuits with this middle, over which new streams are spread."""
+
+        def build() -> str | None:
+            with contextlib.suppress(stem.ControllerError):
+                path = [self.guard.fingerprint, fingerprint, self.exit.fingerprint]
+                return str(self.controller.new_circuit(path, await_build=True))
+            return None
+
+        built = [wait_for(build, f"a circuit through {fingerprint}", 300) for _ in range(count)]
+        self.circuits = itertools.cycle(built)
+        yield
+        for circuit in built:
+            self.controller.close_circuit(circuit)
+
+    def open(self, rate: int) -> socket.socket:
+        """A stream whose first byte has come."""
+        stream = socket.create_connection(("127.0.0.1", self.client.socks_port), timeout=120)
+        port = self.listener.getsockname()[1]
+        stream.sendall(struct.pack(">BBH4sx", 4, 1, port, socket.inet_aton("127.0.0.1")))
+        assert stream.recv(8, socket.MSG_WAITALL)[1] == 90, "the exit refused the stream"
+        stream.sendall(struct.pack(">I", rate))
+        assert stream.recv(1)
+        return stream
+
+    def first_byte_ms(self) -> float:
+        start = time.monotonic()
+        with self.open(rate=len(BLOCK)):
+            return (time.monotonic() - start) * 1000
+
+    @contextlib.contextmanager
+    def in_background(self, fingerprint: str, rate: int) -> Iterator[None]:
+        """Keeps a download running, on a circuit of its own."""
+
+        def drain() -> None:
+            while not is_over.is_set() and stream.recv(1 << 20):
+                pass
+
+        is_over, thread = threading.Event(), threading.Thread(target=drain)
+        with self.through(fingerprint), self.open(rate) as stream:
+            thread.start()
+            try:
+                yield
+            finally:
+                is_over.set()
+                thread.join()
+
+    def download(self, seconds: float, load: Load, meter: Callable[[], float]) -> tuple[int, float]:
+        """The bytes of a steady stretch of downloads, and how far `meter` moved during it."""
+        buffer = bytearray(1 << 20)
+
+        def read_for(seconds: float) -> int:
+            end, total = time.monotonic() + seconds, 0
+            while time.monotonic() < end:
+                for stream in select.select(streams, [], [], 120)[0]:
+                    count = stream.recv_into(buffer)
+                    assert count, "a stream ended early"
+                    total += count
+            return total
+
+        with contextlib.ExitStack() as stack:
+            streams = [stack.enter_context(self.open(load.rate)) for _ in range(load.circuits)]
+            read_for(seconds / 4)
+            before = meter()
+            return read_for(seconds), meter() - before
