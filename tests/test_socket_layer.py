@@ -63,6 +63,13 @@ def test_what_a_program_sends_before_it_exits_arrives(layer):
             assert len(stream.read()) == 20 << 20
 
 
+def test_a_stream_that_loses_its_tail_is_reset(layer):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        layer.run("scenes.py", "fill_and_exit", listener.getsockname()[1])
+        with listener.accept()[0] as peer, pytest.raises(ConnectionResetError):
+            peer.makefile("rb").read()
+
+
 def test_the_shared_memory_holds_only_what_the_wire_does(layer):
     layer.run("scenes.py", "keep_secrets")
     assert layer.memory.find(b"wiretapped") >= 0

@@ -218,6 +218,12 @@ def send_and_exit(port):
     ours.sendall(bytes(20 * MEGABYTE))
 
 
+def fill_and_exit(port):
+    ours = layer_socket()
+    ours.connect(("127.0.0.1", int(port)))
+    fill(ours)
+
+
 def hold(count):
     """Accepts connections, echoes 32 KB on each, and idles. Speaks between the stages."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

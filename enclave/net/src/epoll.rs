@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use libc::{EEXIST, ENOENT, EPOLLERR, EPOLLET, EPOLLHUP, EPOLLONESHOT};
+use libc::{EEXIST, ENOENT, EPOLLERR, EPOLLET, EPOLLHUP, EPOLLIN, EPOLLONESHOT};
 
 use crate::message::{CounterMap, Id};
 use crate::socket::Socket;
@@ -16,6 +16,17 @@ pub struct Watch {
     events: u32,
     data: u64,
     is_listed: bool,
+}
+
+impl Socket {
+    /// Gives back the spare part of the buffer if the program is not waiting to read. The windows
+    /// count bytes, so a few unread ones in a large buffer would escape them.
+    pub(crate) fn trim_if_unread(&mut self) {
+        let is_awaited = self.watches.iter().any(|watch| watch.events & EPOLLIN as u32 != 0);
+        if !is_awaited && self.bytes.capacity() > 2 * self.bytes.len() {
+            self.bytes.shrink_to_fit();
+        }
+    }
 }
 
 /// For each epoll instance, the sockets that may be ready.
@@ -54,6 +65,7 @@ impl<B: Backend> Sockets<B> {
             (Some(watch), false) => (watch.events, watch.data) = (events, data),
             (None, true) => watches.push(Watch { epoll, events, data, is_listed: false }),
         }
+        self.get(id)?.trim_if_unread();
         self.announce(id);
         Ok(())
     }
@@ -66,6 +78,7 @@ impl<B: Backend> Sockets<B> {
         if watches.swap_remove(at).is_listed {
             self.ready.0.entry(epoll).or_default().retain(|listed| *listed != id);
         }
+        self.get(id)?.trim_if_unread();
         Ok(())
     }
 

@@ -91,6 +91,7 @@ impl<B: Backend> Sockets<B> {
                 require(payload.len() <= room, Fault::Window)?;
                 self.inbound.charge(&mut socket.inbound, payload.len());
                 self.spares.append_owned(&mut socket.bytes, payload);
+                socket.trim_if_unread();
             }
             (Event::Datagram(from), Kind::Datagram) => {
                 require(from.fits(socket.family), Fault::Address)?;

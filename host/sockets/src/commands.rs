@@ -13,7 +13,7 @@ use crate::kernel::{self, errno};
 use crate::table::{Entry, Role, Table};
 
 /// How long a closed socket may take to send what it holds.
-const LINGER: Duration = Duration::from_secs(60);
+pub const LINGER: Duration = Duration::from_secs(60);
 
 impl Table {
     /// Takes one batch of commands. Writing waits for [`Self::work`], which makes one call of many.

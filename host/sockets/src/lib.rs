@@ -28,10 +28,19 @@ pub const READY: &str = "ready\n";
 /// How long the last words of an enclave that has ended may take to leave.
 pub const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The limit that tor sees: `sys.fds.limit` in the manifest.
+const ENCLAVE_DESCRIPTORS: u64 = 65_535;
+
 /// Serves the one enclave that maps `memory`, an empty file, until that enclave ends.
 pub fn serve(memory: BorrowedFd, mut ready: impl Write) -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    if let Some(limit) = maximum.filter(|&limit| limit < ENCLAVE_DESCRIPTORS) {
+        eprintln!(
+            "tunic: the host allows {limit} open files, and tor counts on {ENCLAVE_DESCRIPTORS}. \
+             Connections beyond that will fail; raise LimitNOFILE."
+        );
+    }
     let channel = HelperEnd::helper(map(memory).context("cannot map the shared memory")?);
     let listener = bell::listen(&channel).context("cannot listen on 127.0.0.1; is loopback up?")?;
     ready.write_all(READY.as_bytes()).and_then(|()| ready.flush())?;

@@ -17,6 +17,7 @@ use tunic_net::message::{CounterMap, MAX_PAYLOAD, NO_SOCKET};
 use tunic_net::window::{Ledger, Spares, Window};
 
 use crate::bell::Bell;
+use crate::kernel;
 
 const EVENTS_PER_WAIT: usize = 1024;
 /// How often stalled listeners and closed sockets are looked at.
@@ -78,6 +79,15 @@ impl Entry {
     }
 }
 
+impl Drop for Entry {
+    /// A stream that loses its tail must not look as if it had ended.
+    fn drop(&mut self) {
+        if !self.unsent.is_empty() {
+            self.socket.iter().for_each(kernel::reset_on_close);
+        }
+    }
+}
+
 pub struct Table {
     pub channel: HelperEnd<'static>,
     pub entries: CounterMap<Id, Box<Entry>>,
@@ -92,6 +102,8 @@ pub struct Table {
     pub heard_goodbye: bool,
     /// Sockets that need another look without an event from the kernel.
     pub deferred: HashSet<Id>,
+    /// Sockets that may have input, for the first batch in which the ring has room.
+    pub held_back: HashSet<Id>,
     listed: Vec<Id>,
     epoll: OwnedFd,
     events: Vec<epoll::Event>,
@@ -113,6 +125,7 @@ impl Table {
             moved: 0,
             heard_goodbye: false,
             deferred: HashSet::new(),
+            held_back: HashSet::new(),
             listed: Vec::new(),
             epoll,
             events: Vec::with_capacity(EVENTS_PER_WAIT),
@@ -134,7 +147,8 @@ impl Table {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.listed.is_empty() || self.events.len() == EVENTS_PER_WAIT
+        let may_resume = !self.held_back.is_empty() && !self.channel.has_backlog();
+        may_resume || !self.listed.is_empty() || self.events.len() == EVENTS_PER_WAIT
     }
 
     /// Notes what the kernel reports within `timeout` milliseconds. `true` if the bell rang.
@@ -165,6 +179,9 @@ impl Table {
         if !self.deferred.is_empty() && self.last_sweep.elapsed() >= SWEEP_INTERVAL {
             self.last_sweep = Instant::now();
             std::mem::take(&mut self.deferred).into_iter().for_each(|id| self.list(id));
+        }
+        if !self.channel.has_backlog() {
+            std::mem::take(&mut self.held_back).into_iter().for_each(|id| self.list(id));
         }
         for id in std::mem::take(&mut self.listed) {
             // Out of the table, the entry and the table can both be changed.

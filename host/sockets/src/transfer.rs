@@ -9,6 +9,7 @@ use tunic_net::channel::Urgency::{High, Low};
 use tunic_net::window::{CONNECTION_COST, DATAGRAM_COST};
 use tunic_net::{Event, Id};
 
+use crate::commands::LINGER;
 use crate::kernel::{self, errno};
 use crate::table::{Entry, Role, Table};
 
@@ -20,8 +21,13 @@ impl Table {
     /// `false` if the socket is done with.
     pub fn turn(&mut self, id: Id, entry: &mut Entry) -> bool {
         if let Some(expiry) = entry.expiry {
+            let before = entry.unsent.len();
             self.write(id, entry);
-            let stays = !entry.unsent.is_empty() && Instant::now() < expiry;
+            let has_moved = entry.unsent.len() < before;
+            if has_moved {
+                entry.expiry = Some(Instant::now() + LINGER);
+            }
+            let stays = !entry.unsent.is_empty() && (has_moved || Instant::now() < expiry);
             if stays {
                 self.deferred.insert(id);
             }
@@ -32,6 +38,11 @@ impl Table {
         }
         match entry.role {
             Role::Unconnected | Role::Connecting => {}
+            // The kernel's buffers hold what the enclave has no time for.
+            _ if self.channel.has_backlog() => {
+                self.write(id, entry);
+                self.held_back.insert(id);
+            }
             Role::Listener => self.accept(id, entry),
             Role::Datagram => self.read_datagrams(id, entry),
             Role::Stream => {
@@ -91,7 +102,11 @@ impl Table {
                     self.channel.send(id, &Event::Sent(len), &[], Low);
                 }
                 Err(error) if would_block(&error) => entry.writable = false,
-                Err(error) => self.fail(id, entry, errno(error)),
+                Err(error) => {
+                    self.fail(id, entry, errno(error));
+                    // A reader hears of the failure once the stream ends, whatever its cause.
+                    entry.socket().and_then(|socket| socket.shutdown(Shutdown::Both)).ok();
+                }
             }
         }
         if entry.unsent.is_empty() && std::mem::take(&mut entry.wants_shutdown) {
@@ -150,7 +165,11 @@ impl Table {
                     self.channel.send(id, &event, &self.buffer[..len], High);
                 }
                 Err(error) if would_block(&error) => entry.readable = false,
-                Err(error) => self.channel.send(id, &Event::Failed(errno(error)), &[], High),
+                Err(error) => {
+                    self.channel.send(id, &Event::Failed(errno(error)), &[], High);
+                    self.held_back.insert(id);
+                    return;
+                }
             }
         }
     }

@@ -25,6 +25,9 @@ const MEMORY_VARIABLE: &CStr = c"TUNIC_SOCKETS";
 
 /// Only one thread at a time hears the bell. The others look this often.
 const FOLLOWER_SLEEP_MS: c_int = 2;
+
+/// The helper answers every question at once, unless the host has stopped it.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a program that ends waits for the helper to take what it has sent.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -236,7 +239,11 @@ impl Layer {
 
     /// Waits for the answer to the question that was put. The lock keeps other questions out.
     pub fn answer(&mut self) -> Result<Answer, Errno> {
+        let asked = Instant::now();
         loop {
+            if asked.elapsed() > ANSWER_TIMEOUT {
+                stop("the socket helper does not answer");
+            }
             self.nap();
             self.pump();
             if let Some(answer) = self.sockets.take_answer() {
