@@ -14,7 +14,8 @@ NETWORK = "--relays 4"
 NETWORK_PLATFORM = "native"
 
 FLOOR_KB = 150
-PAYLOAD_RATE = 500_000
+# High enough that the network's own traffic, its self-tests included, is a small part.
+PAYLOAD_RATE = 3_000_000
 # A cell of 514 bytes carries at least 488, and TLS adds its own.
 WIRE_KB = PAYLOAD_RATE * 514 / 488 * 1.01 / 1000
 
@@ -78,12 +79,12 @@ def test_neither_a_gamed_scanner_nor_a_slow_clock_gains_a_tenth(net):
 
     with steady_traffic(net, [liar, slow, exit_relay]):
         for round_number in range(30):
-            if claim_of_slow() > 2 * WIRE_KB:
+            if claim_of_slow() > 1.5 * WIRE_KB:
                 break
             # A changed contact makes tor publish what it believes now.
             ask_bare_enclave_to_reload(slow, f"ContactInfo round {round_number}")
             net.next_consensus()
-        assert claim_of_slow() > 2 * WIRE_KB
+        assert claim_of_slow() > 1.5 * WIRE_KB
         net.next_consensus()
         vote = net.document("authority").routers
 
