@@ -67,7 +67,7 @@ def test_an_out_of_date_cpu_has_the_flag_only_while_the_policy_gives_grace(net):
 
 def test_an_imported_identity_gets_the_flag_only_if_the_policy_allows(net):
     plain, relay = net.outside("before"), net.folder("imported")
-    plain.start(DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0"]).stop()
+    plain.start(DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0"]).kill()
     relay.write_torrc(relay.relay_lines())
     tunic("import", relay.dir, "--from", plain.dir / "data", *net.new_node_options("imported"))
     publish(net, lambda: net.sign(setting("allow_imported", "true")))

@@ -33,7 +33,7 @@ def family_key(folder, name="family"):
 def plain(lab):
     """A relay of Debian's tor that has run once."""
     relay = lab.outside("plain")
-    relay.start(DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0"]).stop()
+    relay.start(DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0"]).kill()
     return relay
 
 
@@ -79,7 +79,7 @@ def test_an_offline_master_key_under_a_passphrase(lab):
     shutil.copytree(offline, plain.dir / "data", ignore=shutil.ignore_patterns(master.name))
     plain.start(
         DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0", "OfflineMasterKey 1"]
-    ).stop()
+    ).kill()
 
     node, command = import_into(lab, "node", "--from", plain.dir / "data")
     missing = tunic(*command, check=False)
@@ -107,7 +107,7 @@ def test_another_relays_master_key_is_refused(lab, plain):
 def test_an_onion_service_keeps_its_address_and_its_list_of_clients(lab):
     plain, node = lab.outside("plain"), lab.folder("node")
     service = [f"HiddenServiceDir {plain.dir}/shop", "HiddenServicePort 80"]
-    plain.start(DEBIAN_TOR, ["DisableNetwork 1", "SocksPort 0", *service]).stop()
+    plain.start(DEBIAN_TOR, ["DisableNetwork 1", "SocksPort 0", *service]).kill()
     address = (plain.dir / "shop/hostname").read_text().strip()
     client = f"descriptor:x25519:{'A' * 52}"
     (plain.dir / "shop/authorized_clients/alice.auth").write_text(client + "\n")

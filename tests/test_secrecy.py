@@ -73,7 +73,7 @@ def test_the_host_of_an_enclave_holds_no_secret(net, tmp_path):
     marker = secrets.token_hex(12)
     # An imported key is one whose very bytes the test can look for.
     plain, relay = net.outside("former"), net.folder("watched")
-    plain.start(DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0"]).stop()
+    plain.start(DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0"]).kill()
     relay.write_torrc([*relay.relay_lines(), *EXIT])
     tunic("import", relay.dir, "--from", plain.dir / "data", *net.new_node_options("watched"))
     relay.start().wait_log("Bootstrapped 100%")
