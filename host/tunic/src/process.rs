@@ -16,7 +16,9 @@ use rustix::process::{
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A wait looks often at first, and then seldom enough to cost a running node nothing.
+const POLL_INTERVALS: (Duration, Duration) =
+    (Duration::from_millis(50), Duration::from_millis(500));
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -60,7 +62,9 @@ pub fn wait<T>(
     loop {
         check_interrupt()?;
         match check()? {
-            None if start.elapsed() < timeout => sleep(POLL_INTERVAL),
+            None if start.elapsed() < timeout => {
+                sleep((start.elapsed() / 50).clamp(POLL_INTERVALS.0, POLL_INTERVALS.1))
+            }
             result => return Ok(result),
         }
     }
