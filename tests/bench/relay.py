@@ -1,4 +1,4 @@
-"""A middle relay's CPU per GB: ours against Debian's tor, turn by turn. See docs/sockets.md."""
+"""A middle relay's CPU per GB: ours against Debian's tor, turn by turn. See docs/performance.md."""
 
 import argparse
 import contextlib
