@@ -10,6 +10,7 @@ import struct
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 from harness import processes
@@ -102,6 +103,23 @@ def test_an_idle_connection_costs_under_8_kb_and_no_cpu(layer):
         time.sleep(1)
         assert usage()[0] - sleeps < 40
         assert usage()[1] - cpu < 0.01
+
+
+def test_a_full_ring_leaves_the_rest_with_the_kernel(layer):
+    count, size = 500, 60_000
+    program = layer.start("scenes.py", "read_late", count)
+    address = ("127.0.0.1", int(program.stdout.readline()))
+    peers = [socket.create_connection(address) for _ in range(count)]
+    assert program.stdout.readline() == "away\n"
+    before = processes.private_bytes([layer.helper.pid])
+    for peer in peers:
+        with peer:
+            peer.sendall(bytes(size))
+    sleeps = partial(processes.status_field, [layer.helper.pid], "voluntary_ctxt_switches")
+    sent_at = sleeps()
+    wait_for(lambda: sleeps() > sent_at + 3, "the helper to see every connection")
+    assert processes.private_bytes([layer.helper.pid]) - before < count * size / 4
+    assert int(program.communicate("\n", timeout=60)[0]) == count * size
 
 
 def scribble(rng, memory):

@@ -237,6 +237,16 @@ def hold(count):
     epoll.poll()
 
 
+def read_late(count):
+    """Accepts connections, and makes no call until its input says so. Prints what they brought."""
+    listener = listening(layer_socket)
+    print(listener.getsockname()[1])
+    held = [listener.accept()[0] for _ in range(int(count))]
+    print("away")
+    input()
+    print(sum(len(each.makefile("rb").read()) for each in held))
+
+
 def chatter():
     """Echoes on new connections until its input ends, whatever becomes of each."""
     listener = listening(layer_socket)

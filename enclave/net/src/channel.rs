@@ -54,6 +54,7 @@ pub struct Pulse<'m>(&'m AtomicU64);
 
 impl Pulse<'_> {
     /// `None` while the helper is not working in batches.
+    #[inline]
     pub fn batch(self) -> Option<u64> {
         Some(self.0.load(Relaxed)).filter(|batch| *batch != 0)
     }

@@ -113,3 +113,24 @@ impl<B: Backend> Sockets<B> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::{Family, Kind};
+    use crate::window::MAX;
+
+    #[test]
+    fn a_few_unread_bytes_hold_no_large_buffer() {
+        let mut socket = Socket::new(Family::V4, Kind::Stream);
+        socket.bytes.reserve(MAX);
+        socket.bytes.push_back(1);
+        socket.watches.push(Watch { epoll: 3, events: EPOLLIN as u32, data: 0, is_listed: false });
+        socket.trim_if_unread();
+        assert!(socket.bytes.capacity() >= MAX);
+        socket.watches.clear();
+        socket.trim_if_unread();
+        assert!(socket.bytes.capacity() < 64);
+        assert_eq!(socket.bytes, [1]);
+    }
+}

@@ -6,7 +6,7 @@
 //!
 //! Nothing here makes a system call. The `preload` crate adds the C library's names and the waits.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod backend;
 pub mod channel;
@@ -18,6 +18,7 @@ mod socket;
 mod sockets;
 mod transfer;
 pub mod window;
+mod words;
 
 pub use backend::{Backend, Fault};
 pub use channel::Channel;

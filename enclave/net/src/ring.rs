@@ -6,7 +6,7 @@
 //! - Write any counter or length. Each is checked against the ring's size, and every index is
 //!   reduced to the ring besides.
 //! - Harvest stale data through narrow or unaligned accesses (CVE-2022-21233, CVE-2022-21166). The
-//!   memory is a slice of `AtomicU64`, so every access is one aligned word.
+//!   memory is a slice of `AtomicU64`, so every access is to whole, aligned words.
 //! - Read every word. Padding is zero, never what a buffer happened to hold.
 //!
 //! A frame is its two lengths, a check word, a message and a payload. The check word is no defence,
@@ -17,8 +17,8 @@ use std::hash::Hasher;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::Fault;
 use crate::message::{CounterHasher, MAX_PAYLOAD};
+use crate::{Fault, words};
 
 /// The words of a ring's data.
 const CAPACITY: u64 = 1 << 17;
@@ -68,10 +68,8 @@ impl Ring<'_> {
     /// The only way out of private memory. Returns the position after the bytes.
     fn copy_out(self, position: u64, bytes: &[u8]) -> u64 {
         let (mut whole, last) = bytes.split_at(bytes.len() / 8 * 8);
-        for words in self.starting_at(position) {
-            let chunks = whole.chunks_exact(8);
-            words.iter().zip(chunks).for_each(|(word, chunk)| word.store(word_of(chunk), Relaxed));
-            whole = whole.get(8 * words.len()..).unwrap_or_default();
+        for shared in self.starting_at(position) {
+            whole = &whole[words::store(shared, whole)..];
         }
         let end = position + words_for(bytes.len());
         if !last.is_empty() {
@@ -82,14 +80,11 @@ impl Ring<'_> {
 
     /// The only way into private memory. Returns the position after the bytes.
     fn copy_in(self, position: u64, len: usize, bytes: &mut Vec<u8>) -> u64 {
-        bytes.resize(len.next_multiple_of(8), 0);
-        let mut rest = bytes.as_mut_slice();
-        for words in self.starting_at(position) {
-            for (word, chunk) in words.iter().zip(rest.chunks_exact_mut(8)) {
-                chunk.copy_from_slice(&word.load(Relaxed).to_le_bytes());
-            }
-            rest = rest.get_mut(8 * words.len()..).unwrap_or_default();
-        }
+        bytes.clear();
+        let [after, before] = self.starting_at(position);
+        let count = len.div_ceil(8);
+        words::append(bytes, &after[..count.min(after.len())]);
+        words::append(bytes, &before[..count.saturating_sub(after.len())]);
         bytes.truncate(len);
         position + words_for(len)
     }

@@ -7,8 +7,8 @@
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use libc::{CLOCK_MONOTONIC_COARSE, CLOCK_REALTIME_COARSE, clockid_t, time_t, timespec};
 use tunic_net::channel::Pulse;
@@ -16,40 +16,48 @@ use tunic_net::channel::Pulse;
 use crate::real;
 
 const MOST_USES: u64 = 512;
-const NANOS: i64 = 1_000_000_000;
+const NANOS: u64 = 1_000_000_000;
 
 pub static PULSE: OnceLock<Pulse<'static>> = OnceLock::new();
 
 /// The last reading of one clock. It takes no lock, as signal handlers may ask the time.
 struct Reading {
-    nanos: AtomicI64,
+    nanos: AtomicU64,
     batch: AtomicU64,
     uses: AtomicU64,
 }
 
 impl Reading {
     const fn new() -> Self {
-        Self { nanos: AtomicI64::new(0), batch: AtomicU64::new(0), uses: AtomicU64::new(0) }
+        Self { nanos: AtomicU64::new(0), batch: AtomicU64::new(0), uses: AtomicU64::new(0) }
     }
 
+    #[inline(always)]
     fn get(&self, clock: clockid_t) -> Option<timespec> {
         let batch = PULSE.get()?.batch();
-        let mut nanos = self.nanos.load(Relaxed);
         // A count that is lost between threads costs less than a locked addition.
         let uses = self.uses.load(Relaxed);
         self.uses.store(uses + 1, Relaxed);
         if batch != Some(self.batch.load(Relaxed)) || uses >= MOST_USES {
-            let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
-            // SAFETY: the pointer is to a local.
-            (unsafe { real::clock_gettime(clock, &mut now) } == 0).then_some(())?;
-            let now = now.tv_sec.checked_mul(NANOS)?.checked_add(now.tv_nsec)?;
-            // Of two threads that read at once, both return the winner's, so time never goes back.
-            let stored = self.nanos.compare_exchange(nanos, now, Relaxed, Relaxed);
-            nanos = stored.map_or_else(|winner| winner, |_| now);
-            self.batch.store(batch.unwrap_or(0), Relaxed);
-            self.uses.store(1, Relaxed);
+            self.renew(clock, batch)?;
         }
-        Some(timespec { tv_sec: nanos.div_euclid(NANOS), tv_nsec: nanos.rem_euclid(NANOS) })
+        let nanos = self.nanos.load(Relaxed);
+        Some(timespec { tv_sec: (nanos / NANOS) as _, tv_nsec: (nanos % NANOS) as _ })
+    }
+
+    #[cold]
+    fn renew(&self, clock: clockid_t, batch: Option<u64>) -> Option<()> {
+        let before = self.nanos.load(Relaxed);
+        let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the pointer is to a local.
+        (unsafe { real::clock_gettime(clock, &mut now) } == 0).then_some(())?;
+        let seconds = u64::try_from(now.tv_sec).ok()?;
+        let now = seconds.checked_mul(NANOS)?.checked_add(now.tv_nsec.try_into().ok()?)?;
+        // Of two threads that read at once, both return the winner's, so time never goes back.
+        self.nanos.compare_exchange(before, now, Relaxed, Relaxed).ok();
+        self.batch.store(batch.unwrap_or(0), Relaxed);
+        self.uses.store(1, Relaxed);
+        Some(())
     }
 }
 
