@@ -10,6 +10,9 @@ TOR_CONFIGURE := --prefix=/usr --sysconfdir=/etc --localstatedir=/var --enable-g
   --enable-lzma --enable-zstd --disable-libscrypt --disable-seccomp --disable-systemd \
   --disable-asciidoc --disable-manpage --disable-html-manual --disable-tool-name-check \
   ac_cv_header_sys_capability_h=no ac_cv_search_cap_init=no
+# Workers wake the main thread through a pipe. Gramine holds a spinlock while it writes an eventfd,
+# and a main thread that wakes on the writer's core spins there for a whole time slice.
+TOR_CONFIGURE += ac_cv_func_eventfd=no
 
 TOR_MAKE = $(MAKE) -s -j$(JOBS) -C $(TOR_DIR)/obj -f Makefile -f $(CURDIR)/enclave/tor/module.mk \
   ARFLAGS=cr TUNIC_DIR=$(CURDIR)/enclave/tor TUNIC_RUST=$(abspath $(TOR_RUST)) \
@@ -19,7 +22,7 @@ $(TOR_DIR)/patched: $(TOR_TARBALL) $(TOR_PATCHES) patches/tor | setup
 	enclave/tor/series apply $(TOR_TARBALL) patches/tor $(TOR_DIR)/src
 	@touch $@
 
-$(TOR_DIR)/configured: | $(TOR_DIR)/patched
+$(TOR_DIR)/configured: enclave/tor/tor.mk | $(TOR_DIR)/patched
 	@echo "Configuring tor $(TOR_VERSION); the first build takes a few minutes."
 	@mkdir -p $(TOR_DIR)/obj
 	@cd $(TOR_DIR)/obj && ../src/configure $(TOR_CONFIGURE) CFLAGS=-O2 >configure.log 2>&1 || \
