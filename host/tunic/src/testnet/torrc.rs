@@ -15,6 +15,8 @@ const VOTING_INTERVAL: u64 = 10;
 pub fn network_options(network: &Network, first_consensus: u64) -> Vec<String> {
     let fixed = [
         "TestingTorNetwork 1",
+        // A test network turns this on. It keeps a record of each cell until its circuit ends.
+        "TestingEnableCellStatsEvent 0",
         "PathsNeededToBuildCircuits 0.25",
         "FetchDirInfoEarly 1",
         "FetchDirInfoExtraEarly 1",
