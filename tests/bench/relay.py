@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import Any
 
 from bench import idle
@@ -31,6 +31,8 @@ OTHER_LOADS = {"single": Load(circuits=1), "light": Load(circuits=1, rate=500_00
 BATCHING_RATE = 4_000_000
 # Beyond this many connections, Gramine's own sockets take minutes to accept them.
 MOST_FOR_STOCK = 5000
+# Turns differ by a tenth, so only many settle a few percent. Figures without an aim get fewer.
+FEW_ROUNDS = 7
 FIRST_BYTE_SAMPLES = 31
 # All system calls but gettimeofday, time and clock_gettime.
 NOT_CLOCKS = "id != 96 && id != 201 && id != 228"
@@ -98,24 +100,28 @@ def idle_connections(relay: Relay, count: int) -> Iterator[None]:
 
 
 def compare(
-    traffic: Traffic, relays: list[Relay], label: str, load: Load, options: argparse.Namespace
+    traffic: Traffic, relays: list[Relay], label: str, load: Load, rounds: int, seconds: float
 ) -> Figures:
     """Medians over the rounds. A ratio compares turns of the same round."""
     costs: dict[str, list[float]] = {relay.name: [] for relay in relays}
     speeds: dict[str, list[float]] = {relay.name: [] for relay in relays}
-    for number in range(options.rounds):
-        for relay in relays if number % 2 else reversed(relays):
-            pids = relay.pids
-            with traffic.through(relay.node.fingerprint, load.circuits):
-                count, cpu = traffic.download(
-                    options.seconds, load, partial(processes.cpu_seconds, pids)
-                )
-            costs[relay.name].append(cpu / count * 1e9)
-            speeds[relay.name].append(count / options.seconds / 1e6)
+    with contextlib.ExitStack() as stack:
+        circuits = {
+            relay.name: stack.enter_context(traffic.through(relay.node.fingerprint, load.circuits))
+            for relay in relays
+        }
+        for number in range(rounds):
+            turns = [relay for relay in relays if relay.name != "stock" or number < FEW_ROUNDS]
+            for relay in turns if number % 2 else reversed(turns):
+                traffic.use(circuits[relay.name])
+                meter = partial(processes.cpu_seconds, relay.pids)
+                count, cpu = traffic.download(seconds, load, meter)
+                costs[relay.name].append(cpu / count * 1e9)
+                speeds[relay.name].append(count / seconds / 1e6)
     figures: Figures = {}
     for relay in relays:
         name = relay.name
-        ratios = [ours / base for ours, base in zip(costs[name], costs["debian"], strict=True)]
+        ratios = [ours / base for ours, base in zip(costs[name], costs["debian"], strict=False)]
         row = {
             "cpu_s_per_gb": median(costs[name]),
             "cpu_ratio": median(ratios),
@@ -123,7 +129,8 @@ def compare(
             "memory_mb": processes.private_bytes(relay.pids) / 1e6,
         }
         cells = "".join(f"{value:12.2f}" for value in row.values())
-        print(f"{label:>6} {name:8}{cells}    {min(ratios):.2f} to {max(ratios):.2f}", flush=True)
+        low, _, high = quantiles(ratios)
+        print(f"{label:>6} {name:8}{cells}    {low:.2f} to {high:.2f}", flush=True)
         figures |= {f"{name}_{key}_{label}": value for key, value in row.items()}
     return figures
 
@@ -176,18 +183,19 @@ def time_first_bytes(traffic: Traffic, relays: list[Relay], label: str, rate: in
 def measure(net: Network, options: argparse.Namespace) -> Figures:
     everyone, traffic = start_relays(net, options.relays), Traffic(net)
     settle(net, traffic, everyone)
-    print(f"{'idle':>6} {'relay':8}    CPU s/GB       ratio        MB/s   memory MB    ratios seen")
+    print(f"{'idle':>6} {'relay':8}    CPU s/GB       ratio        MB/s   memory MB    middle half")
     figures: Figures = {}
     for count in options.connections:
         relays = [r for r in everyone if r.name != "stock" or count <= MOST_FOR_STOCK]
         with contextlib.ExitStack() as stack:
             for relay in relays:
                 stack.enter_context(idle_connections(relay, count))
-            figures |= compare(traffic, relays, str(count), BUSY, options)
+            rounds = options.rounds if count <= MOST_FOR_STOCK else FEW_ROUNDS
+            figures |= compare(traffic, relays, str(count), BUSY, rounds, options.seconds)
             figures |= count_host_calls(traffic, relays, str(count), BUSY)
             figures |= time_first_bytes(traffic, relays, str(count))
     for label, load in OTHER_LOADS.items():
-        figures |= compare(traffic, everyone, label, load, options)
+        figures |= compare(traffic, everyone, label, load, FEW_ROUNDS, options.seconds)
         figures |= count_host_calls(traffic, everyone, label, load)
     return figures | time_first_bytes(traffic, everyone, "loaded", BATCHING_RATE)
 
@@ -204,8 +212,8 @@ def with_headlines(figures: Figures, connections: list[int]) -> Figures:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, default=35)
+    parser.add_argument("--seconds", type=float, default=0.8, help="the length of a turn")
     parser.add_argument("--connections", type=int, nargs="+", default=[0, 1000, 5000, 15000])
     ours = ["native", "gramine", "stock"] if HAS_GRAMINE else ["native"]
     parser.add_argument("--relays", nargs="+", choices=ours, default=ours)

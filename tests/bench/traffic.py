@@ -8,6 +8,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +56,8 @@ class Traffic:
         own_paths = ["__LeaveStreamsUnattached 1", "LearnCircuitBuildTimeout 0"]
         self.client = net.client("downloader", DEBIAN_TOR, own_paths)
         self.controller = self.client.controller()
+        # Paths of its own choice would cross relays in one another's turns.
+        self.controller.set_conf("__DisablePredictedCircuits", "1")
         self.controller.add_event_listener(self.attach, EventType.STREAM)
         self.circuits: Iterator[str] = iter([])
 
@@ -63,8 +66,8 @@ class Traffic:
             self.controller.attach_stream(event.id, next(self.circuits))
 
     @contextlib.contextmanager
-    def through(self, fingerprint: str, count: int = 1) -> Iterator[None]:
-        """Builds circuits with this middle, over which new streams are spread."""
+    def through(self, fingerprint: str, count: int = 1) -> Iterator[list[str]]:
+        """Builds circuits with this middle, and uses them."""
 
         def build() -> str | None:
             with contextlib.suppress(stem.ControllerError):
@@ -73,10 +76,14 @@ class Traffic:
             return None
 
         built = [wait_for(build, f"a circuit through {fingerprint}", 300) for _ in range(count)]
-        self.circuits = itertools.cycle(built)
-        yield
+        self.use(built)
+        yield built
         for circuit in built:
             self.controller.close_circuit(circuit)
+
+    def use(self, circuits: list[str]) -> None:
+        """Spreads new streams over these circuits."""
+        self.circuits = itertools.cycle(circuits)
 
     def open(self, rate: int) -> socket.socket:
         """A stream whose first byte has come."""
@@ -123,8 +130,9 @@ class Traffic:
                     total += count
             return total
 
-        with contextlib.ExitStack() as stack:
-            streams = [stack.enter_context(self.open(load.rate)) for _ in range(load.circuits)]
+        with contextlib.ExitStack() as stack, ThreadPoolExecutor(load.circuits) as pool:
+            opened = pool.map(self.open, [load.rate] * load.circuits)
+            streams = [stack.enter_context(stream) for stream in opened]
             read_for(seconds / 4)
             before = meter()
             return read_for(seconds), meter() - before
