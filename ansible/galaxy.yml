@@ -1,0 +1,19 @@
+---
+namespace: tunic
+name: fleet
+version: 0.1.0
+readme: README.md
+authors:
+  - The Tunic authors
+description: Deploy, watch, upgrade and retire a fleet of attested Tor relays
+license:
+  - BSD-3-Clause
+tags:
+  - linux
+  - networking
+  - security
+  - monitoring
+build_ignore:
+  - ansible.mk
+  - .ansible
+  - .ansible-lint
