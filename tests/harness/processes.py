@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 
 
-def family(pid: int) -> list[int]:
-    """A process and its descendants."""
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
+def family(pid: int, depth: int = -1) -> list[int]:
+    """A process and its descendants, for so many generations."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children") if depth else []
     children = [int(child) for path in lists for child in path.read_text().split()]
-    return [pid, *(member for child in children for member in family(child))]
+    return [pid, *(member for child in children for member in family(child, depth - 1))]
 
 
 def helper_and_enclave(pid: int) -> tuple[int, int]:

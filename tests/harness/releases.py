@@ -1,0 +1,85 @@
+"""The packages that `make deb` builds, and other releases made from them."""
+
+import shutil
+import subprocess
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from harness.tools import IMAGE, PLATFORM, ROOT, TUNIC, tunic
+
+VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
+
+CANNOT_RUN = """#!/bin/sh
+if [ "$1" = run ]; then
+  echo "tunic: this release is broken on purpose" >&2
+  exit 2
+fi
+exec "$(readlink -f "$0").real" "$@"
+"""
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    # Holds its two packages.
+    folder: Path
+    # Holds the bin/tunic and image/ that they were made from.
+    tree: Path
+
+    @property
+    def package(self):
+        return self.folder / f"tunic-{self.version}_{self.version}_amd64.deb"
+
+    @property
+    def front(self):
+        return self.folder / f"tunic_{self.version}_amd64.deb"
+
+    @property
+    def debs(self):
+        return [self.package, self.front]
+
+    @property
+    def tunic(self):
+        return self.tree / "bin/tunic"
+
+    @property
+    def image(self):
+        return self.tree / "image"
+
+    def measurement(self, platform=PLATFORM):
+        return tunic("measure", "--platform", platform, "--image", self.image).stdout.strip()
+
+    def build(self, **options):
+        command = [ROOT / "packaging/build-debs", self.tree, self.folder, self.version]
+        done = subprocess.run(command, capture_output=True, text=True, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return self
+
+
+def current():
+    release = Release(VERSION, ROOT / "build/deb", ROOT / "build")
+    if not release.package.exists():
+        pytest.skip("the packages are not built: run `make deb`")
+    return release
+
+
+def variant(folder, version, broken=False):
+    """A release with a measurement of its own. A broken one can do all but run a node."""
+    tree = Path(folder) / f"release-{version}"
+    release = Release(version, tree / "deb", tree)
+    release.tunic.parent.mkdir(parents=True)
+    shutil.copy(TUNIC, release.tunic)
+    if broken:
+        release.tunic.rename(release.tunic.with_suffix(".real"))
+        release.tunic.write_text(CANNOT_RUN)
+        release.tunic.chmod(0o755)
+
+    shutil.copytree(IMAGE, release.image, ignore=shutil.ignore_patterns("tor.sig", "*.sgx"))
+    with (release.image / "bin/tor").open("ab") as program:
+        program.write(version.encode())
+    if (release.image / "tor.manifest").exists():
+        subprocess.run([release.image / "render"], check=True, capture_output=True)
+    return release.build()

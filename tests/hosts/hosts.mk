@@ -1,0 +1,7 @@
+# Debian hosts for the tests: see tests/harness/hosts.py.
+
+.PHONY: test-hosts
+
+# The tests run without a network, so this comes before them.
+test-hosts: | setup
+	@tests/hosts/make-root $(BUILD)/test-hosts
