@@ -11,12 +11,15 @@ ISOLATED := $(CURDIR)/scripts/loopback-only
 MAKEFLAGS += --no-builtin-rules
 
 include scripts/setup.mk
+include ansible/ansible.mk
 include enclave/net/net.mk
 include enclave/tor/tor.mk
 include host/host.mk
 include manifests/image.mk
+include packaging/packaging.mk
 include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
+include tests/hosts/hosts.mk
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z][a-z%-]*:.*## / { printf "  %-20s %s\n", $$1, $$2 }' \
@@ -40,7 +43,7 @@ lint: $(VENV) | setup-lint ## Check format, lints and types in every language
 	scripts/list-sources shell | xargs -0r shellcheck --external-sources
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
-	scripts/list-sources python | sed -zE '/(^|\/)tests\//d' | xargs -0r $(PYTHON) -m mypy
+	scripts/list-sources python | sed -zE '/(^|\/)tests\/|^ansible\//d' | xargs -0r $(PYTHON) -m mypy
 
 clean: ## Remove everything built; keep the downloads
 	[ ! -d $(BUILD) ] || find $(BUILD)/ -mindepth 1 -maxdepth 1 ! -name downloads -exec rm -rf {} +
