@@ -21,6 +21,7 @@ mod node;
 pub mod parcel;
 pub mod platform;
 mod record;
+mod standing;
 mod tor;
 mod transfer;
 mod vault;
@@ -28,6 +29,7 @@ mod vault;
 pub use files::{Files, Secret};
 pub use node::{Next, Node};
 pub use record::{Identity, RelayIdentity, Stage};
+pub use standing::Standing;
 pub use tor::{Severity, Tor, TorKeys};
 
 /// The name under which policies list this program's measurements.

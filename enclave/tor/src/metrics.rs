@@ -1,24 +1,32 @@
 //! Makes tor's metrics too coarse to show a single circuit.
 //!
 //! Values are rounded down, and the host gets one snapshot a minute. The host owns the clock, so
-//! the rounding is the defence that holds; a metric that is not listed here gets it too.
+//! the rounding is the defence that holds; a metric that is not listed here gets it too. Facts that
+//! no circuit can move are exact and current, so that a health check can go by them.
 
 use std::ffi::c_char;
 use std::sync::Mutex;
 
 use crate::ffi::{self, Text, lock};
+use crate::node;
 
 const SNAPSHOT_LIFETIME: u64 = 60;
 const COUNT_STEP: i64 = 16;
 const BYTE_STEP: i64 = 1 << 20;
 
-/// What the directory, or a wiretap, shows exactly.
-const EXACT: [&str; 4] = [
+/// What the log or the directory shows already.
+const PUBLIC: [&str; 6] = [
     "tor_relay_flag",
     "tor_relay_signing_cert_expiry_timestamp",
-    "tor_relay_load_socket_total",
-    "tunic_links_total",
+    "tunic_bootstrapped",
+    "tunic_certificate_expiry_timestamp_seconds",
+    "tunic_relay_flag",
+    "tunic_vote_relays",
 ];
+
+/// What a wiretap shows exactly.
+const EXACT: [&str; 3] =
+    ["tor_relay_load_socket_total", "tunic_links_total", "tunic_refusals_total"];
 
 /// Averages and timings, which a single circuit can move by any amount.
 const WITHHELD: [&str; 3] =
@@ -26,14 +34,19 @@ const WITHHELD: [&str; 3] =
 
 static SNAPSHOT: Mutex<Option<(u64, String)>> = Mutex::new(None);
 
+/// The metric that a line of Prometheus text is about.
+fn name_in(line: &str) -> &str {
+    let comment = line.strip_prefix("# HELP ").or(line.strip_prefix("# TYPE "));
+    comment.unwrap_or(line).split(['{', ' ']).next().unwrap_or_default()
+}
+
 /// One line of Prometheus text as the host may see it, if at all.
 fn coarsen(line: &str) -> Option<String> {
-    let comment = line.strip_prefix("# HELP ").or(line.strip_prefix("# TYPE "));
-    let name = comment.unwrap_or(line).split(['{', ' ']).next()?;
+    let name = name_in(line);
     if WITHHELD.iter().any(|withheld| name.starts_with(withheld)) {
         return None;
     }
-    if comment.is_some() || EXACT.contains(&name) {
+    if line.starts_with('#') || EXACT.contains(&name) {
         return Some(format!("{line}\n"));
     }
     let (series, value) = line.rsplit_once(' ')?;
@@ -41,13 +54,31 @@ fn coarsen(line: &str) -> Option<String> {
     Some(format!("{series} {}\n", value.parse::<i64>().ok()? / step * step))
 }
 
-/// What the host may see of the metrics `exact`.
+/// The heap's size, which the host sees as the pages that the enclave touches.
+fn heap() -> String {
+    const NAME: &str = "tunic_enclave_heap_bytes";
+    // SAFETY: it takes no argument, and locks the allocator's state itself.
+    let heap = unsafe { libc::mallinfo2() };
+    let size = heap.arena + heap.hblkhd;
+    format!("# HELP {NAME} Enclave memory that the heap holds\n# TYPE {NAME} gauge\n{NAME} {size}")
+}
+
+/// The public lines of `exact` as they are, and the others as the snapshot has them.
+fn filter(snapshot: &mut Option<(u64, String)>, exact: &str, now: u64) -> String {
+    let (public, private): (Vec<_>, Vec<_>) =
+        exact.lines().partition(|line| PUBLIC.contains(&name_in(line)));
+    snapshot.take_if(|(taken_at, _)| now.abs_diff(*taken_at) >= SNAPSHOT_LIFETIME);
+    let take = || (now, private.into_iter().chain(heap().lines()).filter_map(coarsen).collect());
+    let public: String = public.into_iter().flat_map(|line| [line, "\n"]).collect();
+    public + &snapshot.get_or_insert_with(take).1
+}
+
+/// What the host may see of the metrics `exact`, with the node's standing.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_metrics_coarse(exact: Text, now: u64) -> *mut c_char {
-    let mut snapshot = lock(&SNAPSHOT);
-    snapshot.take_if(|(taken_at, _)| now.abs_diff(*taken_at) >= SNAPSHOT_LIFETIME);
-    let take = || (now, exact.get().unwrap_or_default().lines().filter_map(coarsen).collect());
-    ffi::give(Some(snapshot.get_or_insert_with(take).1.clone()))
+    let standing = node::with_node(|node| node.standing(now)).flatten();
+    let standing = standing.map(|standing| standing.to_string()).unwrap_or_default();
+    ffi::give(Some(standing + &filter(&mut lock(&SNAPSHOT), &exact.get().unwrap_or_default(), now)))
 }
 
 #[cfg(test)]
@@ -63,10 +94,22 @@ mod tests {
             ),
             ("tor_relay_traffic_bytes 2097151", "tor_relay_traffic_bytes 1048576"),
             ("tor_some_later_metric 15", "tor_some_later_metric 0"),
-            (r#"tor_relay_flag{type="Fast"} 1"#, r#"tor_relay_flag{type="Fast"} 1"#),
+            ("tor_relay_load_socket_total 7", "tor_relay_load_socket_total 7"),
         ] {
             assert_eq!(coarsen(exact), Some(format!("{coarse}\n")));
         }
+    }
+
+    #[test]
+    fn only_public_facts_change_within_a_minute() {
+        let mut snapshot = None;
+        let mut shown = |n: u64, now| {
+            let exact = format!("tor_relay_flag {n}\ntunic_links_total {n}\ntor_count {}", n * 16);
+            filter(&mut snapshot, &exact, now)
+        };
+        assert!(shown(0, 100).starts_with("tor_relay_flag 0\ntunic_links_total 0\ntor_count 0\n"));
+        assert!(shown(1, 159).starts_with("tor_relay_flag 1\ntunic_links_total 0\ntor_count 0\n"));
+        assert!(shown(1, 160).starts_with("tor_relay_flag 1\ntunic_links_total 1\ntor_count 16\n"));
     }
 
     #[test]

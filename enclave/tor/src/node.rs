@@ -75,7 +75,7 @@ pub fn now() -> u64 {
 
 /// Calls the node, unless there is none or it is itself calling tor. Only the main thread comes
 /// here, so a held lock means the latter.
-fn with_node<T>(call: impl FnOnce(&mut Node) -> T) -> Option<T> {
+pub fn with_node<T>(call: impl FnOnce(&mut Node) -> T) -> Option<T> {
     let mut node = NODE.try_lock().ok()?;
     let node = node.as_mut()?;
     let result = call(node);

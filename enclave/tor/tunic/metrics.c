@@ -5,10 +5,34 @@
 
 #include "tunic/module.h"
 
+#include "app/config/config.h"
+#include "feature/control/control_events.h"
+#include "feature/nodelist/authority_cert_st.h"
+#include "feature/nodelist/torcert.h"
+#include "feature/relay/router.h"
+#include "feature/relay/routerkeys.h"
+#include "feature/relay/routermode.h"
 #include "lib/buf/buffers.h"
 #include "lib/metrics/metrics_store.h"
 
 static int64_t n_attested, n_refused;
+
+/** The checks whose refusals are counted apart. The last takes the rest. */
+static struct {
+  const char *check;
+  int64_t n;
+} refusals[] = {
+    {"no-evidence", 0}, {"measurement", 0}, {"tcb-status", 0},
+    {"revoked", 0},     {"collateral", 0},  {"policy-expired", 0},
+    {"origin", 0},      {"keys", 0},        {"debug", 0},
+    {"cpu-limit", 0},   {"other", 0},
+};
+
+/** The relays that our newest vote on evidence has judged. */
+static struct {
+  bool is_cast;
+  int n_relays, n_attested;
+} vote;
 
 /** Count a verdict on a link. */
 void
@@ -17,14 +41,98 @@ tunic_metrics_count_link(bool attested)
   ++*(attested ? &n_attested : &n_refused);
 }
 
+/** Count a refusal of a relay. <b>reason</b> starts with the check's name. */
+void
+tunic_metrics_count_refusal(const char *reason)
+{
+  size_t i = 0;
+  while (i + 1 < ARRAY_LENGTH(refusals) &&
+         strcmpstart(reason, refusals[i].check))
+    ++i;
+  ++refusals[i].n;
+}
+
+/** Note how many relays our vote has judged, and how many earned the flag. */
+void
+tunic_metrics_note_vote(int n_relays, int n_attested_relays)
+{
+  vote.is_cast = true;
+  vote.n_relays = n_relays;
+  vote.n_attested = n_attested_relays;
+}
+
+/** A metric with one label, or none. */
+typedef struct family_t {
+  metrics_type_t type;
+  const char *name, *label, *help;
+} family_t;
+
 static void
-add_link_counter(metrics_store_t *store, const char *result, int64_t value)
+add(metrics_store_t *store, const family_t *family, const char *label,
+    int64_t value)
 {
   metrics_store_entry_t *entry = metrics_store_add(
-      store, METRICS_TYPE_COUNTER, "tunic_links_total",
-      "Links whose peer we asked for evidence, by the result", 0, NULL);
-  metrics_store_entry_add_label(entry, metrics_format_label("result", result));
+      store, family->type, family->name, family->help, 0, NULL);
+  if (family->label) {
+    metrics_store_entry_add_label(entry,
+                                  metrics_format_label(family->label, label));
+  }
   metrics_store_entry_update(entry, value);
+}
+
+/** Add our verdicts on others. */
+static void
+add_verdicts(metrics_store_t *store)
+{
+  static const family_t links = {
+      METRICS_TYPE_COUNTER, "tunic_links_total", "result",
+      "Links whose peer we asked for evidence, by the result"};
+  static const family_t refused = {
+      METRICS_TYPE_COUNTER, "tunic_refusals_total", "check",
+      "Refusals of a relay's descriptor, vote or link, by the failed check"};
+  static const family_t voted = {
+      METRICS_TYPE_GAUGE, "tunic_vote_relays", "result",
+      "Relays judged for this authority's newest vote, by the result"};
+
+  add(store, &links, "attested", n_attested);
+  add(store, &links, "refused", n_refused);
+  for (size_t i = 0; i < ARRAY_LENGTH(refusals); ++i)
+    add(store, &refused, refusals[i].check, refusals[i].n);
+  if (vote.is_cast) {
+    add(store, &voted, "attested", vote.n_attested);
+    add(store, &voted, "refused", vote.n_relays - vote.n_attested);
+  }
+}
+
+/** Add what our log and our published documents say of us. */
+static void
+add_public_facts(metrics_store_t *store)
+{
+  static const family_t bootstrapped = {
+      METRICS_TYPE_GAUGE, "tunic_bootstrapped", NULL,
+      "Whether tor has finished bootstrapping"};
+  static const family_t flag = {
+      METRICS_TYPE_GAUGE, "tunic_relay_flag", "type",
+      "The SGX flag in the consensus, on a network that votes it"};
+  /* tor reports the signing certificate only for an offline master key. */
+  static const family_t expiry = {
+      METRICS_TYPE_GAUGE, "tunic_certificate_expiry_timestamp_seconds", "type",
+      "When a certificate that the node renews by itself expires"};
+
+  add(store, &bootstrapped, NULL, control_get_bootstrap_percent() == 100);
+  if (!server_mode(get_options()))
+    return;
+  if (public_server_mode(get_options()) &&
+      tunic_options()->EnableRemoteAttest) {
+    add(store, &flag, "SGX",
+        tunic_relay_has_flag((const char *)router_get_my_id_digest()));
+  }
+  const tor_cert_t *signing = get_master_signing_key_cert();
+  if (signing)
+    add(store, &expiry, "signing", signing->valid_until);
+  const authority_cert_t *voting = get_my_v3_authority_cert();
+  if (voting)
+    add(store, &expiry, "voting", voting->expires);
 }
 
 /** Return our stores for the MetricsPort, or NULL if we verify nothing. */
@@ -40,8 +148,8 @@ tunic_metrics_get_stores(void)
   }
   metrics_store_t *store = smartlist_get(stores, 0);
   metrics_store_reset(store);
-  add_link_counter(store, "attested", n_attested);
-  add_link_counter(store, "refused", n_refused);
+  add_verdicts(store);
+  add_public_facts(store);
   return stores;
 }
 

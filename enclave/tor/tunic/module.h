@@ -80,6 +80,8 @@ void tunic_links_verify_again(void);
 
 /* metrics.c */
 void tunic_metrics_count_link(bool attested);
+void tunic_metrics_count_refusal(const char *reason);
+void tunic_metrics_note_vote(int n_relays, int n_attested_relays);
 const smartlist_t *tunic_metrics_get_stores(void);
 
 /* bandwidth.c */

@@ -108,6 +108,8 @@ tunic_log_refusal(const char *what, const char *nickname, const char *identity,
 {
   static strmap_t *logged;
   static time_t logged_since;
+  if (identity)
+    tunic_metrics_count_refusal(reason);
   const time_t now = approx_time();
   if (!logged || now < logged_since ||
       now > logged_since + REFUSAL_LOG_INTERVAL) {

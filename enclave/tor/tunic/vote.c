@@ -142,6 +142,7 @@ tunic_vote_appraise_relays(smartlist_t *routers)
 
   attested = digestmap_new();
   strmap_t *n_on_cpu = strmap_new();
+  const int n_relays = smartlist_len(routers);
   smartlist_sort(routers, compare_seniority);
   SMARTLIST_FOREACH_BEGIN (routers, routerinfo_t *, ri) {
     if (appraise_relay(ri, n_on_cpu))
@@ -151,6 +152,7 @@ tunic_vote_appraise_relays(smartlist_t *routers)
   }
   SMARTLIST_FOREACH_END(ri);
   strmap_free(n_on_cpu, NULL);
+  tunic_metrics_note_vote(n_relays, digestmap_size(attested));
 }
 
 /** Return true iff the relay <b>identity</b> earned the flag in our vote. */

@@ -40,6 +40,13 @@ pub struct Authentic {
     vouched_by: AttestationRoot,
 }
 
+impl Authentic {
+    /// What the quote says of the build and the CPU, acceptable or not.
+    pub fn quote(&self) -> &GenuineQuote {
+        &self.quote
+    }
+}
+
 /// An enclave that passed every check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -73,6 +80,11 @@ impl Verifier {
     /// The policy that it judges by.
     pub fn policy(&self) -> &SignedPolicy {
         &self.policy
+    }
+
+    /// The collateral that it judges by.
+    pub fn collateral(&self) -> &Collateral {
+        &self.collateral
     }
 
     /// Both stages.

@@ -6,7 +6,7 @@ use tunic_attest::{Claims, Evidence, Origin, Role};
 use super::Node;
 use crate::files::{self, Secret};
 use crate::mailbox::Status;
-use crate::{Identity, Severity, Stage, keys, layout, transfer};
+use crate::{Identity, Severity, Stage, Standing, keys, layout, transfer};
 
 /// Seconds between attempts while the disk or the platform fails.
 const RETRY_INTERVAL: u64 = 60;
@@ -41,6 +41,13 @@ impl Node {
             }
         }
         self.publication.evidence.as_ref()
+    }
+
+    /// The node's verdict on its own evidence, once it has a policy.
+    pub fn standing(&self, now: u64) -> Option<Standing> {
+        let measurement = self.vault.platform.report().ok()?.measurement;
+        let evidence = self.publication.evidence.as_ref();
+        Some(Standing::of(self.verifier.as_deref()?, &measurement, evidence, now))
     }
 
     pub(super) fn renew_evidence(&mut self) -> Result<()> {
