@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use ring::digest::{SHA256, digest};
 use tunic_attest::{Hex, Measurement};
 use tunic_node::platform::PlatformKind;
 
+use crate::doctor::sgx::DEVICE;
 use crate::process::output_of;
 
 /// What a node's folder calls its image. The manifest has this name in it.
 pub const IN_NODE: &str = "image";
-
-const SGX_DEVICE: &str = "/dev/sgx_enclave";
 
 /// Where a SIGSTRUCT holds ENCLAVEHASH.
 const MRENCLAVE_IN_SIGSTRUCT: std::ops::Range<usize> = 960..992;
@@ -48,6 +48,15 @@ impl Image {
         self.0.join("tor.manifest").is_file()
     }
 
+    /// The program that builds the enclave on SGX. It runs on the host's libraries.
+    pub fn sgx_loader(&self) -> PathBuf {
+        self.0.join("gramine/sgx/loader")
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.0.join("tor.sig").is_file()
+    }
+
     /// The best platform that this image and this host have.
     pub fn best_platform(&self) -> PlatformKind {
         let mut platforms = [PlatformKind::Sgx, PlatformKind::Direct].into_iter();
@@ -58,17 +67,15 @@ impl Image {
     pub fn require(&self, platform: PlatformKind) -> Result<()> {
         match platform {
             PlatformKind::Native => {}
-            PlatformKind::Sgx if !Path::new(SGX_DEVICE).exists() => bail!(
-                "this host has no SGX ({SGX_DEVICE} is missing). To simulate an enclave, which \
-                 protects nothing, ask for --platform direct or --platform native"
+            PlatformKind::Sgx if !Path::new(DEVICE).exists() => bail!(
+                "this host has no SGX ({DEVICE} is missing); `tunic doctor` says why. To simulate \
+                 an enclave, which protects nothing, ask for --platform direct or --platform native"
             ),
             _ if !self.has_gramine() => bail!(
                 "the {platform} platform needs an image built with Gramine: run `make \
                  install-gramine build`"
             ),
-            PlatformKind::Sgx => {
-                ensure!(self.0.join("tor.sig").is_file(), "the image is not signed: `make sign`")
-            }
+            PlatformKind::Sgx => ensure!(self.is_signed(), "the image is not signed: `make sign`"),
             PlatformKind::Direct => {}
         }
         Ok(())
@@ -104,11 +111,19 @@ impl Image {
         Self::find(Some(folder))
     }
 
-    /// Brings the manifest for `platform` in line with a changed program.
-    pub fn remeasure(&self, platform: PlatformKind) -> Result<()> {
+    /// Replaces the program, and brings the manifest for `platform` in line with it. Only `sgx`
+    /// needs Gramine's tools for that.
+    pub fn replace_program(&self, program: &[u8], platform: PlatformKind) -> Result<()> {
+        let hash = |bytes: &[u8]| hex::encode(digest(&SHA256, bytes));
+        let old = hash(&fs::read(self.program())?);
+        fs::write(self.program(), program)?;
         match platform {
             PlatformKind::Native => Ok(()),
-            PlatformKind::Direct => output_of(&mut Command::new(self.0.join("render"))).map(drop),
+            PlatformKind::Direct => {
+                let manifest = self.0.join("tor.manifest");
+                let text = fs::read_to_string(&manifest)?;
+                Ok(fs::write(&manifest, text.replace(&old, &hash(program)))?)
+            }
             PlatformKind::Sgx => self.sign(false),
         }
     }

@@ -1,18 +1,22 @@
 //! The `tunic` command. It runs on the host, so nothing that matters rests on it.
 
 mod demo;
+mod doctor;
 mod image;
+mod manual;
 mod measure;
 mod node;
 mod process;
 mod progress;
+mod status;
 mod testnet;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tunic_common::Outcome;
 
 use crate::image::Image;
@@ -36,6 +40,8 @@ enum Command {
     Init(node::init::Args),
     /// Run a node in the foreground
     Run(node::run::Args),
+    /// Have a running node read its torrc, policy and collateral again
+    Reload(node::reload::Args),
     /// Pass a node's state to a successor: upgrade, roll back, move, or keep a standby
     Handover(node::handover::Args),
     /// Take over the keys of a plain relay or onion service, or add a family key
@@ -52,12 +58,19 @@ enum Command {
     Collateral(tunic_trust::collateral::Args),
     /// Print the measurement of a build
     Measure(measure::Args),
+    /// Check that this host can run an enclave and have it quoted, and give the fix for each fault
+    Doctor(doctor::Args),
+    /// Show how this host's nodes are, and each problem that would raise an alert
+    Status(status::Args),
     /// Make simulated CPUs and collateral under a throwaway root
     #[command(subcommand)]
     Simulate(tunic_trust::simulate::Command),
     /// Own the kernel sockets of the enclave that shares the memory on standard input
     #[command(hide = true)]
     SocketHelper,
+    /// Write the man pages and the completions under a folder such as /usr/share
+    #[command(hide = true)]
+    WriteManual { share: PathBuf },
 }
 
 /// An error that is a verdict, with exit status 1, rather than a failure to reach one.
@@ -78,6 +91,7 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Testnet(command) => command.run(),
         Command::Init(args) => args.run(),
         Command::Run(args) => args.run(),
+        Command::Reload(args) => args.run(),
         Command::Handover(args) => args.run(),
         Command::Import(args) => args.run(),
         Command::Verify(args) => args.run(),
@@ -85,8 +99,11 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Policy(command) => command.run(),
         Command::Collateral(args) => args.run(),
         Command::Measure(args) => args.run(),
+        Command::Doctor(args) => args.run(),
+        Command::Status(args) => args.run(),
         Command::Simulate(command) => command.run(),
         Command::SocketHelper => node::helper::serve(),
+        Command::WriteManual { share } => manual::write(Cli::command(), &share),
     }
 }
 

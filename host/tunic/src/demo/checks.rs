@@ -32,7 +32,7 @@ pub const ALL: [(&str, &str, Check); 10] = [
     ("replay_refused", "Looking for the relay with stolen evidence", |network| {
         relay_refused(network, Kind::Replay, "keys")
     }),
-    ("plain_refused", "Looking for Debian's tor", |network| {
+    ("plain_refused", "Looking for the plain tor", |network| {
         relay_refused(network, Kind::Plain, "no-evidence")
     }),
     ("rogue_authority_ignored", "Looking for the modified authority", rogue_authority_ignored),

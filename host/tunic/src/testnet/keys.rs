@@ -97,8 +97,7 @@ fn tamper(image: &Image, platform: PlatformKind) -> Result<()> {
     let mut program = fs::read(image.program())?;
     let at = program.windows(HARMLESS_TEXT.len()).position(|text| text == HARMLESS_TEXT);
     program[at.context("the program lacks the text to change")?] = b't';
-    fs::write(image.program(), program)?;
-    image.remeasure(platform)
+    image.replace_program(&program, platform)
 }
 
 fn make_outside(node: &mut Node, image: &Image) -> Result<()> {
@@ -129,7 +128,12 @@ fn word_after(keyword: &str, text: &str) -> Option<String> {
 
 /// The command that runs a node which is in no enclave.
 pub fn tor_outside(node: &Node, image: &Image) -> Result<Command> {
-    let program = if node.kind.is_debians() { debians("tor")? } else { image.program() };
+    let program = match node.kind {
+        // Outside an enclave ours has no evidence either, so the demo needs no other package.
+        Kind::Plain => debians("tor").unwrap_or_else(|_| image.program()),
+        kind if kind.is_debians() => debians("tor")?,
+        _ => image.program(),
+    };
     let mut command = Command::new(program);
     command.args(["--defaults-torrc", "/dev/null", "-f"]).arg(node.dir.join(TORRC));
     Ok(command)
@@ -139,5 +143,7 @@ pub fn tor_outside(node: &Node, image: &Image) -> Result<Command> {
 fn debians(name: &str) -> Result<PathBuf> {
     let folders = [image::prefix()?.join("debian-tor/usr/bin"), "/usr/bin".into()];
     let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
-    found.with_context(|| format!("Debian's {name} is missing; `make build` unpacks it"))
+    found.with_context(|| {
+        format!("Debian's {name} is missing: install the package tor, or run `make build`")
+    })
 }

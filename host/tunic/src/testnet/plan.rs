@@ -61,7 +61,7 @@ pub enum Kind {
     Replay,
     /// An authority whose program differs by one byte
     RogueAuthority,
-    /// Debian's tor as a relay
+    /// Debian's tor as a relay; where that is missing, ours outside an enclave
     Plain,
     /// Debian's tor as a client
     PlainClient,

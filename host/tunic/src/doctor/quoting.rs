@@ -1,0 +1,111 @@
+//! What aesmd's answer says of aesmd itself, and of the platform's registration with Intel.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use anyhow::Result;
+
+use super::aesmd::{self, Answer, SOCKET};
+use super::finding::{Finding, State};
+use super::users::User;
+
+const PROGRAM: &str = "/opt/intel/sgx-aesm-service/aesm/aesm_service";
+
+/// Only the BIOS of a server that must be registered has this UEFI variable.
+const REGISTRATION_STATUS: &str =
+    "/sys/firmware/efi/efivars/SgxRegistrationStatus-f236c5dc-a491-4bbe-bcdd-88885770df45";
+
+const REGISTER: &str = "Register it on the bare host: install sgx-ra-service and reboot, or run \
+    `PCKIDRetrievalTool -url PCCS -user_token TOKEN`. Do so again after an SGX factory reset or a \
+    change of processor.";
+
+pub fn check_aesmd(answer: &Answer, pccs: &Finding, users: &[User]) -> Result<Finding> {
+    let shut_out = |name: &str| {
+        Finding::failed(
+            format!("{name} may not connect to {SOCKET}"),
+            "Restart aesmd, which opens its socket to everyone; look for an override of its unit.",
+        )
+    };
+    Ok(match answer {
+        Answer::Unreachable(error) if error.kind() == ErrorKind::PermissionDenied => {
+            shut_out("this user")
+        }
+        Answer::Unreachable(_) if fs::metadata(PROGRAM).is_err() => Finding::failed(
+            "aesmd is not installed",
+            "Run the playbook tunic.fleet.prepare, or install Intel's sgx-aesm-service, \
+             libsgx-aesm-ecdsa-plugin and libsgx-aesm-quote-ex-plugin.",
+        ),
+        Answer::Unreachable(error) => Finding::failed(
+            format!("aesmd is not running ({SOCKET}: {error})"),
+            "Run `systemctl enable --now aesmd`; `journalctl -u aesmd` says why it stopped.",
+        ),
+        Answer::Error(_) | Answer::Unintelligible(_) if pccs.state == State::Failed => {
+            Finding::skipped("aesmd runs, but needs the PCCS to quote")
+        }
+        Answer::Unintelligible(error) => Finding::failed(
+            format!("aesmd takes connections but gives no usable answer: {error}"),
+            "Run `systemctl restart aesmd`.",
+        ),
+        Answer::Error(code) => Finding::failed(
+            format!("aesmd cannot start quoting (its error {code})"),
+            "Install libsgx-aesm-ecdsa-plugin and libsgx-aesm-quote-ex-plugin, put the user aesmd \
+             in the groups sgx and sgx_prv, and restart it; `journalctl -u aesmd` has the cause.",
+        ),
+        Answer::Ready | Answer::UnknownPlatform => {
+            for user in users {
+                if let Some(Err(_)) = user.attempt(aesmd::connect)? {
+                    return Ok(shut_out(&user.name));
+                }
+            }
+            Finding::ok("it answers")
+        }
+    })
+}
+
+pub fn check_registration(answer: &Answer) -> Finding {
+    registration(answer, &fs::read(REGISTRATION_STATUS).unwrap_or_default())
+}
+
+fn registration(answer: &Answer, variable: &[u8]) -> Finding {
+    // Four bytes of attributes, a version, a size, the status bits, and an error code.
+    let pending = match *variable {
+        [_, _, _, _, 1, 0, _, _, status, _, error] if status & 1 == 0 => {
+            Some(format!("the BIOS says that it is not registered (error code {error:#04x})"))
+        }
+        _ => None,
+    };
+    match (answer, pending) {
+        (Answer::Ready, None) => Finding::ok("aesmd has a certified key for this platform"),
+        (Answer::Ready, Some(pending)) => {
+            Finding::warning(format!("aesmd has a certified key, but {pending}"), REGISTER)
+        }
+        (_, Some(pending)) => Finding::failed(pending, REGISTER),
+        (Answer::UnknownPlatform, None) => Finding::failed(
+            "the PCCS has no certificate for this platform",
+            format!("{REGISTER} If it is registered, check the PCCS's key for Intel's service."),
+        ),
+        _ => Finding::skipped("needs a working aesmd"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COMPLETE: &[u8] = &[7, 0, 0, 0, 1, 0, 3, 0, 0b11, 0, 0];
+    const PENDING: &[u8] = &[7, 0, 0, 0, 1, 0, 3, 0, 0b10, 0, 0xa3];
+
+    #[test]
+    fn the_bios_shows_a_pending_registration_even_without_aesmd() {
+        let found = registration(&Answer::Error(1), PENDING);
+        assert_eq!(found.state, State::Failed);
+        assert!(found.detail.contains("0xa3"), "{found:?}");
+        assert_eq!(registration(&Answer::Ready, PENDING).state, State::Warning);
+    }
+
+    #[test]
+    fn a_registered_platform_can_still_be_unknown_to_the_pccs() {
+        assert_eq!(registration(&Answer::UnknownPlatform, COMPLETE).state, State::Failed);
+        assert_eq!(registration(&Answer::Ready, COMPLETE).state, State::Ok);
+    }
+}

@@ -1,0 +1,25 @@
+//! Writes the man pages and the shell completions, for the package.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Command;
+use clap_complete::{Shell, generate_to};
+use tunic_common::Outcome;
+
+/// Writes them where they belong under `share`, a folder such as `/usr/share`.
+pub fn write(mut command: Command, share: &Path) -> Result<Outcome> {
+    let folder = |name| -> Result<PathBuf> {
+        let folder = share.join(name);
+        fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        Ok(folder)
+    };
+    clap_mangen::generate_to(command.clone(), folder("man/man1")?)?;
+
+    generate_to(Shell::Zsh, &mut command, "tunic", folder("zsh/vendor-completions")?)?;
+    generate_to(Shell::Fish, &mut command, "tunic", folder("fish/vendor_completions.d")?)?;
+    let bash = folder("bash-completion/completions")?;
+    fs::rename(generate_to(Shell::Bash, &mut command, "tunic", &bash)?, bash.join("tunic"))?;
+    Ok(Outcome::Fine)
+}
