@@ -4,7 +4,7 @@ name: fleet
 version: 0.1.0
 readme: README.md
 authors:
-  - The Tunic authors
+  - The Tunic contributors
 description: Deploy, watch, upgrade and retire a fleet of attested Tor relays
 license:
   - BSD-3-Clause

@@ -1,0 +1,116 @@
+"""Waits for the host's nodes, and verifies their evidence from the controller."""
+
+import base64
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from ..module_utils.system import FleetError, Json
+from ..plugin_utils.instances import Instance
+from ..plugin_utils.step import Step
+
+RETRY_INTERVAL = 2
+# How long a healthy node may take to open its ORPort to the controller.
+REACH_TIMEOUT = 60
+
+
+def quote_in(evidence: str) -> bytes:
+    """The DCAP quote, which follows a header of 12 bytes, the claims and its own length."""
+    data = base64.b64decode("".join(evidence.splitlines()[2:-1]))
+    return data[12 + int.from_bytes(data[10:12], "big") + 2 :]
+
+
+def status_in(verdict: Json) -> str:
+    named = re.match(r"the CPU's status is (\w+)", verdict.get("detail") or "")
+    return str(verdict.get("tcb_status") or (named[1] if named else "-"))
+
+
+class ActionModule(Step):
+    """With `gate`, nodes must also build a circuit and stay up. With `report`, nothing fails."""
+
+    def act(self, **arguments: Any) -> Json:
+        is_gate, is_report = arguments.get("gate", False), arguments.get("report", False)
+        if not self.instances or (self.check_mode and not is_report):
+            return {"rows": []}
+        self.controller.refresh_collateral()
+        nodes = self.on_host(
+            "health",
+            metrics_ports={instance.name: instance.metrics_port for instance in self.instances},
+            needs_circuit=is_gate,
+            timeout=0 if is_report else self.settings["health_timeout"],
+            settle=self.settings["health_settle"] if is_gate else 0,
+        )["nodes"]
+        deadline = time.monotonic() + (0 if is_report else REACH_TIMEOUT)
+        rows = [self.row(instance, nodes[instance.name], deadline) for instance in self.instances]
+
+        failures = [
+            f"{row['node']}: {row['problem']}\n{nodes[row['node']]['log']}".strip()
+            for row in rows
+            if row["problem"]
+        ]
+        if failures and not is_report:
+            raise FleetError("\n".join(failures))
+        if not is_report:
+            self.note_new_services(nodes)
+        return {"rows": rows}
+
+    def verdict(self, instance: Instance, node: Json, deadline: float) -> Json:
+        record, subject = self.records[instance.name], []
+        # A bridge shows its evidence to nobody, because a quote identifies the CPU for good.
+        if instance.is_published and self.settings["reach_orports"]:
+            where = f"{instance.public_address}:{instance.public_or_port}"
+            subject = ["--relay", where, "--fingerprint", str(record.fingerprint)]
+        while True:
+            try:
+                verdict = self.controller.verify(node["evidence"], *subject)
+                break
+            except FleetError as error:
+                if not subject or time.monotonic() >= deadline:
+                    return {"ok": False, "check": "unchecked", "detail": str(error)}
+                time.sleep(RETRY_INTERVAL)
+        expected = (record.fingerprint, record.role, node["measurement"])
+        if verdict["ok"] and expected != tuple(
+            verdict[k] for k in ("fingerprint", "role", "measurement")
+        ):
+            return {"ok": False, "check": "keys", "detail": "the evidence is another node's"}
+        return verdict
+
+    def row(self, instance: Instance, node: Json, deadline: float) -> Json:
+        verdict = {} if node["problem"] else self.verdict(instance, node, deadline)
+        refusal = verdict.get("check") and f"{verdict['check']}: {verdict['detail']}"
+        if (folder := self.settings["verify_quotes"]) and node["evidence"]:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            Path(folder, f"{instance.name}.quote").write_bytes(quote_in(node["evidence"]))
+        record = self.records[instance.name]
+        return {
+            "node": instance.name,
+            "host": self.host,
+            "role": instance.role,
+            "release": node["release"] or "-",
+            "measurement": verdict.get("measurement") or node.get("measurement", "-"),
+            "tcb_status": status_in(verdict),
+            "origin": verdict.get("origin", "-"),
+            "simulated": self.settings["platform"] != "sgx",
+            "problem": node["problem"] or refusal,
+            "names": self.names(instance, record.fingerprint, node),
+        }
+
+    def names(self, instance: Instance, fingerprint: str | None, node: Json) -> list[str]:
+        """What users of the node need: its fingerprint, bridge line or onion addresses."""
+        if not instance.is_server:
+            return list(node.get("identity", {}).get("onion_services", {}).values())
+        if instance.obfs4_port and (
+            keys := re.search(r"cert=\S+ iat-mode=\d", node["obfs4"] or "")
+        ):
+            return [
+                f"obfs4 {instance.public_address}:{instance.obfs4_port} {fingerprint} {keys[0]}"
+            ]
+        return [str(fingerprint)]
+
+    def note_new_services(self, nodes: Json) -> None:
+        for instance in self.instances:
+            record, node = self.records[instance.name], nodes[instance.name]
+            if not instance.is_server and record.is_identity_of(node):
+                record.identity["onion_services"] = node["identity"]["onion_services"]
+                self.records.put(record)

@@ -1,0 +1,131 @@
+"""Validates the inventory against the host, the policy and the records."""
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+from ..module_utils.system import FleetError, Json
+from ..plugin_utils import planner, restoration, settings
+from ..plugin_utils.instances import Instance, Resolver, default_name
+from ..plugin_utils.planner import Planner
+from ..plugin_utils.step import Step
+
+GROUP = "tunic"
+SHOWN = "name role exit nickname contact address6 dir_port metrics_port standby_host family labels"
+
+
+class ActionModule(Step):
+    def act(self, **arguments: Any) -> Json:
+        goal = arguments["goal"]
+        self.settings = settings.load(self.variables, self._templar.template, goal)
+        self.group = settings.plain(self.variables["groups"].get(GROUP, []))
+        survey = settings.plain(self.variables["tunic_survey"])["host"]
+        policy = self.controller.policy()
+        if policy["root"] != self.settings["policy_root"]:
+            raise FleetError(
+                f"tunic_policy is under the root {policy['root']}, not tunic_policy_root"
+            )
+
+        is_private = self.check_fleet(goal, policy) or bool(planner.dir_authorities(policy))
+        resolver = Resolver(
+            self.host, self.settings, survey["addresses"], self.group, self.records, is_private
+        )
+        # A host that has lost its address can still be cleared.
+        everything = resolver.resolve() if goal != "remove" else []
+        self.warnings += resolver.warnings if goal in planner.CONFIGURING else []
+        self.planner = Planner(goal, self.host, survey, policy, self.controller)
+        instances = self.planner.select(everything)
+        self.planner.check(everything, instances)
+        surveys = {host: found["host"] for host, found in self.of_others("tunic_survey").items()}
+        work = self.work(goal, instances, survey)
+        if goal == "restore":
+            work["sources"] = restoration.sources(instances, self.planner, surveys)
+        if goal == "deploy":
+            self.warn_of_leftovers(everything, survey)
+        if self.planner.problems:
+            raise FleetError("Nothing was changed. " + "\n".join(self.planner.problems))
+        return {
+            **work,
+            "goal": goal,
+            "settings": self.settings,
+            "survey": survey,
+            "policy_version": policy["version"],
+            "measurements": planner.accepted_measurements(policy),
+            "instances": [dataclasses.asdict(instance) for instance in instances],
+            "nodes": [self.shown(instance) for instance in instances],
+            "standbys": [r.name for r in self.records.all() if r.standby_host == self.host],
+        }
+
+    def check_fleet(self, goal: str, policy: Json) -> bool:
+        """Looks at every host's instances, also outside --limit. True if one is an authority."""
+        names: Counter[str] = Counter()
+        has_authority = False
+        for host in self.group:
+            variables = self.variables["hostvars"][host]
+            entries = variables.get("tunic_instances")
+            for entry in [{"name": default_name(host)}] if entries is None else entries:
+                names[str(entry.get("name"))] += 1
+                has_authority |= entry.get("role", variables.get("tunic_role")) == "authority"
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise FleetError(
+                f"two instances are named {twice[0]}; give each its own name in tunic_instances"
+            )
+        if has_authority and goal in planner.CONFIGURING and not planner.dir_authorities(policy):
+            raise FleetError(
+                "the inventory has authorities and the policy names none, so the nodes would join "
+                "the public network; run tunic.fleet.authorities, add its lines, and sign"
+            )
+        return has_authority
+
+    def work(self, goal: str, instances: list[Instance], survey: Json) -> Json:
+        release = self.settings["release"]
+        node = self.planner.node
+        is_new = [i for i in instances if not self.records.get(i.name) or goal != "restore"]
+        unborn = [i.name for i in is_new if node(i.name)["stage"] == "unborn"]
+        imports = unborn if self.settings.get("migrate_identity") == "import" else []
+        moves = self.planner.moves(instances)
+
+        installs = goal in (*planner.CONFIGURING, "authorities", "upgrade")
+        releases = {move["release"] for move in moves.values()} | ({release} if installs else set())
+        packages = [
+            package
+            for wanted in sorted(releases - set(survey["releases"]))
+            for package in self.planner.packages(wanted, f"tunic-{wanted}")
+        ]
+        # The units and /usr/bin/tunic follow a release only once it has passed the gate.
+        in_use = {node(name)["release"] for name in survey["nodes"] if self.planner.is_in_use(name)}
+        is_due = installs and survey["front"] != release
+        front = self.planner.packages(release, "tunic") if is_due else []
+        if not survey["front"] or (goal != "upgrade" and in_use <= {release}):
+            packages, front = packages + front, []
+        if any(instance.obfs4_port for instance in instances) and not survey["has_obfs4"]:
+            packages.append({"file": None, "name": "obfs4proxy"})
+        return {
+            "packages": packages,
+            "packages_after_gate": front if goal == "upgrade" else [],
+            "has_transport": any(instance.obfs4_port for instance in instances),
+            "has_authority": any(instance.role == "authority" for instance in instances),
+            "births": [name for name in unborn if name not in imports],
+            "imports": imports,
+            "moves": moves,
+            "sources": {},
+        }
+
+    def warn_of_leftovers(self, instances: list[Instance], survey: Json) -> None:
+        listed = {instance.name for instance in instances}
+        for name in filter(self.planner.is_in_use, survey["nodes"]):
+            release, record = survey["nodes"][name]["release"], self.records.get(name)
+            if name not in listed and (not record or record.host == self.host):
+                self.warnings.append(f"{name} is not in the inventory; tunic.fleet.remove stops it")
+            elif name in listed and release != self.settings["release"]:
+                self.warnings.append(f"{name} stays on {release} until tunic.fleet.upgrade")
+
+    def shown(self, instance: Instance) -> Json:
+        """An entry of `tunic_nodes`."""
+        record = self.records.get(instance.name)
+        return {
+            **{key: getattr(instance, key) for key in SHOWN.split()},
+            "address": instance.public_address,
+            "or_port": instance.public_or_port,
+            "fingerprint": record.fingerprint if record else None,
+        }

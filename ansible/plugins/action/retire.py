@@ -1,0 +1,91 @@
+"""Chooses what to take out of service on a host, and keeps the records in line."""
+
+from typing import Any
+
+from ..module_utils.system import FleetError, Json
+from ..plugin_utils.settings import NAME, require_form
+from ..plugin_utils.step import Step
+
+
+class ActionModule(Step):
+    def act(self, **arguments: Any) -> Json:
+        self.nodes = self.plan["survey"]["nodes"]
+        match arguments["what"]:
+            case "planned":
+                return self.retire([instance.name for instance in self.instances])
+            case "restored_elsewhere":
+                moved = [r.name for r in self.records.all() if r.host != self.host]
+                return self.retire([name for name in moved if self.is_in_use(name)])
+            case "release":
+                return self.drop_release(self.settings["remove_release"])
+            case _:
+                return self.remove()
+
+    def is_in_use(self, name: str) -> bool:
+        node = self.nodes.get(name)
+        return bool(node and node["stage"] == "active" and not node["removed"])
+
+    def retire(self, names: list[str], purge: bool = False) -> Json:
+        if names and not self.check_mode:
+            self.on_host("retire", names=names, purge=purge)
+            for record in filter(None, map(self.records.get, names)):
+                if record.host == self.host and not purge:
+                    record.removed = True
+                    self.records.put(record)
+        return {"changed": bool(names), "names": names}
+
+    def asked_for(self) -> list[str]:
+        names: list[str] = self.settings["remove"] or []
+        if not names and not self.settings["remove_release"]:
+            raise FleetError(
+                "say what to remove: `-e tunic_remove=NAME,NAME`, `-e tunic_remove=all` or "
+                "`-e tunic_remove_release=VERSION`"
+            )
+        if names == ["all"]:
+            hosts = self.variables["ansible_play_hosts"]
+            recorded = [record.name for record in self.records.all() if record.host in hosts]
+            return sorted({*recorded, *filter(self.is_in_use, self.nodes)})
+        surveys = self.of_others("tunic_survey").values()
+        for name in names:
+            require_form("a name in tunic_remove", name, NAME, "an instance's name")
+            if not self.records.get(name) and all(name not in s["host"]["nodes"] for s in surveys):
+                self.warnings.append(f"no host in this play has an instance named {name}")
+        return names
+
+    def remove(self) -> Json:
+        names = self.asked_for()
+        if not self.settings["purge"]:
+            return self.retire([name for name in names if self.is_in_use(name)])
+        hosts = self.variables["ansible_play_hosts"]
+        for record in filter(None, map(self.records.get, names)):
+            if record.host not in hosts and record.host in self.variables["groups"]["tunic"]:
+                raise FleetError(
+                    f"{record.name} belongs to {record.host}, which is not in this play"
+                )
+            if record.host == self.host and record.standby_host not in (None, *hosts):
+                self.warnings.append(
+                    f"{record.standby_host} may still keep a copy of {record.name}"
+                )
+        return {
+            **self.retire([name for name in names if name in self.nodes], True),
+            "purged": names,
+        }
+
+    def drop_release(self, release: str) -> Json:
+        holders = [name for name, node in self.nodes.items() if release in node["stages"]]
+        if users := [name for name in holders if self.nodes[name]["release"] == release]:
+            raise FleetError(
+                f"the keys of {', '.join(users)} are sealed to {release}; run tunic.fleet.upgrade, "
+                "or purge them"
+            )
+        if self.plan["survey"]["front"] == release and self.nodes:
+            raise FleetError(
+                f"the package tunic needs {release}; deploy with another tunic_release first"
+            )
+        if holders and not self.check_mode:
+            self.on_host("retire", names=holders, release=release)
+            for record in filter(None, map(self.records.get, holders)):
+                if record.host == self.host and record.previous_release == release:
+                    record.previous_release = None
+                    self.records.put(record)
+        return {"changed": bool(holders), "names": holders}

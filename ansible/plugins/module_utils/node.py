@@ -1,0 +1,156 @@
+"""An instance on its host: a user, a unit, and one node folder for each release."""
+
+import base64
+import json
+import pwd
+import shutil
+from pathlib import Path
+
+from .system import FleetError, Json, as_owner_of, is_running, read, replace, run, unit_state
+
+RELEASES = Path("/usr/lib/tunic")
+HOMES = Path("/var/lib/tunic")
+CONFIGURATION = Path("/etc/tunic")
+POLICY = CONFIGURATION / "policy.json"
+COLLATERAL = Path("/var/lib/tunic-collateral/collateral.json")
+
+# The link to the folder in use. A removed instance has the second in its place.
+CURRENT, REMOVED = "current", "removed"
+
+
+def command_of(release: str) -> Path:
+    return RELEASES / release / "bin/tunic"
+
+
+class Node:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.user = f"_tunic-{name}"
+        self.unit = f"tunic@{name}.service"
+        self.transport_unit = f"tunic-obfs4@{name}.service"
+        self.home = HOMES / name
+        self.configuration = CONFIGURATION / "instances" / name
+        self.drop_in = Path("/etc/systemd/system") / f"{self.unit}.d/fleet.conf"
+        self.transport_state = Path("/var/lib/tunic-obfs4") / name
+
+    def read(self, name: str) -> str | None:
+        if not self.home.exists():
+            return None
+        with as_owner_of(self.home):
+            return read(self.home / name)
+
+    def write(self, name: str, text: str | None) -> None:
+        with as_owner_of(self.home):
+            if text is None:
+                (self.home / name).unlink(missing_ok=True)
+            else:
+                replace(self.home / name, text, 0o600)
+
+    @property
+    def release(self) -> str | None:
+        links = [self.home / name for name in (CURRENT, REMOVED)]
+        return next((link.readlink().name for link in links if link.is_symlink()), None)
+
+    def releases(self) -> list[str]:
+        folders = [file.parent for file in self.home.glob("*/node.json")]
+        return sorted(folder.name for folder in folders if not folder.is_symlink())
+
+    def status(self, release: str | None = None) -> Json:
+        """What the enclave last said of itself."""
+        text = self.read(f"{release or self.release}/output/status.json")
+        return json.loads(text) if text else {"stage": "unborn"}
+
+    def describe(self) -> Json:
+        return {
+            **self.status(),
+            "release": self.release,
+            "stages": {release: self.status(release)["stage"] for release in self.releases()},
+            "removed": (self.home / REMOVED).is_symlink(),
+            "running": is_running(unit_state(self.unit)),
+            "evidence": self.read(f"{self.release}/output/evidence"),
+            "family_id": self.read("family-id"),
+        }
+
+    def tunic(self, release: str | None, *args: str | Path) -> str:
+        if not release or not command_of(release).exists():
+            raise FleetError(f"{self.name} needs the package tunic-{release}; install it again")
+        return run(command_of(release), *args, user=self.user).stdout
+
+    def order(self, step: str, release: str | None = None, *args: str | Path) -> None:
+        """Runs a step of `tunic handover` with the command of the folder's own release."""
+        release = release or self.release
+        self.tunic(release, "handover", step, self.home / str(release), *args)
+
+    def make_user(self) -> None:
+        """Also takes over a folder that a backup left to another user."""
+        try:
+            pwd.getpwnam(self.user)
+        except KeyError:
+            account = ["--home-dir", str(self.home), "--shell", "/usr/sbin/nologin"]
+            run("useradd", "--system", "--user-group", "--groups", "sgx", *account, self.user)
+        HOMES.mkdir(exist_ok=True)
+        self.home.mkdir(mode=0o700, exist_ok=True)
+        if self.home.stat().st_uid != pwd.getpwnam(self.user).pw_uid:
+            run("chown", "--recursive", "--no-dereference", f"{self.user}:", self.home)
+
+    def lay_out(self, wanted: Json) -> list[str]:
+        """Readies the folder of a release. Returns the options that make a node in it."""
+        release, platform = wanted["release"], wanted["platform"]
+        self.make_user()
+        # An identity that is sealed to a build outside the policy could never leave it.
+        measurement = self.tunic(release, "measure", "--platform", platform).strip()
+        if measurement not in wanted["measurements"]:
+            raise FleetError(
+                f"the policy does not accept release {release}, whose measurement on {platform} "
+                f"is {measurement}; add it to the draft and sign (`tunic policy sign`)"
+            )
+        links = {"policy.json": POLICY, "collateral.json": COLLATERAL}
+        if platform != "sgx":
+            links["cpu.json"] = Path("../cpu.json")
+            if self.read("cpu.json") is None:
+                self.write("cpu.json", wanted["cpu"])
+        for name, target in links.items():
+            self.link(f"{release}/{name}", target)
+        return ["--role", wanted["role"], "--root", wanted["root"], "--platform", platform]
+
+    def link(self, name: str, target: str | Path) -> None:
+        path = self.home / name
+        new = path.with_name(f".{path.name}")
+        with as_owner_of(self.home):
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            new.unlink(missing_ok=True)
+            new.symlink_to(target)
+            new.replace(path)
+
+    def use(self, release: str) -> None:
+        self.link(CURRENT, release)
+        self.write(REMOVED, None)
+
+    def discard(self, release: str) -> None:
+        with as_owner_of(self.home):
+            shutil.rmtree(self.home / release)
+
+    def offer(self, release: str | None = None, *options: str) -> str:
+        self.order("offer", release, "--out", self.home / "offer", *options)
+        return self.collect("offer").decode()
+
+    def give(self, offer: str) -> str:
+        """The state for the enclave behind `offer`, as a parcel in base64."""
+        self.write("offer", offer)
+        self.order("give", None, "--offer", self.home / "offer", "--out", self.home / "parcel")
+        self.write("offer", None)
+        return base64.b64encode(self.collect("parcel")).decode()
+
+    def take(self, parcel: str, release: str | None = None) -> None:
+        with as_owner_of(self.home):
+            (self.home / "parcel").write_bytes(base64.b64decode(parcel))
+        try:
+            self.order("take", release, "--parcel", self.home / "parcel")
+        finally:
+            self.write("parcel", None)
+
+    def collect(self, name: str) -> bytes:
+        with as_owner_of(self.home):
+            content = (self.home / name).read_bytes()
+            (self.home / name).unlink()
+        return content

@@ -1,0 +1,115 @@
+"""Commands, files and units, and the frame of every module."""
+
+import contextlib
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+Json = dict[str, Any]
+
+COMMAND_TIMEOUT = 600
+
+
+class FleetError(Exception):
+    """A failure whose text gives the operator the cause and the fix."""
+
+
+def run(
+    *args: str | Path | int, user: str | None = None, check: bool = True
+) -> subprocess.CompletedProcess[str]:
+    """Runs a program, never through a shell."""
+    command = [str(arg) for arg in args]
+    as_user: Json = {}
+    if user:
+        account = pwd.getpwnam(user)
+        as_user = {
+            "user": account.pw_uid,
+            "group": account.pw_gid,
+            "extra_groups": os.getgrouplist(user, account.pw_gid),
+            "env": {"PATH": os.defpath},
+            "cwd": "/",
+        }
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=COMMAND_TIMEOUT,
+            **as_user,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise FleetError(f"cannot run {command[0]}: {error}") from error
+    if check and done.returncode != 0:
+        raise FleetError(f"`{' '.join(command)}` failed: {(done.stderr + done.stdout).strip()}")
+    return done
+
+
+@contextlib.contextmanager
+def as_owner_of(folder: Path) -> Iterator[None]:
+    """Drops root inside a user's folder, so that no link planted there leads root astray."""
+    owner, groups, group = folder.stat(), os.getgroups(), os.getegid()
+    os.setgroups([])
+    os.setegid(owner.st_gid)
+    os.seteuid(owner.st_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(group)
+        os.setgroups(groups)
+
+
+def read(path: Path) -> str | None:
+    try:
+        return path.read_bytes().decode(errors="replace")
+    except FileNotFoundError:
+        return None
+
+
+def replace(path: Path, text: str, mode: int = 0o644, owner: str = "", group: str = "") -> None:
+    """Writes a file so that a reader, or a crash, sees the old content or the new."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
+        file.write(text.encode())
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        if owner:
+            shutil.chown(file.name, owner, group or owner)
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
+
+
+def unit_state(unit: str) -> dict[str, str]:
+    names = "ActiveState,SubState,UnitFileState,InvocationID"
+    lines = run("systemctl", "show", "--property", names, unit).stdout.splitlines()
+    return dict(line.split("=", 1) for line in lines)
+
+
+def is_running(state: dict[str, str]) -> bool:
+    return state["ActiveState"] not in ("inactive", "failed")
+
+
+def systemctl(verb: str, units: list[str], *options: str) -> None:
+    """One call for all units, so that they drain side by side."""
+    if units:
+        run("systemctl", verb, *options, "--", *units)
+
+
+def serve(options: Json, work: Callable[[Json, bool], Json], check_mode: bool = False) -> None:
+    """Runs `work(arguments, is_check_mode)` as a module. Arguments stay out of the host's log."""
+    module = AnsibleModule(options, supports_check_mode=check_mode, no_log=True)
+    os.umask(0o022)
+    try:
+        result = work(module.params, module.check_mode)
+    except (FleetError, OSError) as error:
+        module.fail_json(msg=str(error))
+    else:
+        module.exit_json(**result)

@@ -1,0 +1,119 @@
+"""Writes each instance's files, then starts, reloads or restarts it only if it must."""
+
+import shutil
+from pathlib import Path
+
+from ..module_utils.node import Node
+from ..module_utils.system import (
+    FleetError,
+    Json,
+    is_running,
+    read,
+    replace,
+    run,
+    serve,
+    systemctl,
+    unit_state,
+)
+
+OPTIONS = {
+    "nodes": {"type": "dict", "required": True},
+    "policy_version": {"type": "int", "required": True},
+}
+
+Files = dict[Path, str | None]
+
+TRANSPORT = "obfs4.env"
+
+
+def wanted_files(node: Node, wanted: Json) -> Files:
+    """None stands for a file that must go."""
+    files: Files = dict.fromkeys(node.configuration.glob("onion/*/authorized_clients/*.auth"))
+    files |= {node.configuration / name: text for name, text in wanted["files"].items()}
+    return files | {node.drop_in: wanted["drop_in"]}
+
+
+def write(node: Node, files: Files) -> None:
+    node.configuration.parent.mkdir(parents=True, exist_ok=True)
+    node.configuration.mkdir(mode=0o750, exist_ok=True)
+    shutil.chown(node.configuration, "root", node.user)
+    for path, text in files.items():
+        if text is None:
+            path.unlink(missing_ok=True)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace(path, text, 0o644 if path == node.drop_in else 0o640, "root", node.user)
+    if node.drop_in in files:
+        run("systemctl", "daemon-reload")
+
+
+def thread_lines(torrc: str | None) -> list[str]:
+    return [line for line in (torrc or "").lower().splitlines() if line.startswith("numcpus ")]
+
+
+def action_for(node: Node, changes: Files, policy_version: int) -> str | None:
+    state = unit_state(node.unit)
+    if state["ActiveState"] != "active":
+        return "restart" if is_running(state) else "start"
+    torrc = node.configuration / "torrc"
+    # tor makes its threads once, and takes every other allowed option as it runs.
+    has_new_threads = torrc in changes and thread_lines(read(torrc)) != thread_lines(changes[torrc])
+    if has_new_threads or node.drop_in in changes:
+        return "restart"
+    if changes or node.status()["policy_version"] < policy_version:
+        return "reload"
+    return None if state["UnitFileState"] == "enabled" else "enable"
+
+
+def reload(node: Node, earlier: Files) -> None:
+    """A refusal puts the earlier files back, so that the next start does not fail on them."""
+    try:
+        node.tunic(node.release, "reload", node.home / "current")
+    except FleetError as error:
+        write(node, earlier)
+        run("systemctl", "reload", node.unit, check=False)
+        raise FleetError(f"{node.name} runs on as it was configured before: {error}") from error
+
+
+def transport_action(node: Node, files: Files, changes: Files) -> str | None:
+    settings = node.configuration / TRANSPORT
+    if files.get(settings) is None:
+        return "stop" if settings in changes else None
+    runs = is_running(unit_state(node.transport_unit))
+    return "restart" if settings in changes or not runs else None
+
+
+def configure(arguments: Json, check_mode: bool) -> Json:
+    actions: dict[str, str] = {}
+    diff = []
+    for name, wanted in arguments["nodes"].items():
+        node = Node(name)
+        files = wanted_files(node, wanted)
+        changes = {path: text for path, text in files.items() if read(path) != text}
+        earlier = {path: read(path) for path in changes}
+        for path, text in changes.items():
+            headers = {"before_header": str(path), "after_header": str(path)}
+            diff.append({**headers, "before": earlier[path] or "", "after": text or ""})
+        if action := action_for(node, changes, arguments["policy_version"]):
+            actions[node.unit] = action
+        if transport := transport_action(node, files, changes):
+            actions[node.transport_unit] = transport
+        if check_mode:
+            continue
+        node.make_user()
+        node.write("no-standby", None if wanted["standby"] else "")
+        write(node, changes)
+        if action == "reload":
+            reload(node, earlier)
+
+    def units(*wanted: str) -> list[str]:
+        return [] if check_mode else [unit for unit, action in actions.items() if action in wanted]
+
+    systemctl("disable", units("stop"), "--now")
+    systemctl("enable", units("start", "restart", "reload", "enable"))
+    systemctl("restart", units("start", "restart"))
+    return {"changed": bool(actions), "actions": actions, "diff": diff}
+
+
+if __name__ == "__main__":
+    serve(OPTIONS, configure, check_mode=True)

@@ -1,0 +1,55 @@
+"""One step of passing state or keys to enclaves. What it carries is no secret."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..module_utils.node import Node
+from ..module_utils.system import FleetError, Json, serve
+
+
+def offer(node: Node, wanted: Json | None) -> str:
+    """An offer from the folder in use, or from the one that `wanted` describes."""
+    if wanted is None:
+        return node.offer()
+    if node.status()["stage"] == "active":
+        raise FleetError(f"{node.name} is active on this host too; run tunic.fleet.remove here")
+    return node.offer(wanted["release"], *node.lay_out(wanted))
+
+
+def take(node: Node, delivery: Json) -> Json:
+    """Takes an identity, which replaces every earlier copy of it."""
+    release = delivery["release"]
+    node.take(delivery["parcel"], release)
+    node.write("family-id", None)
+    node.use(release)
+    for other in set(node.releases()) - {release}:
+        if node.status(other).get("identity") == node.status()["identity"]:
+            node.discard(other)
+    return node.describe()
+
+
+def take_family_key(node: Node, delivery: Json) -> None:
+    node.take(delivery["parcel"])
+    node.write("family-id", delivery["family_id"])
+
+
+STEPS: dict[str, Callable[[Node, Any], object]] = {
+    "offer": offer,
+    "give": Node.give,
+    "take": take,
+    "take_family_key": take_family_key,
+}
+OPTIONS = {
+    "step": {"choices": list(STEPS), "required": True},
+    "nodes": {"type": "dict", "required": True},
+}
+
+
+def carry(arguments: Json, _check_mode: bool) -> Json:
+    step = STEPS[arguments["step"]]
+    results = {name: step(Node(name), item) for name, item in arguments["nodes"].items()}
+    return {"changed": True, "nodes": results}
+
+
+if __name__ == "__main__":
+    serve(OPTIONS, carry)

@@ -1,0 +1,78 @@
+"""Waits until nodes answer and, if asked, have built a circuit and stayed up."""
+
+import http.client
+import time
+
+from ..module_utils.node import Node
+from ..module_utils.system import Json, read, run, serve, unit_state
+
+OPTIONS = {
+    "metrics_ports": {"type": "dict", "required": True},
+    "needs_circuit": {"type": "bool", "default": False},
+    "timeout": {"type": "int", "default": 0},
+    "settle": {"type": "int", "default": 0},
+}
+
+POLL_INTERVAL = 0.5
+
+
+def metrics(port: int) -> list[str]:
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
+    try:
+        connection.request("GET", "/metrics")
+        return connection.getresponse().read().decode(errors="replace").splitlines()
+    except (OSError, http.client.HTTPException):
+        return []
+    finally:
+        connection.close()
+
+
+def shortfall(node: Node, port: int, needs_circuit: bool) -> str | None:
+    lines = metrics(port)
+    if not lines:
+        return f"its MetricsPort {port} does not answer"
+    if needs_circuit and "tunic_bootstrapped 1" not in lines:
+        return "it has built no circuit"
+    return None if node.read("current/output/evidence") else "it has no evidence"
+
+
+def wait(node: Node, port: int, needs_circuit: bool, start: str, deadline: float) -> str | None:
+    """What is wrong in the end. A node that has ended since `start` is not waited for."""
+    while True:
+        problem = shortfall(node, port, needs_circuit)
+        state = unit_state(node.unit)
+        if state["ActiveState"] != "active" or state["InvocationID"] != start:
+            return f"it has stopped ({state['ActiveState']}, {state['SubState']})"
+        if not problem or time.monotonic() >= deadline:
+            return problem
+        time.sleep(POLL_INTERVAL)
+
+
+def watch(arguments: Json, _check_mode: bool) -> Json:
+    ports = {Node(name): port for name, port in arguments["metrics_ports"].items()}
+    starts = {node: unit_state(node.unit)["InvocationID"] for node in ports}
+    deadline = time.monotonic() + arguments["timeout"]
+
+    def problems() -> dict[Node, str | None]:
+        needs = arguments["needs_circuit"]
+        return {n: wait(n, port, needs, starts[n], deadline) for n, port in ports.items()}
+
+    found = problems()
+    if arguments["settle"] and not any(found.values()):
+        time.sleep(arguments["settle"])
+        found = problems()
+
+    nodes = {}
+    for node, problem in found.items():
+        log = ["journalctl", "--unit", node.unit, "--lines", "12", "--output", "cat"]
+        nodes[node.name] = {
+            **node.describe(),
+            "problem": problem,
+            "log": run(*log, check=False).stdout if problem else "",
+            "obfs4": read(node.transport_state / "obfs4_bridgeline.txt"),
+        }
+    return {"nodes": nodes}
+
+
+if __name__ == "__main__":
+    serve(OPTIONS, watch, check_mode=True)

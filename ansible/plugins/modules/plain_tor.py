@@ -1,0 +1,67 @@
+"""Deals with the plain tors that nodes replace. Their files are only read."""
+
+import base64
+import shutil
+import tempfile
+from pathlib import Path
+
+from ..module_utils.node import POLICY, Node, command_of
+from ..module_utils.plain import PlainTor
+from ..module_utils.system import Json, run, serve, systemctl
+
+OPTIONS = {
+    "step": {"choices": ["seal", "onion_key", "disable", "enable"], "required": True},
+    "nodes": {"type": "dict", "required": True},
+}
+
+
+def seal(job: Json) -> str:
+    """Encrypts keys that are on this host to the enclave behind the offer."""
+    with tempfile.TemporaryDirectory() as scratch:
+        offer, parcel = Path(scratch, "offer"), Path(scratch, "parcel")
+        offer.write_text(job["offer"])
+        collateral = Path(scratch, "collateral.json")
+        collateral.write_text(job["collateral"])
+        sources = [f"--from={folder}" for folder in job["folders"]]
+        trust = ["--policy", POLICY, "--root", job["root"], "--collateral", collateral]
+        command = command_of(job["release"])
+        run(command, "import", *sources, *trust, "--offer", offer, "--out", parcel)
+        return base64.b64encode(parcel.read_bytes()).decode()
+
+
+def onion_key(job: Json) -> str | None:
+    file = Path(job["keys"], "secret_onion_key_ntor")
+    return base64.b64encode(file.read_bytes()).decode() if file.exists() else None
+
+
+def keep_bridge_line(node: Node, data: str) -> None:
+    """systemd gives the folder to the transport's user as it starts."""
+    old = Path(data, "pt_state/obfs4_state.json")
+    if old.exists() and not node.transport_state.exists():
+        node.transport_state.parent.mkdir(exist_ok=True)
+        node.transport_state.mkdir(mode=0o700)
+        shutil.copy(old, node.transport_state)
+
+
+def act(arguments: Json, _check_mode: bool) -> Json:
+    step, jobs = arguments["step"], arguments["nodes"]
+    if step in ("seal", "onion_key"):
+        work = seal if step == "seal" else onion_key
+        return {"nodes": {name: work(job) for name, job in jobs.items()}}
+
+    # tor.service and its generator start instances that are merely disabled. A mask holds, and
+    # leaves everything else as it was.
+    units = [PlainTor(job["replaces"]).unit for job in jobs.values()]
+    if step == "disable":
+        for name, job in jobs.items():
+            keep_bridge_line(Node(name), job["data"])
+        systemctl("stop", units)
+        systemctl("mask", units)
+    else:
+        systemctl("unmask", units)
+        systemctl("start", units)
+    return {"changed": True}
+
+
+if __name__ == "__main__":
+    serve(OPTIONS, act)

@@ -1,0 +1,67 @@
+"""Reports what a host has: addresses, listeners, releases, nodes and plain tors."""
+
+import ipaddress
+import json
+import pwd
+from pathlib import Path
+
+from ..module_utils.node import HOMES, RELEASES, Node
+from ..module_utils.plain import PlainTor
+from ..module_utils.system import Json, read, run, serve
+
+LISTEN = "0A"
+
+
+def addresses() -> list[str]:
+    """Lasting addresses, those on the default route's interface first."""
+    routes = json.loads(run("ip", "-json", "route", "show", "default").stdout or "[]")
+    links = json.loads(run("ip", "-json", "address", "show", "up").stdout)
+    links.sort(key=lambda link: link.get("ifname") not in [route.get("dev") for route in routes])
+    return [
+        address["local"]
+        for link in links
+        for address in link.get("addr_info", [])
+        if address.get("scope") == "global"
+        and not {"temporary", "deprecated", "dadfailed"} & set(address)
+    ]
+
+
+def listeners() -> list[Json]:
+    users = {account.pw_uid: account.pw_name for account in pwd.getpwall()}
+    found = []
+    for table in ("tcp", "tcp6"):
+        rows = [line.split() for line in (read(Path("/proc/net") / table) or "").splitlines()[1:]]
+        for row in (row for row in rows if row[3] == LISTEN):
+            address, port = row[1].split(":")
+            # The kernel prints each 32 bits in the host's byte order.
+            words = [bytes.fromhex(address[at : at + 8]) for at in range(0, len(address), 8)]
+            ip = ipaddress.ip_address(b"".join(word[::-1] for word in words))
+            user = users.get(int(row[7]), row[7])
+            found.append({"address": str(ip), "port": int(port, 16), "user": user})
+    return found
+
+
+def front_version() -> str | None:
+    """The version of the package `tunic`, which holds the units."""
+    form = "${db:Status-Status} ${Version}"
+    words = run("dpkg-query", "--show", "--showformat", form, "tunic", check=False).stdout.split()
+    return words[1] if words[:1] == ["installed"] else None
+
+
+def survey(arguments: Json, _check_mode: bool) -> Json:
+    resolvers = [line.split() for line in (read(Path("/etc/resolv.conf")) or "").splitlines()]
+    return {
+        "addresses": addresses(),
+        "listeners": listeners(),
+        "resolvers": [words[1] for words in resolvers if words[:1] == ["nameserver"] and words[1:]],
+        "has_sgx": Path("/dev/sgx_enclave").exists(),
+        "has_obfs4": Path("/usr/bin/obfs4proxy").exists(),
+        "releases": [file.parents[1].name for file in RELEASES.glob("*/bin/tunic")],
+        "front": front_version(),
+        "nodes": {home.name: Node(home.name).describe() for home in HOMES.glob("*/")},
+        "plain": {name: PlainTor(name).describe() for name in arguments["plain"]},
+    }
+
+
+if __name__ == "__main__":
+    serve({"plain": {"type": "list", "elements": "str", "default": []}}, survey, check_mode=True)

@@ -1,0 +1,84 @@
+"""Moves nodes to another release. The old folder stays active until the new has proved itself."""
+
+from ..module_utils.node import POLICY, Node
+from ..module_utils.system import FleetError, Json, serve, systemctl
+
+OPTIONS = {
+    "step": {"choices": ["hand_over", "start", "revert", "commit"], "required": True},
+    "moves": {"type": "dict", "required": True},
+}
+
+Moves = dict[Node, Json]
+
+
+def hand_over(moves: Moves) -> list[str]:
+    """Stops nothing. The old enclave verifies the new one's quote before it gives."""
+    notes = []
+    for node, move in moves.items():
+        release = move["release"]
+        if node.release == release:
+            continue
+        options = node.lay_out(move)
+        torrc = node.configuration / "torrc"
+        node.tunic(release, "torrc", "check", torrc, "--role", move["role"], "--policy", POLICY)
+        if node.status(release)["stage"] == "active":
+            # An earlier run was cut short before it changed the link.
+            node.order("retire", release)
+        offer = node.offer(release, *options)
+        try:
+            node.take(node.give(offer), release)
+        except FleetError as error:
+            kept = node.status(release)
+            if not move["is_rollback"] or kept.get("identity") != node.status()["identity"]:
+                raise
+            node.write("family-id", None)
+            notes.append(f"{node.name} goes back to its state from before the upgrade: {error}")
+    return notes
+
+
+def restart_on(releases: dict[Node, str]) -> None:
+    """Wakes every folder before any node stops."""
+    waiting = {node: release for node, release in releases.items() if node.release != release}
+    for node, release in waiting.items():
+        if node.status(release)["stage"] != "active":
+            node.order("promote", release)
+    systemctl("stop", [node.unit for node in waiting])
+    for node, release in waiting.items():
+        node.use(release)
+    systemctl("start", [node.unit for node in releases])
+
+
+def retire(releases: dict[Node, str]) -> list[str]:
+    notes = []
+    for node, release in releases.items():
+        try:
+            if node.status(release)["stage"] == "active":
+                node.order("retire", release)
+        except FleetError as error:
+            notes.append(f"{node.name}'s folder of {release} is unused, but not dormant: {error}")
+    return notes
+
+
+def switch(arguments: Json, _check_mode: bool) -> Json:
+    moves = {Node(name): move for name, move in arguments["moves"].items()}
+    old = {node: move["from"] for node, move in moves.items()}
+    new = {node: move["release"] for node, move in moves.items()}
+    notes = []
+    match arguments["step"]:
+        case "hand_over":
+            notes = hand_over(moves)
+        case "start":
+            restart_on(new)
+        case "revert":
+            restart_on(old)
+            notes = retire(new)
+        case "commit":
+            notes = retire(old)
+            for node in moves:
+                for release in set(node.releases()) - {old[node], new[node]}:
+                    node.discard(release)
+    return {"changed": True, "notes": notes}
+
+
+if __name__ == "__main__":
+    serve(OPTIONS, switch)

@@ -1,0 +1,46 @@
+"""Installs the policy, the collateral, and the settings of the timer that refreshes it."""
+
+from ..module_utils import bundle
+from ..module_utils.node import COLLATERAL, CONFIGURATION, POLICY
+from ..module_utils.system import Json, read, replace, serve
+
+OPTIONS = {
+    "policy": {"type": "str", "required": True},
+    "collateral": {"type": "str"},
+    "refresh": {"type": "bool", "required": True},
+    "pccs_url": {"type": "str"},
+    "pccs_ca": {"type": "str"},
+}
+
+PCCS_CA = CONFIGURATION / "pccs.pem"
+
+
+def timer_settings(arguments: Json) -> str | None:
+    if not arguments["refresh"]:
+        return None
+    text = f"TUNIC_PCCS_URL={arguments['pccs_url']}\n" if arguments["pccs_url"] else ""
+    if arguments["pccs_ca"]:
+        text += f"TUNIC_COLLATERAL_OPTIONS=--tls-ca {PCCS_CA}\n"
+    return text
+
+
+def install(arguments: Json, check_mode: bool) -> Json:
+    files = {
+        POLICY: arguments["policy"],
+        PCCS_CA: arguments["pccs_ca"],
+        CONFIGURATION / "collateral.env": timer_settings(arguments),
+    }
+    changes = {path: text for path, text in files.items() if read(path) != text}
+    if merged := bundle.merge(read(COLLATERAL), arguments["collateral"] or "[]"):
+        changes[COLLATERAL] = merged
+    for path, text in {} if check_mode else changes.items():
+        CONFIGURATION.mkdir(exist_ok=True)
+        if text is None:
+            path.unlink()
+        else:
+            replace(path, text, owner="_tunic" if path == COLLATERAL else "root")
+    return {"changed": bool(changes), "files": [str(path) for path in changes]}
+
+
+if __name__ == "__main__":
+    serve(OPTIONS, install, check_mode=True)

@@ -1,0 +1,246 @@
+"""From a host's settings and addresses to its instances, with nothing left open."""
+
+import ipaddress
+import itertools
+import re
+from dataclasses import dataclass, field
+
+from ..module_utils.system import FleetError, Json
+from .records import Records
+from .settings import NAME, require_form
+
+FIRST_PORTS = {"or_port": 9001, "dir_port": 9030, "metrics_port": 33300}
+NOTICE_PORT = 80
+NICKNAME_LENGTH = 19
+
+
+@dataclass
+class Instance:
+    """The keys of `tunic_instances`."""
+
+    name: str
+    role: str = "relay"
+    nickname: str = ""
+    contact: str = ""
+    address: str = ""
+    public_address: str = ""
+    ipv6: bool = True
+    address6: str | None = None
+    or_port: int = 0
+    public_or_port: int = 0
+    dir_port: int = 0
+    metrics_port: int = 0
+    obfs4_port: int = 0
+    exit: bool = False
+    exit_policy: list[str] = field(default_factory=list)
+    exit_addresses: list[str] = field(default_factory=list)
+    ipv6_exit: bool = True
+    family: str = ""
+    standby: bool = True
+    standby_host: str | None = None
+    options: Json = field(default_factory=dict)
+    labels: Json = field(default_factory=dict)
+    cpus: str | None = None
+    services: list[Json] = field(default_factory=list)
+    replaces: str | None = None
+    offline_keys: str | None = None
+
+    @property
+    def is_server(self) -> bool:
+        return self.role != "onion"
+
+    @property
+    def is_published(self) -> bool:
+        """Whether it has a place in the consensus, and shows its evidence to anyone."""
+        return self.role in ("relay", "authority")
+
+    def listeners(self) -> list[tuple[str, int]]:
+        addresses = [a for a in (self.address, self.address6) if a]
+        pairs = [(a, port) for a in addresses for port in (self.or_port, self.dir_port)]
+        pairs += [(self.address, self.obfs4_port), ("127.0.0.1", self.metrics_port)]
+        return [(address, port) for address, port in pairs if port]
+
+
+def default_name(host: str) -> str:
+    """The first label of a host's name, or all of an address."""
+    is_address = re.fullmatch(r"[0-9.]+|.*:.*", host)
+    stem = host if is_address else host.split(".")[0]
+    return re.sub(r"[^a-z0-9]+", "-", stem.lower()).strip("-")[:19]
+
+
+def parse_address(what: str, text: str, version: int | None = None) -> str:
+    try:
+        address = ipaddress.ip_address(text.strip().strip("[]"))
+    except ValueError:
+        address = None
+    if address is None or version not in (None, address.version) or "%" in text:
+        raise FleetError(f"{what} is {text!r}, which is not an IPv{version or ''} address")
+    return str(address)
+
+
+@dataclass
+class Resolver:
+    host: str
+    settings: Json
+    # What the host has, in its order of preference.
+    addresses: list[str]
+    group: list[str]
+    records: Records
+    is_private_network: bool
+    warnings: list[str] = field(default_factory=list)
+
+    def resolve(self) -> list[Instance]:
+        entries = self.settings["instances"]
+        entries = self.generate() if entries is None else entries
+        entries = [{k: v for k, v in entry.items() if v is not None} for entry in entries]
+        instances = [self.inherit(entry) for entry in entries]
+        for instance in instances:
+            self.check(instance)
+            self.choose_standby(instance)
+            if instance.is_server:
+                self.choose_nickname(instance)
+                self.choose_addresses(instance)
+        self.choose_ports(instances, entries)
+        return instances
+
+    def usable(self, version: int) -> list[str]:
+        parsed = [ipaddress.ip_address(address) for address in self.addresses]
+        behind_nat = version == 4 and self.settings["public_address"]
+        return [
+            str(address)
+            for address in parsed
+            if address.version == version
+            and (address.is_global or self.is_private_network or behind_nat)
+            and str(address) not in (self.settings["exit_addresses"] or [])
+        ]
+
+    def generate(self) -> list[Json]:
+        stem, entries = default_name(self.host), []
+        found = [] if self.settings["address"] else self.usable(4)
+        for nth in range(max(1, min(len(found), self.settings["max_addresses"]))):
+            for number in range(1, self.settings["relays_per_address"] + 1):
+                suffix = f"-{nth + 1}-{number}" if nth else f"-{number}" if number > 1 else ""
+                entries.append({"name": stem + suffix, "address": found[nth] if nth else None})
+        return entries
+
+    def inherit(self, entry: Json) -> Instance:
+        names = Instance.__dataclass_fields__.keys() - FIRST_PORTS.keys()
+        shared = {name: v for name in names if (v := self.settings.get(name)) is not None}
+        merged = {key: shared.get(key, {}) | entry.get(key, {}) for key in ("options", "labels")}
+        instance = Instance(**shared | entry | merged)
+        if instance.role != "relay" and entry.get("exit"):
+            raise FleetError(f"{instance.name} has the role {instance.role}, and cannot be an exit")
+        instance.exit &= instance.role == "relay"
+        # A family would tie a bridge to public relays.
+        instance.family = instance.family if instance.is_published else ""
+        return instance
+
+    def check(self, instance: Instance) -> None:
+        name = instance.name
+        words = "up to 25 small letters, digits, - and _"
+        require_form("an instance's name", name, NAME, words)
+        require_form(f"{name}'s family", instance.family, r"[A-Za-z0-9_-]*", "letters and digits")
+        require_form(f"{name}'s cpus", instance.cpus, r"[0-9][0-9, -]*", "a list such as 0-3,8")
+        if bool(instance.services) == instance.is_server:
+            raise FleetError(f"{name}: the role onion needs `services`, and no other takes them")
+        if instance.obfs4_port and instance.role != "bridge":
+            raise FleetError(f"{name} has an obfs4_port, but not the role bridge")
+        for service in instance.services:
+            file_name = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+            require_form(f"a service of {name}", service["name"], file_name, "a plain file name")
+            for client, key in (service["clients"] or {}).items():
+                require_form(f"a client of {name}", str(client), file_name, "a plain file name")
+                form = "descriptor:x25519:[A-Za-z2-7]{52}"
+                require_form(f"{client}'s key", str(key).strip(), form, "descriptor:x25519:KEY")
+
+    def choose_nickname(self, instance: Instance) -> None:
+        given = instance.nickname
+        instance.nickname = re.sub("[^A-Za-z0-9]", "", given or instance.name)[:NICKNAME_LENGTH]
+        if not instance.nickname:
+            raise FleetError(f"{instance.name}'s nickname {given!r} has no letter or digit")
+        if given and given != instance.nickname:
+            self.warnings.append(
+                f"{instance.name}'s nickname is {instance.nickname}, as tor allows only "
+                f"{NICKNAME_LENGTH} letters and digits"
+            )
+
+    def own_address(self, what: str, text: str, version: int | None) -> str:
+        address = parse_address(what, text, version)
+        if address not in self.addresses:
+            raise FleetError(
+                f"{what} is {address}, but this host has only {', '.join(self.addresses)}; "
+                "behind NAT, give the outer address as public_address"
+            )
+        return address
+
+    def choose_addresses(self, instance: Instance) -> None:
+        name, record = instance.name, self.records.get(instance.name)
+        usable = self.usable(4)
+        if instance.public_address:
+            usable += [a for a in self.addresses if ":" not in a and a not in usable]
+        if not instance.address and not usable:
+            raise FleetError(
+                f"this host has no public IPv4 address for {name}; behind NAT, set "
+                "tunic_public_address to the address that is forwarded to it"
+            )
+        if not instance.address:
+            instance.address = str(record.address if record and record.address in usable else "")
+        instance.address = self.own_address(f"{name}'s address", instance.address or usable[0], 4)
+        public = instance.public_address or instance.address
+        instance.public_address = parse_address(f"{name}'s public_address", public, 4)
+        if instance.address6:
+            instance.address6 = self.own_address(f"{name}'s address6", instance.address6, 6)
+        elif instance.address in usable:
+            instance.address6 = dict(zip(usable, self.usable(6), strict=False)).get(
+                instance.address
+            )
+        instance.address6 = instance.address6 if instance.ipv6 else None
+        instance.exit_addresses = [
+            self.own_address(f"{name}'s exit address", a, None) for a in instance.exit_addresses
+        ]
+
+    def choose_standby(self, instance: Instance) -> None:
+        at = self.group.index(self.host) if self.host in self.group else 0
+        others = [host for host in self.group[at:] + self.group[:at] if host != self.host]
+        if instance.standby_host not in (None, *others):
+            raise FleetError(
+                f"{instance.name}'s standby_host {instance.standby_host} must be another host of "
+                "the group tunic"
+            )
+        record = self.records.get(instance.name)
+        kept = record.standby_host if record and record.standby_host in others else None
+        chosen = instance.standby_host or kept or next(iter(others), None)
+        instance.standby_host = chosen if instance.standby else None
+
+    def choose_ports(self, instances: list[Instance], entries: list[Json]) -> None:
+        """Ports that are given come first, then those on record, then the lowest free ones."""
+        open_ports = [
+            (instance, kind)
+            for instance, entry in zip(instances, entries, strict=True)
+            for kind, is_needed in [
+                ("or_port", instance.is_server),
+                ("dir_port", instance.role == "authority"),
+                ("metrics_port", True),
+            ]
+            if is_needed and not entry.get(kind)
+        ]
+
+        def is_free(instance: Instance, kind: str, port: int) -> bool:
+            address = "127.0.0.1" if kind == "metrics_port" else instance.address
+            return all((address, port) not in other.listeners() for other in instances)
+
+        for instance, kind in open_ports:
+            record = self.records.get(instance.name)
+            port = record.ports.get(kind) if record and not self.settings.get(kind) else None
+            if port and is_free(instance, kind, port):
+                setattr(instance, kind, port)
+        for instance, kind in open_ports:
+            ports = itertools.count(self.settings.get(kind) or FIRST_PORTS[kind])
+            if not getattr(instance, kind):
+                setattr(instance, kind, next(p for p in ports if is_free(instance, kind, p)))
+
+        for instance, entry in zip(instances, entries, strict=True):
+            instance.public_or_port = instance.public_or_port or instance.or_port
+            has_notice = instance.exit and self.settings["exit_notice"] and "dir_port" not in entry
+            if has_notice and is_free(instance, "dir_port", NOTICE_PORT):
+                instance.dir_port = NOTICE_PORT

@@ -1,0 +1,236 @@
+"""Decides what a playbook has to do on a host, and refuses what it must not. Changes nothing."""
+
+import ipaddress
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..module_utils.system import FleetError, Json, read
+from . import migration, torrc
+from .controller import Controller
+from .instances import Instance
+
+# The goals that write a torrc, and those that hand the host a policy.
+CONFIGURING = ("deploy", "migrate", "restore")
+TRUSTING = (*CONFIGURING, "authorities", "upgrade", "rollback", "maintain", "standbys")
+
+LAST_UPGRADE = "last-upgrade"
+
+BIG_RESOLVERS = {"8.8.8.8", "8.8.4.4", "1.1.1.1", "1.0.0.1", "9.9.9.9", "208.67.222.222"}
+
+
+def accepted_measurements(policy: Json) -> list[str]:
+    builds = policy["programs"].get("tor", [])
+    return [b["measurement"] for b in builds if b["until"] is None or b["until"] >= time.time()]
+
+
+def dir_authorities(policy: Json) -> list[str]:
+    return [line for line in policy["tor_options"] if line.lower().startswith("dirauthority")]
+
+
+@dataclass
+class Planner:
+    goal: str
+    host: str
+    survey: Json
+    policy: Json
+    controller: Controller
+    problems: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.settings, self.records = self.controller.settings, self.controller.records
+        self.warnings = self.controller.warnings
+
+    def node(self, name: str) -> Json:
+        return self.survey["nodes"].get(name) or {"stage": "unborn", "stages": {}, "release": None}
+
+    def is_in_use(self, name: str) -> bool:
+        return bool(self.node(name)["stage"] == "active" and not self.node(name)["removed"])
+
+    def awaits_migration(self, instance: Instance) -> bool:
+        if not instance.replaces:
+            return False
+        record = self.records.get(instance.name)
+        return not record or record.removed or self.survey["plain"][instance.replaces]["running"]
+
+    def can_go_back(self, instance: Instance) -> bool:
+        old, record = self.survey["plain"][instance.replaces], self.records.get(instance.name)
+        if not record or old["running"]:
+            return False
+        if "error" in old or record.host != self.host:
+            self.problems.append(f"{instance.name}'s plain tor is not on this host, or is damaged")
+        elif record.origin == "imported" and instance.is_server and not old["key_files"]:
+            self.problems.append(f"{old['keys']} is empty, so {instance.name} cannot go back")
+        return True
+
+    def select(self, instances: list[Instance]) -> list[Instance]:
+        """The instances that the goal concerns."""
+        if self.goal == "authorities":
+            return [instance for instance in instances if instance.role == "authority"]
+        if self.goal == "migrate":
+            return [instance for instance in instances if self.awaits_migration(instance)]
+        if self.goal == "unmigrate":
+            names = self.settings["unmigrate"]
+            named = [i for i in instances if i.replaces and (names == ["all"] or i.name in names)]
+            return [instance for instance in named if self.can_go_back(instance)]
+        waiting = [instance for instance in instances if self.awaits_migration(instance)]
+        if waiting and self.goal == "deploy":
+            names = ", ".join(instance.name for instance in waiting)
+            self.warnings.append(f"left for tunic.fleet.migrate: {names}")
+        rest = [instance for instance in instances if instance not in waiting]
+        if self.goal in ("deploy", "restore", "plan"):
+            return rest
+        # A node that has vanished must show as a failure, and one that was removed must not.
+        records = {instance.name: self.records.get(instance.name) for instance in rest}
+        return [i for i in rest if (record := records[i.name]) and not record.removed]
+
+    def check_platform(self) -> None:
+        platform, is_simulated = self.settings["platform"], self.policy["simulated"]
+        if platform == "sgx" and not self.survey["has_sgx"]:
+            self.problems.append(
+                "this host has no /dev/sgx_enclave; run tunic.fleet.prepare. To simulate an "
+                "enclave, which protects nothing, set tunic_platform to direct or native"
+            )
+        if (platform != "sgx") != is_simulated:
+            kind = "a SIMULATED vendor" if is_simulated else "Intel"
+            self.problems.append(f"the policy trusts {kind}, but tunic_platform is {platform}")
+        if platform != "sgx" and not self.settings["simulated_vendor"]:
+            self.problems.append(f"the platform {platform} needs tunic_simulated_vendor")
+
+    def check_node(self, instance: Instance) -> None:
+        """Holds the folder against the record, the inventory and the policy."""
+        name, node, record = (
+            instance.name,
+            self.node(instance.name),
+            self.records.get(instance.name),
+        )
+        restore = (
+            "run tunic.fleet.restore, or give the identity up with tunic.fleet.remove and "
+            f"`-e tunic_remove={name} -e tunic_purge=true`"
+        )
+        if record and record.role != instance.role:
+            self.problems.append(f"{name} has the role {record.role} for life; use a new name")
+        if self.goal == "restore":
+            return
+        if record and record.host != self.host:
+            self.problems.append(f"{name} belongs to {record.host}; use another name, or {restore}")
+        elif record and node["stage"] == "unborn":
+            self.problems.append(f"this host has lost the keys of {name}; {restore}")
+        elif record and not record.is_identity_of(node):
+            self.problems.append(f"this host's {name} is not the identity on record; {restore}")
+        elif node["stage"] == "dormant" and not node["removed"]:
+            self.problems.append(f"{name} is dormant, so it may be running elsewhere; {restore}")
+        if node["stage"] == "unborn":
+            return
+        if (node["root"], node["platform"]) != (self.policy["root"], self.settings["platform"]):
+            self.problems.append(
+                f"{name} has the root {node['root']} and the platform {node['platform']} for life; "
+                "use a new name"
+            )
+        elif node["policy_version"] > self.policy["version"]:
+            self.problems.append(
+                f"{name} holds policy version {node['policy_version']}, and tunic_policy is "
+                f"version {self.policy['version']}; use the newest"
+            )
+        elif (
+            node["measurement"] not in accepted_measurements(self.policy)
+            and self.goal != "rollback"
+        ):
+            self.problems.append(
+                f"the policy does not accept release {node['release']}, which {name} runs; keep it "
+                "listed until tunic.fleet.upgrade has moved every node"
+            )
+
+    def check_ports(self, instances: list[Instance], selected: list[Instance]) -> None:
+        claims = Counter(pair for instance in instances for pair in instance.listeners())
+        for instance in selected:
+            for address, port in instance.listeners():
+                wildcards = ("::", address) if ":" in address else ("0.0.0.0", "::", address)
+                users = {
+                    listener["user"]
+                    for listener in self.survey["listeners"]
+                    if listener["port"] == port and listener["address"] in wildcards
+                }
+                where = f"{instance.name} needs {torrc.bracketed(address)}:{port}"
+                if not 0 < port < 65536:
+                    self.problems.append(f"{where}, which is no port")
+                elif claims[address, port] > 1:
+                    self.problems.append(f"{where}, as another instance does; choose another port")
+                elif users - {f"_tunic-{instance.name}"} and not self.awaits_migration(instance):
+                    self.problems.append(
+                        f"{where}, where {min(users)} listens; choose another port"
+                    )
+
+    def check_configuration(self, instance: Instance) -> None:
+        report = self.controller.judge_torrc(
+            instance.role, torrc.files_of(instance, self.settings, [])
+        )
+        for finding in report["findings"]:
+            found = self.warnings if report["ok"] else self.problems
+            found.append(f"{instance.name}: {finding['option']}: {finding['reason']}")
+        if dir_authorities(self.policy):
+            return
+        if instance.is_server and not instance.contact:
+            self.warnings.append(f"{instance.name} has no contact; set tunic_contact")
+        if instance.exit and BIG_RESOLVERS & set(self.survey["resolvers"]):
+            self.warnings.append(
+                f"{instance.name} would show its users' lookups to a large DNS provider; give the "
+                "host a resolver of its own"
+            )
+        if instance.is_server and not ipaddress.ip_address(instance.public_address).is_global:
+            self.problems.append(
+                f"{instance.name}'s address {instance.public_address} is not public"
+            )
+
+    def check_authority(self, instance: Instance) -> None:
+        record = self.records.get(instance.name)
+        listed = "".join(dir_authorities(self.policy)).replace(" ", "").upper()
+        if not record or str(record.fingerprint) not in listed:
+            self.problems.append(
+                f"the policy has no DirAuthority line for {instance.name}; run "
+                "tunic.fleet.authorities, add its lines to tor_options, and sign"
+            )
+
+    def check(self, instances: list[Instance], selected: list[Instance]) -> None:
+        if self.goal not in TRUSTING:
+            return
+        if not self.policy["ok"]:
+            raise FleetError(f"{self.settings['policy']} is not valid: {self.policy['detail']}")
+        self.check_platform()
+        for instance in selected:
+            self.check_node(instance)
+            if self.goal in CONFIGURING:
+                self.check_configuration(instance)
+            if self.goal in CONFIGURING and instance.role == "authority":
+                self.check_authority(instance)
+            if self.goal == "migrate":
+                old = self.survey["plain"][instance.replaces]
+                self.problems += migration.problems(instance, old, self)
+        if self.goal in (*CONFIGURING, "authorities"):
+            self.check_ports(instances, selected)
+
+    def moves(self, instances: list[Instance]) -> Json:
+        """For each node that changes release, from which to which."""
+        moves = {}
+        last = (read(self.records.folder / LAST_UPGRADE) or "").strip()
+        for instance in instances if self.goal in ("upgrade", "rollback") else []:
+            node, record = self.node(instance.name), self.records[instance.name]
+            # The record changes last, so a run that was cut short goes on where it stopped.
+            if self.goal == "upgrade":
+                target = self.settings["release"]
+            else:
+                target = record.previous_release if record.release == last else record.release
+            origin = node["release"] if node["release"] != target else record.release
+            if target and origin != target:
+                moves[instance.name] = {"from": origin, "release": target}
+        return moves
+
+    def packages(self, release: str, name: str) -> list[Json]:
+        """What apt is to install: a file that is copied first, or a name."""
+        if not self.settings["package_dir"]:
+            return [{"file": None, "name": f"{name}={release}"}]
+        file = Path(self.settings["package_dir"], f"{name}_{release}_amd64.deb")
+        if not file.is_file():
+            self.problems.append(f"{file} is missing; check tunic_release and tunic_package_dir")
+        return [{"file": str(file), "name": file.name}]

@@ -1,0 +1,95 @@
+"""A host's variables, with the types and defaults of the role's argument specs."""
+
+import copy
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+
+from ..module_utils.system import FleetError, Json
+
+ROLE = Path(__file__).resolve().parents[2] / "roles/tunic"
+PREFIX = "tunic_"
+
+PATHS = [
+    *("policy", "package_dir", "simulated_vendor", "records", "pccs_ca", "collateral"),
+    *("family_keys", "exit_notice_file", "migrate_passphrase_file", "verify_quotes"),
+]
+
+NAME = r"[a-z0-9][a-z0-9_-]{0,24}"
+VERSION = r"[0-9][a-z0-9.+]*"
+URL = r"https?://[A-Za-z0-9._:/\[\]-]+"
+
+
+def require_form(what: str, value: str | None, pattern: str, form: str) -> None:
+    """For text that becomes part of a path, a unit or a command."""
+    if value is not None and not re.fullmatch(pattern, value):
+        raise FleetError(f"{what} is {value!r}, but must be {form}")
+
+
+def plain(value: Any) -> Any:
+    """A copy without Ansible's own types, so that nothing in it is a template any more."""
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return "".join(iter(value)) if isinstance(value, str) else value
+
+
+def specs(entry_point: str) -> Json:
+    text = (ROLE / "meta/argument_specs.yml").read_text()
+    entries = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["argument_specs"]
+    options: Json = entries["main"]["options"] | entries.get(entry_point, {}).get("options", {})
+    # What an instance leaves open comes from its host, not from the default.
+    instances = options["tunic_instances"] = copy.deepcopy(options["tunic_instances"])
+    for option in instances["options"].values():
+        option.pop("default", None)
+    return options
+
+
+def path_from(base: Path, path: str | None) -> str | None:
+    return str(base / Path(path).expanduser()) if path else None
+
+
+def load(variables: Mapping[str, Any], template: Callable[[Any], Any], entry_point: str) -> Json:
+    """The settings by their names without the prefix, with absolute paths."""
+    options = specs(entry_point)
+    given = {name: plain(template(variables[name])) for name in options if name in variables}
+    result = ArgumentSpecValidator(options).validate(
+        {name: value for name, value in given.items() if value is not None}
+    )
+    if result.error_messages:
+        raise FleetError("; ".join(result.error_messages))
+    settings = {name.removeprefix(PREFIX): v for name, v in result.validated_parameters.items()}
+
+    require_form("tunic_policy_root", settings["policy_root"], "[0-9a-fA-F]{64}", "64 hex digits")
+    for name in ("release", "remove_release"):
+        require_form(PREFIX + name, settings.get(name), VERSION, "a version, such as 0.1.0")
+    for name in ("pccs_url", "controller_pccs_url"):
+        require_form(PREFIX + name, settings[name], URL, "a URL, such as https://HOST:8081")
+    settings["policy_root"] = settings["policy_root"].lower()
+    settings["family_members"] = [
+        re.sub(r"[$\s]", "", m).upper() for m in settings["family_members"]
+    ]
+    for member in settings["family_members"]:
+        require_form("one of tunic_family_members", member, "[0-9A-F]{40}", "a fingerprint")
+
+    base = Path(variables.get("inventory_dir") or ".").absolute()
+    settings |= {name: path_from(base, settings.get(name)) for name in PATHS}
+    if "/" in settings["command"]:
+        settings["command"] = path_from(base, settings["command"])
+    for instance in settings["instances"] or []:
+        instance["offline_keys"] = path_from(base, instance["offline_keys"])
+    settings["records"] = settings["records"] or str(Path(settings["policy"]).with_name("records"))
+    settings["family_keys"] = settings["family_keys"] or settings["records"]
+    return settings
+
+
+def read_file(variable: str, path: str) -> str:
+    try:
+        return Path(path).read_bytes().decode("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise FleetError(f"cannot read {variable} on the controller as UTF-8: {error}") from error

@@ -1,0 +1,315 @@
+---
+# The one place that gives each variable its type and default. The plan reads this file.
+argument_specs:
+  main:
+    short_description: Deploy attested Tor nodes
+    description:
+      - Every other entry point takes these variables too.
+      - Paths are on the controller, and relative ones start from the inventory's folder.
+    options:
+      tunic_policy:
+        type: str
+        required: true
+        description: The signed policy, from C(tunic policy init) or from its signers.
+      tunic_policy_root:
+        type: str
+        required: true
+        description: The root that the policy must be under. Nodes keep it for life.
+      tunic_release:
+        type: str
+        required: true
+        description: The version that new nodes run, and that the upgrade playbook moves to.
+      tunic_package_dir:
+        type: str
+        description: The folder of the packages from C(make deb). Without it, hosts ask apt.
+      tunic_platform:
+        type: str
+        default: sgx
+        choices: [sgx, direct, native]
+        description: C(direct) and C(native) are SIMULATED and protect nothing.
+      tunic_simulated_vendor:
+        type: str
+        description: On a simulated platform, the folder from C(tunic simulate vendor).
+      tunic_command:
+        type: str
+        default: tunic
+        description: The controller's own C(tunic), which checks torrcs and verifies evidence.
+      tunic_records:
+        type: str
+        description:
+          - The folder in which the controller notes each identity and where it runs.
+          - The default is C(records) beside the policy. Keep it in version control.
+      tunic_pccs_url:
+        type: str
+        description: The PCCS from which hosts refresh collateral. The default is Intel's service.
+      tunic_controller_pccs_url:
+        type: str
+        description: The controller's PCCS, if it is not O(tunic_pccs_url).
+      tunic_pccs_ca:
+        type: str
+        description: The PEM certificate of a PCCS that has one of its own.
+      tunic_collateral:
+        type: str
+        description: A bundle to use as it is, for a controller that reaches no PCCS.
+      tunic_reach_orports:
+        type: bool
+        default: true
+        description:
+          - Whether the controller can connect to the relays' ORPorts.
+          - If not, it verifies the evidence that the host hands over, which may be stale.
+      tunic_health_timeout:
+        type: int
+        default: 600
+        description: Seconds that a host's nodes get to become healthy.
+      tunic_health_settle:
+        type: int
+        default: 30
+        description: Seconds that they must then stay up before a roll goes on.
+
+      tunic_relays_per_address:
+        type: int
+        default: 1
+        description: Without O(tunic_instances), how many instances each address gets.
+      tunic_max_addresses:
+        type: int
+        default: 1
+        description: Without O(tunic_instances), how many of the host's IPv4 addresses to use.
+      tunic_family_keys:
+        type: str
+        description:
+          - The folder of C(FAMILY.secret_family_key) and C(FAMILY.public_family_id).
+          - A missing pair is made. The default is O(tunic_records); relayor's is C(~/.tor).
+      tunic_family_members:
+        type: list
+        elements: str
+        default: []
+        description: Fingerprints of your relays outside this inventory, for MyFamily.
+      tunic_exit_notice:
+        type: bool
+        default: true
+        description: Whether the first exit on each address serves a notice page on port 80.
+      tunic_exit_notice_file:
+        type: str
+        description: An HTML page to serve in place of the built-in one.
+      tunic_abuse_contact:
+        type: str
+        description: Where the built-in notice sends complaints. The default is O(tunic_contact).
+
+      tunic_role: &role
+        type: str
+        default: relay
+        choices: [relay, bridge, authority, onion]
+        description: Fixed for the life of an identity. An exit is a relay.
+      tunic_nickname: &nickname
+        type: str
+        description: Cut to 19 letters and digits, as tor demands. The default is the name.
+      tunic_contact: &contact
+        type: str
+        description: ContactInfo. Any text; mark it C(!unsafe) if it holds template syntax.
+      tunic_address: &address
+        type: str
+        description: The IPv4 address to bind and announce. The default is the first public one.
+      tunic_public_address: &public_address
+        type: str
+        description: Behind NAT, the IPv4 address to announce.
+      tunic_ipv6: &ipv6
+        type: bool
+        default: true
+        description: Whether to listen on IPv6 too, if the host has it.
+      tunic_address6: &address6
+        type: str
+        description: By default the host's nth IPv6 address goes with its nth IPv4 address.
+      tunic_or_port: &or_port
+        type: int
+        description:
+          - The ORPort. Instances on one address count up from a port that is set for the host.
+          - By default each takes the lowest free port from 9001, and keeps it.
+      tunic_metrics_port: &metrics_port
+        type: int
+        description: The MetricsPort on 127.0.0.1, counted in the same way from 33300.
+      tunic_exit: &exit
+        type: bool
+        default: false
+        description: Whether a relay is an exit.
+      tunic_exit_policy: &exit_policy
+        type: list
+        elements: str
+        description: An exit's ExitPolicy lines. The default is tor's reduced policy.
+      tunic_exit_addresses: &exit_addresses
+        type: list
+        elements: str
+        description: An IPv4 address of the host, an IPv6 one, or both, for exit traffic alone.
+      tunic_ipv6_exit: &ipv6_exit
+        type: bool
+        default: true
+        description: Whether an exit that has IPv6 exits over it.
+      tunic_family: &family
+        type: str
+        default: main
+        description: Relays that share this name are one family. The empty text means none.
+      tunic_standby: &standby
+        type: bool
+        default: true
+        description: Whether another host keeps a dormant copy of the identity.
+      tunic_standby_host: &standby_host
+        type: str
+        description: That host. By default it is the next in the group, and then stays the same.
+      tunic_options: &options
+        type: dict
+        description:
+          - Further torrc options. A list gives a line for each item, and null gives none.
+          - An instance's are merged over the host's, and both replace the role's own lines.
+      tunic_labels: &labels
+        type: dict
+        description: Labels for monitoring. An instance's are merged over the host's.
+      tunic_cpus: &cpus
+        type: str
+        description: The CPUs to run on, such as C(0-3,8).
+
+      tunic_instances:
+        type: list
+        elements: dict
+        description:
+          - The host's instances. Each key below overrides the host's variable of the same name.
+          - The default is one instance that is named after the host. An empty list leaves a host
+            that only keeps standbys.
+        options:
+          name:
+            type: str
+            required: true
+            description: Unique in the fleet. Up to 25 small letters, digits, C(-) and C(_).
+          role: *role
+          nickname: *nickname
+          contact: *contact
+          address: *address
+          public_address: *public_address
+          ipv6: *ipv6
+          address6: *address6
+          or_port: *or_port
+          metrics_port: *metrics_port
+          exit: *exit
+          exit_policy: *exit_policy
+          exit_addresses: *exit_addresses
+          ipv6_exit: *ipv6_exit
+          family: *family
+          standby: *standby
+          standby_host: *standby_host
+          options: *options
+          labels: *labels
+          cpus: *cpus
+          public_or_port:
+            type: int
+            description: Behind NAT, the port to announce, if it is not the one bound.
+          dir_port:
+            type: int
+            description: The DirPort, or 0 for none. An authority's is counted from 9030.
+          obfs4_port:
+            type: int
+            description: For a bridge, the port on which obfs4proxy listens, outside the enclave.
+          services:
+            type: list
+            elements: dict
+            description: The onion services of an instance in the onion role.
+            options:
+              name:
+                type: str
+                required: true
+                description: A new name is a new address. To migrate, use the old folder's name.
+              ports:
+                type: list
+                elements: str
+                required: true
+                description: HiddenServicePort lines, such as C(80 127.0.0.1:8080).
+              clients:
+                type: dict
+                description: Each client's C(descriptor:x25519:KEY). With none, it is public.
+              options:
+                type: dict
+                description: Further HiddenService options.
+          replaces:
+            type: str
+            description:
+              - The plain tor on this host that the migrate playbook replaces. It is C(default), or
+                a folder in C(/etc/tor/instances), such as relayor's C(198.51.100.7_9000).
+          offline_keys:
+            type: str
+            description:
+              - For importing, the folder that holds the offline master key.
+              - The default is relayor's, C(~/.tor/offlinemasterkeys/HOST-REPLACES).
+
+  plan:
+    short_description: Validate the inventory against the host, and set tunic_nodes and tunic_standbys
+    options: {}
+  authorities:
+    short_description: Make the keys of a private network's authorities
+    options: {}
+  standbys:
+    short_description: Bring every standby up to date
+    options: {}
+  switch:
+    short_description: Carry out a planned upgrade or rollback, behind the health gate
+    options: {}
+  restore:
+    short_description: Bring identities to the host that the inventory now gives them
+    options: {}
+
+  migrate:
+    short_description: Replace plain tors
+    options:
+      tunic_migrate_identity:
+        type: str
+        required: true
+        choices: [import, new]
+        description:
+          - C(import) keeps the fingerprint and its reputation. The evidence says for good that the
+            keys have been outside an enclave, and the policy must allow that.
+          - C(new) makes keys inside the enclave, and the relay starts without reputation.
+      tunic_migrate_passphrase_file:
+        type: str
+        description: Holds the passphrase of encrypted offline master keys.
+
+  unmigrate:
+    short_description: Put plain tors back
+    options:
+      tunic_unmigrate:
+        type: list
+        elements: str
+        default: [all]
+        description: The names of the instances, or C(all).
+
+  maintain:
+    short_description: Update a host's microcode
+    options:
+      tunic_maintain_packages:
+        type: list
+        elements: str
+        description: Packages to install or upgrade first, such as C(intel-microcode).
+      tunic_maintain_tasks:
+        type: str
+        description: The absolute path of tasks to run on the drained host, such as a BIOS update.
+      tunic_maintain_reboot_timeout:
+        type: int
+        default: 900
+        description: Seconds that the host gets to come back.
+
+  verify:
+    short_description: Verify every node's evidence
+    options:
+      tunic_verify_quotes:
+        type: str
+        description: A folder in which to save C(NAME.quote), for C(gramine-sgx-quote-view).
+
+  remove:
+    short_description: Take instances or a release off the hosts
+    options:
+      tunic_remove:
+        type: list
+        elements: str
+        description: The names of the instances, or C(all) for those of the hosts in the play.
+      tunic_purge:
+        type: bool
+        default: false
+        description: Whether to delete their keys, standbys and records too. It cannot be undone.
+      tunic_remove_release:
+        type: str
+        description: A version whose dormant folders and package to delete. It ends rollback to it.

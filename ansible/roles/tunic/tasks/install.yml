@@ -1,0 +1,9 @@
+---
+- name: Install the release
+  ansible.builtin.include_tasks: packages.yml
+  vars:
+    tunic_packages: "{{ tunic_plan.packages }}"
+  when: tunic_plan.packages | length > 0
+
+- name: Install the policy and the collateral
+  tunic.fleet.trust:

@@ -1,0 +1,45 @@
+---
+- name: Install the updates # noqa: package-latest
+  ansible.builtin.apt:
+    name: "{{ tunic_plan.settings.maintain_packages }}"
+    state: latest
+    update_cache: true
+  when: tunic_plan.settings.maintain_packages is truthy
+
+- name: Restart the host
+  block:
+    - name: Drain the nodes, and forget the cached PCK certificates
+      tunic.fleet.drain:
+        names: "{{ tunic_plan.nodes | map(attribute='name') }}"
+        state: stopped
+
+    - name: Run the operator's own tasks
+      ansible.builtin.include_tasks: "{{ tunic_maintain_tasks }}"
+      when: tunic_maintain_tasks is defined
+
+    - name: Reboot
+      ansible.builtin.reboot:
+        reboot_timeout: "{{ tunic_plan.settings.maintain_reboot_timeout }}"
+  rescue:
+    - name: Start the nodes again
+      tunic.fleet.drain:
+        names: "{{ tunic_plan.nodes | map(attribute='name') }}"
+        state: started
+
+    - name: Stop the roll
+      ansible.builtin.fail:
+        msg: "The nodes are running again. {{ ansible_failed_result.msg }}"
+
+- name: Wait for the nodes' units
+  tunic.fleet.drain:
+    names: "{{ tunic_plan.nodes | map(attribute='name') }}"
+    state: started
+
+- name: Install fresh collateral
+  tunic.fleet.trust:
+    fresh: true
+
+- name: Wait until the nodes build circuits, stay up and verify
+  tunic.fleet.attest:
+    gate: true
+  register: tunic_attested

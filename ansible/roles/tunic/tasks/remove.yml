@@ -1,0 +1,28 @@
+---
+- name: Plan
+  ansible.builtin.import_tasks: plan.yml
+  vars:
+    tunic_goal: remove
+
+- name: Drain and disable the instances
+  tunic.fleet.retire:
+    what: named
+  register: tunic_removed
+  any_errors_fatal: true
+
+- name: Bring the records up to date # noqa: run-once[task]
+  tunic.fleet.publish:
+  run_once: true
+
+- name: Remove a release
+  when: tunic_plan.settings.remove_release is truthy
+  block:
+    - name: Delete its dormant folders
+      tunic.fleet.retire:
+        what: release
+
+    - name: Remove its package
+      ansible.builtin.apt:
+        name: "tunic-{{ tunic_plan.settings.remove_release }}"
+        state: absent
+      when: tunic_plan.settings.remove_release in tunic_plan.survey.releases

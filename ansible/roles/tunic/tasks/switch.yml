@@ -1,0 +1,40 @@
+---
+- name: Ready the host
+  ansible.builtin.import_tasks: install.yml
+
+- name: Move the nodes to the other release
+  when: tunic_plan.moves | length > 0
+  block:
+    - name: Hand the state over while the old nodes run on
+      tunic.fleet.switch:
+        step: hand_over
+
+    - name: Change over behind the health gate
+      block:
+        - name: Drain the old nodes and start their successors
+          tunic.fleet.switch:
+            step: start
+
+        - name: Wait until they build circuits, stay up and verify
+          tunic.fleet.attest:
+            gate: true
+      rescue:
+        - name: Put the old nodes back
+          tunic.fleet.switch:
+            step: revert
+
+        - name: Stop the roll
+          ansible.builtin.fail:
+            msg: >-
+              This host is back on the release that it ran, and later hosts were not touched.
+              {{ ansible_failed_result.msg }}
+
+    - name: Make the old nodes dormant
+      tunic.fleet.switch:
+        step: commit
+
+- name: Install the release's command and units
+  ansible.builtin.include_tasks: packages.yml
+  vars:
+    tunic_packages: "{{ tunic_plan.packages_after_gate }}"
+  when: tunic_plan.packages_after_gate | length > 0
