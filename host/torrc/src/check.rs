@@ -3,6 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use tunic_attest::SignedPolicy;
+use tunic_attest::policy::PolicyFile;
+use tunic_common::files;
 use tunic_torrc::{Entry, Paths, Role, judge};
 
 use crate::flatten::Torrc;
@@ -24,11 +27,24 @@ pub fn without_policy(tor: &Path, torrc: &Torrc, role: Role) -> Result<Report> {
     };
     let inputs = Inputs::collect(torrc);
     let mut report = check(tor, torrc, &inputs, &policy, role)?;
-    report.effective = judge(&inputs.entries, &[], role, &paths_in("/node"))
-        .ok()
-        .filter(|_| report.ok)
-        .map(|e| e.text);
+    report.effective = effective(&inputs, &[], role).filter(|_| report.ok);
     Ok(report)
+}
+
+/// The report on a torrc under the policy in `file`, whose signatures are the node's to check.
+pub fn under_policy(tor: &Path, torrc: &Torrc, role: Role, file: &Path) -> Result<Report> {
+    let policy = PolicyFile::parse(&files::read("policy", file, SignedPolicy::MAX_LEN)?)
+        .and_then(|file| file.dangerously_unverified_policy())
+        .with_context(|| format!("cannot use {}", file.display()))?;
+    let policy = tor::entries(tor, policy.tor_options.join("\n").as_bytes())?;
+    let inputs = Inputs::collect(torrc);
+    let mut report = check(tor, torrc, &inputs, &policy, role)?;
+    report.effective = effective(&inputs, &policy, role).filter(|_| report.ok);
+    Ok(report)
+}
+
+fn effective(inputs: &Inputs, policy: &[Entry], role: Role) -> Option<String> {
+    judge(&inputs.entries, policy, role, &paths_in("/node")).ok().map(|effective| effective.text)
 }
 
 /// The report on a torrc with its inputs, under a policy's entries.

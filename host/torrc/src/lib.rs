@@ -35,6 +35,9 @@ pub enum Command {
         /// relay (exits too), bridge, authority, onion or client [default: what the file describes]
         #[arg(long)]
         role: Option<Role>,
+        /// Judge it together with this policy's tor options
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
         /// Print JSON, which also holds the text that tor would get
         #[arg(long)]
         json: bool,
@@ -64,9 +67,12 @@ impl Command {
             Ok((torrc, role))
         };
         match self {
-            Self::Check { file, role, json } => {
+            Self::Check { file, role, policy, json } => {
                 let (torrc, role) = read(&file, role)?;
-                let report = check::without_policy(tor, &torrc, role)?;
+                let report = match policy {
+                    Some(policy) => check::under_policy(tor, &torrc, role, &policy)?,
+                    None => check::without_policy(tor, &torrc, role)?,
+                };
                 print_report(&report, json)?;
                 Ok(Outcome::of(report.ok))
             }

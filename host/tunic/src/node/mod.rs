@@ -6,6 +6,9 @@ pub mod handover;
 pub mod helper;
 pub mod import;
 pub mod init;
+pub mod reload;
 mod report;
 pub mod run;
 mod staging;
+
+pub use enclave::LOCK;

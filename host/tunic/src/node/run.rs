@@ -83,7 +83,7 @@ fn supervise(
 }
 
 /// A torrc that is refused does not hold up a new policy.
-fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
+pub fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
     let torrc = if with_torrc { folder.stage_torrc() } else { Ok(()) };
     folder.stage_trust()?;
     folder.ask(Order::Reload)?;
