@@ -8,6 +8,8 @@
 #include "app/config/config.h"
 #include "feature/control/control_events.h"
 #include "feature/nodelist/authority_cert_st.h"
+#include "feature/nodelist/networkstatus.h"
+#include "feature/nodelist/networkstatus_st.h"
 #include "feature/nodelist/torcert.h"
 #include "feature/relay/router.h"
 #include "feature/relay/routerkeys.h"
@@ -122,8 +124,9 @@ add_public_facts(metrics_store_t *store)
   add(store, &bootstrapped, NULL, control_get_bootstrap_percent() == 100);
   if (!server_mode(get_options()))
     return;
-  if (public_server_mode(get_options()) &&
-      tunic_options()->EnableRemoteAttest) {
+  const networkstatus_t *consensus = networkstatus_get_latest_consensus();
+  if (public_server_mode(get_options()) && consensus &&
+      smartlist_contains_string(consensus->known_flags, "SGX")) {
     add(store, &flag, "SGX",
         tunic_relay_has_flag((const char *)router_get_my_id_digest()));
   }
