@@ -3,7 +3,7 @@
 BUILD_PACKAGES := ca-certificates gcc git libc6-dev libevent-dev liblzma-dev \
   libssl-dev libzstd-dev make patch pkg-config python3 zlib1g-dev
 LINT_PACKAGES := clang-format shellcheck
-TEST_PACKAGES := curl iproute2 libfaketime obfs4proxy
+TEST_PACKAGES := curl dpkg-dev gpg gpg-agent iproute2 libfaketime obfs4proxy openssl
 
 TOR_VERSION := $(shell scripts/locked tor version)
 TOR_TARBALL := $(BUILD)/downloads/$(shell scripts/locked tor file)
@@ -34,7 +34,7 @@ $(VENV): requirements.txt | setup
 	touch $@
 
 debian-tor: | setup
-	@scripts/unpack-debian-tor $(BUILD)/debian-tor
+	@scripts/unpack-debian tor $(BUILD)/debian-tor
 
 install-gramine: ## Add the apt sources of Gramine and Intel, and install Gramine
 	scripts/install-gramine

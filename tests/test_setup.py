@@ -173,7 +173,7 @@ def test_debians_tor_is_unpacked_from_the_mirror_that_serves_it(host, dead_url):
     publish_tor(host, "second", "1")
     mirrors = (f"[trusted=yes] {host.url}/{name} ./" for name in ("first", "second"))
     host.use_sources(f"{dead_url} nodistro main", *mirrors)
-    result = host.run("unpack-debian-tor", "debian-tor")
+    result = host.run("unpack-debian", "tor", "debian-tor")
     assert result.returncode == 0, result.stderr
     assert (host.folder / "debian-tor/usr/bin/tor").read_text() == "1"
     assert not (host.folder / "started").exists()
@@ -182,7 +182,7 @@ def test_debians_tor_is_unpacked_from_the_mirror_that_serves_it(host, dead_url):
 def test_debians_tor_not_served_anywhere_is_a_clear_error(host):
     publish_tor(host, "first", "2").unlink()
     host.use_sources(f"[trusted=yes] {host.url}/first ./")
-    result = host.run("unpack-debian-tor", "debian-tor")
+    result = host.run("unpack-debian", "tor", "debian-tor")
     assert result.returncode == 1
     assert "404" in result.stderr
     assert "dpkg-deb -R" in result.stderr
