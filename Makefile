@@ -12,6 +12,7 @@ MAKEFLAGS += --no-builtin-rules
 
 include scripts/setup.mk
 include ansible/ansible.mk
+include dashboards/dashboards.mk
 include enclave/net/net.mk
 include enclave/tor/tor.mk
 include host/host.mk

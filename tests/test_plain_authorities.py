@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from harness.monitoring import check_network
 from harness.pccs import Pccs
 from harness.tools import DEBIAN_TOR, IMAGE, ROOT, TUNIC, tunic, wait_for
 
@@ -77,3 +78,8 @@ def test_a_stranger_who_follows_the_manual_reaches_a_verdict(net, tmp_path, name
     else:
         assert done.returncode == 1, done.stdout + done.stderr
         assert re.search(r"tampered1 .*measurement", done.stdout)
+
+
+def test_dashboards_and_alerts_need_no_flag(net, tmp_path):
+    """It comes last, because it kills a relay."""
+    check_network(net, tmp_path)

@@ -22,7 +22,7 @@ use super::folder::Folder;
 use super::helper::Helper;
 use crate::{Refused, process};
 
-const LOCK: &str = "lock";
+pub const LOCK: &str = "lock";
 const MAILBOX_LOCK: &str = "input/lock";
 
 /// A large enclave takes a while to build on hardware.

@@ -1,0 +1,215 @@
+# Generated from Tunic's dashboards/source/alerts.py by `make dashboards`.
+---
+groups:
+- name: tunic-availability
+  rules:
+  - alert: TunicNoHosts
+    expr: absent(up{job="tunic"})
+    for: 5m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: Prometheus knows no host of the fleet
+      runbook_url: runbooks.md#tunicnohosts
+  - alert: TunicHostDown
+    expr: up{job="tunic"} == 0
+    for: 3m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }} does not answer'
+      runbook_url: runbooks.md#tunichostdown
+  - alert: TunicCollectorStale
+    expr: up{job="tunic"} == 1 unless on (instance) time() - tunic_status_timestamp_seconds{job="tunic"}
+      <= 180
+    for: 3m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: '{{ $labels.instance }} has no current metrics of its nodes'
+      runbook_url: runbooks.md#tuniccollectorstale
+  - alert: TunicNodeDown
+    expr: tunic_node_up{job="tunic"} == 0
+    for: 3m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} is down'
+      runbook_url: runbooks.md#tunicnodedown
+  - alert: TunicRestartLoop
+    expr: increase(tunic_node_restarts_total{job="tunic"}[900s]) >= 3
+    for: 1m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} keeps restarting'
+      runbook_url: runbooks.md#tunicrestartloop
+  - alert: TunicStandbyMissing
+    expr: (tunic_standby_wanted{job="tunic"} == 1) unless on (identity) ( (tunic_standby_ready{job="tunic"}
+      == 1) unless on (identity, instance) tunic_standby_wanted{job="tunic"} ) and on () (count(up{job="tunic"})
+      > 1)
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: No other host could take over {{ $labels.node }} on {{ $labels.instance }}
+      runbook_url: runbooks.md#tunicstandbymissing
+- name: tunic-relaying
+  rules:
+  - alert: TunicNotRunning
+    expr: tor_relay_flag{job="tunic",type="Running"} == 0 and on (instance, node) tunic_node_info{job="tunic",role=~"relay|authority"}
+    for: 15m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: The consensus does not list {{ $labels.node }} on {{ $labels.instance }} as Running
+      runbook_url: runbooks.md#tunicnotrunning
+  - alert: TunicSybilFlag
+    expr: tor_relay_flag{job="tunic",type="Sybil"} == 1
+    for: 15m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} has the Sybil flag'
+      runbook_url: runbooks.md#tunicsybilflag
+  - alert: TunicFlagLost
+    expr: (tor_relay_flag{job="tunic",type=~"Exit|Fast|Guard|SGX"} == 0 and max_over_time(tor_relay_flag{job="tunic",type=~"Exit|Fast|Guard|SGX"}[86400s])
+      == 1 or tunic_relay_flag{job="tunic",type=~"Exit|Fast|Guard|SGX"} == 0 and max_over_time(tunic_relay_flag{job="tunic",type=~"Exit|Fast|Guard|SGX"}[86400s])
+      == 1) and on (instance, node) tor_relay_flag{job="tunic",type="Running"} == 1
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} has lost the {{ $labels.type }} flag'
+      runbook_url: runbooks.md#tunicflaglost
+  - alert: TunicPortsExhausted
+    expr: increase(tor_relay_load_tcp_exhaustion_total{job="tunic"}[900s]) > 0
+    for: 1m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} finds no free port for its connections'
+      runbook_url: runbooks.md#tunicportsexhausted
+  - alert: TunicDnsTimeouts
+    expr: (sum by (instance, node) (increase(tor_relay_exit_dns_error_total{job="tunic",reason="tor_timeout"}[900s]))
+      > 24) / sum by (instance, node) (increase(tor_relay_exit_dns_query_total{job="tunic"}[900s])) >
+      0.015
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: '{{ $value | humanizePercentage }} of the DNS queries of {{ $labels.node }} on {{ $labels.instance
+        }} time out'
+      runbook_url: runbooks.md#tunicdnstimeouts
+  - alert: TunicOnionskinsDropped
+    expr: (sum by (instance, node) (increase(tor_relay_load_onionskins_total{job="tunic",action="dropped"}[900s]))
+      > 24) / sum by (instance, node) (increase(tor_relay_load_onionskins_total{job="tunic"}[900s])) >
+      0.005
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} drops {{ $value | humanizePercentage }} of
+        its circuit handshakes'
+      runbook_url: runbooks.md#tuniconionskinsdropped
+  - alert: TunicCertificateNotRenewed
+    expr: (tunic_certificate_expiry_timestamp_seconds{job="tunic"} - time()) < 72000
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} has not renewed its {{ $labels.type }} certificate:
+        {{ $value | humanizeDuration }} left'
+      runbook_url: runbooks.md#tuniccertificatenotrenewed
+  - alert: TunicCertificateExpiring
+    expr: (tunic_certificate_expiry_timestamp_seconds{job="tunic"} - time()) < 21600
+    for: 5m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: The {{ $labels.type }} certificate of {{ $labels.node }} on {{ $labels.instance }} has
+        {{ $value | humanizeDuration }} left
+      runbook_url: runbooks.md#tuniccertificateexpiring
+- name: tunic-attestation
+  rules:
+  - alert: TunicMeasurementNotInPolicy
+    expr: tunic_measurement_accepted{job="tunic"} == 0
+    for: 5m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: The policy does not accept the build of {{ $labels.node }} on {{ $labels.instance }}
+      runbook_url: runbooks.md#tunicmeasurementnotinpolicy
+  - alert: TunicNotAttested
+    expr: tunic_attestation_info{job="tunic",verdict!~"attested|measurement"}
+    for: 5m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: The evidence of {{ $labels.node }} on {{ $labels.instance }} fails the check {{ $labels.verdict
+        }}
+      runbook_url: runbooks.md#tunicnotattested
+  - alert: TunicTcbOutOfDate
+    expr: tunic_tcb_info{job="tunic",status=~"OutOfDate.*"}
+    for: 5m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: The CPU of {{ $labels.node }} on {{ $labels.instance }} is {{ $labels.status }}
+      runbook_url: runbooks.md#tunictcboutofdate
+  - alert: TunicCollateralExpiring
+    expr: (tunic_collateral_expiry_timestamp_seconds{job="tunic"} - time()) < 604800
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: The collateral of {{ $labels.node }} on {{ $labels.instance }} has {{ $value | humanizeDuration
+        }} left
+      runbook_url: runbooks.md#tuniccollateralexpiring
+  - alert: TunicPolicyExpiring
+    expr: (tunic_policy_expiry_timestamp_seconds{job="tunic"} - time()) < 1209600
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: The policy of {{ $labels.node }} on {{ $labels.instance }} has {{ $value | humanizeDuration
+        }} left
+      runbook_url: runbooks.md#tunicpolicyexpiring
+  - alert: TunicMeasurementExpiring
+    expr: (tunic_measurement_expiry_timestamp_seconds{job="tunic"} - time()) < 604800
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: 'The policy is withdrawing the build of {{ $labels.node }} on {{ $labels.instance }}: {{
+        $value | humanizeDuration }} left'
+      runbook_url: runbooks.md#tunicmeasurementexpiring
+  - alert: TunicSgxUnavailable
+    expr: tunic_sgx_support{job="tunic"} == 0 and on (instance) tunic_node_info{job="tunic",platform="sgx"}
+    for: 5m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: 'SGX on {{ $labels.instance }} lacks: {{ $labels.part }}'
+      runbook_url: runbooks.md#tunicsgxunavailable

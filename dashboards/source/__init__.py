@@ -1,0 +1,1 @@
+"""The source of the dashboards and the alerting rules. `make dashboards` writes them out."""

@@ -1,0 +1,159 @@
+//! Gauges and counters in Prometheus' text format.
+//!
+//! Node exporter drops a whole file for one bad line or repeated series. Nothing that is held here
+//! can print as either.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+type Labels = BTreeMap<String, String>;
+
+#[derive(Default)]
+pub struct Metrics(BTreeMap<String, Family>);
+
+#[derive(Clone, Default)]
+struct Family {
+    help: String,
+    is_counter: bool,
+    samples: BTreeMap<Labels, u64>,
+}
+
+impl Metrics {
+    /// Reads what a MetricsPort says. Its values are whole numbers; other lines are left out.
+    pub fn parse(text: &str) -> Self {
+        let mut metrics = Self::default();
+        for line in text.lines() {
+            let comment = |kind| line.strip_prefix(kind)?.split_once(' ');
+            if let Some((name, help)) = comment("# HELP ") {
+                metrics.family(name).help = help.replace('\\', "");
+            } else if let Some((name, kind)) = comment("# TYPE ") {
+                metrics.family(name).is_counter = kind == "counter";
+            } else if let Some((name, labels, value)) = parse_sample(line) {
+                metrics.family(name).samples.insert(labels, value);
+            }
+        }
+        let is_ours = |name: &str| name.starts_with("tor_") || name.starts_with("tunic_");
+        metrics.0.retain(|name, family| is_ours(name) && !family.samples.is_empty());
+        metrics
+    }
+
+    fn family(&mut self, name: &str) -> &mut Family {
+        self.0.entry(name.into()).or_default()
+    }
+
+    pub fn gauge(
+        &mut self,
+        name: &str,
+        help: &str,
+        labels: &[(&str, &str)],
+        value: impl Into<u64>,
+    ) {
+        let labels = labels.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let family = self.family(name);
+        family.help = help.into();
+        family.samples.insert(labels, value.into());
+    }
+
+    pub fn counter(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: u64) {
+        self.gauge(name, help, labels, value);
+        self.family(name).is_counter = true;
+    }
+
+    /// Adds the samples of `other`, with the labels that `relabel` leaves them.
+    pub fn extend(&mut self, other: &Self, relabel: impl Fn(&mut Labels)) {
+        for (name, theirs) in &other.0 {
+            let empty = || Family { samples: BTreeMap::new(), ..theirs.clone() };
+            let family = self.0.entry(name.clone()).or_insert_with(empty);
+            for (mut labels, value) in theirs.samples.clone() {
+                relabel(&mut labels);
+                family.samples.insert(labels, value);
+            }
+        }
+    }
+
+    /// Each sample of `name`: its value for `label`, and its own.
+    pub fn by(&self, name: &str, label: &str) -> Vec<(&str, u64)> {
+        let samples = self.0.get(name).into_iter().flat_map(|family| &family.samples);
+        samples.map(|(labels, &value)| (labels.get(label).map_or("", |it| it), value)).collect()
+    }
+
+    /// The sum of the samples of `name`, if there are any.
+    pub fn sum(&self, name: &str) -> Option<u64> {
+        self.0.get(name)?.samples.values().copied().reduce(u64::saturating_add)
+    }
+
+    /// The sum of the samples of `name` in which `label` is `wanted`, if there are any.
+    pub fn sum_where(&self, name: &str, label: &str, wanted: &str) -> Option<u64> {
+        let matching = self.by(name, label).into_iter().filter(|(value, _)| *value == wanted);
+        matching.map(|(_, value)| value).reduce(u64::saturating_add)
+    }
+
+    /// The `label` of a metric that exists only for its labels.
+    pub fn info(&self, name: &str, label: &str) -> Option<&str> {
+        self.by(name, label).first().map(|(value, _)| *value)
+    }
+}
+
+fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// tor escapes nothing in a label, and puts no quote in one.
+fn parse_sample(line: &str) -> Option<(&str, Labels, u64)> {
+    let (series, value) = line.rsplit_once(' ')?;
+    let (name, mut rest) = series.split_once('{').unwrap_or((series, "}"));
+    let mut labels = Labels::new();
+    while rest != "}" {
+        let (label, after) = rest.split_once("=\"").filter(|(label, _)| is_name(label))?;
+        let (text, after) = after.split_once('"')?;
+        if !text.is_empty() {
+            labels.insert(label.into(), text.into());
+        }
+        rest = after.strip_prefix(',').unwrap_or(after);
+    }
+    is_name(name).then_some((name, labels, value.parse().ok()?))
+}
+
+impl fmt::Display for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, Family { help, is_counter, samples }) in &self.0 {
+            let kind = if *is_counter { "counter" } else { "gauge" };
+            writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
+            for (labels, value) in samples {
+                let pair = |(label, text): (&String, &String)| {
+                    let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+                    format!("{label}=\"{text}\"")
+                };
+                match labels.iter().map(pair).collect::<Vec<_>>().join(",") {
+                    pairs if pairs.is_empty() => writeln!(f, "{name} {value}")?,
+                    pairs => writeln!(f, "{name}{{{pairs}}} {value}")?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_well_formed_samples_of_ours_pass_and_each_once() {
+        let said = "# HELP tor_a A\\\n# TYPE tor_a counter\ntor_a{type=\"OR listener\",b=\"c\"} 1\n\
+                    # TYPE tor_a counter\ntor_a{b=\"c\",type=\"OR listener\"} 2\ntor_a{b=\"c} 3\n\
+                    tor_a{__name__=\"up\"} 4\ntor_b-c 5\ntor_d NaN\nnode_load1 6\n<html>";
+        assert_eq!(
+            Metrics::parse(said).to_string(),
+            "# HELP tor_a A\n# TYPE tor_a counter\ntor_a{b=\"c\",type=\"OR listener\"} 2\n"
+        );
+    }
+
+    #[test]
+    fn a_label_cannot_end_its_line() {
+        let mut metrics = Metrics::default();
+        metrics.gauge("tunic_a", "A", &[("contact", "\\\"} 1\nup 0")], true);
+        assert!(metrics.to_string().ends_with("tunic_a{contact=\"\\\\\\\"} 1\\nup 0\"} 1\n"));
+    }
+}

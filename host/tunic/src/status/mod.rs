@@ -1,0 +1,98 @@
+//! `tunic status`: how a host's nodes are, for people and for Prometheus.
+//!
+//! It runs as root over folders that the nodes' users own. So it only reads, runs no program from
+//! a folder, and parses what a MetricsPort says instead of passing it on.
+
+mod alerts;
+mod history;
+mod host;
+mod metrics;
+mod node;
+mod report;
+mod torrc;
+
+use std::path::{Path, PathBuf};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, anyhow};
+use tunic_common::{Outcome, files, now, print_report};
+
+use alerts::Thresholds;
+use history::History;
+use host::{Place, Sgx};
+use metrics::Metrics;
+use node::Node;
+use report::{Fleet, Report};
+
+const TEXTFILE: &str = "tunic.prom";
+const MAX_REPORT_LEN: usize = 16 << 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "Each problem has the name of its alert, and a section in runbooks.md. \
+    Exit status: 0 no problem, 1 some problem, 2 could not check.")]
+pub struct Args {
+    /// Nodes' folders [default: every instance in /var/lib/tunic]
+    dirs: Vec<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print nothing, and write tunic.prom for node exporter into the --state folder
+    #[arg(long, conflicts_with = "json")]
+    textfile: bool,
+    /// Where --textfile keeps its files. Rates and lost flags are judged by its history
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/tunic-status")]
+    state: PathBuf,
+    /// Show these hosts' saved --json reports together, and check their standbys
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["dirs", "textfile"])]
+    merge: Vec<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        if !self.merge.is_empty() {
+            let reports = self.merge.iter().map(|path| read_report(path));
+            let fleet = Fleet::new(reports.collect::<Result<_>>()?);
+            print_report(&fleet, self.json)?;
+            return Ok(Outcome::of(fleet.ok));
+        }
+
+        let (now, limits, sgx) = (now(), Thresholds::built_in()?, Sgx::probe());
+        let places = if self.dirs.is_empty() { Place::installed() } else { Place::of(&self.dirs) };
+        let nodes = observe(&places?, now)?;
+        let mut history = History::load(&self.state);
+        let collected_at = history.collected_at;
+        history.record(&nodes, &limits, now);
+
+        if self.textfile {
+            let mut metrics = Metrics::default();
+            metrics.gauge("tunic_status_timestamp_seconds", "When this was collected", &[], now);
+            sgx.export(&mut metrics);
+            nodes.iter().for_each(|node| node.export(&mut metrics));
+            fs::create_dir_all(&self.state)
+                .with_context(|| format!("cannot make {}", self.state.display()))?;
+            files::write(&self.state.join(TEXTFILE), metrics.to_string())?;
+            return history.save(&self.state).map(|()| Outcome::Fine);
+        }
+
+        let problems = alerts::of_host(&sgx, &nodes, collected_at, &limits, now);
+        let judge = |node: &Node| node.row(alerts::of_node(node, &history, &limits, now));
+        let report = Report::new(host::name(), sgx, nodes.iter().map(judge).collect(), problems);
+        print_report(&report, self.json)?;
+        Ok(Outcome::of(report.ok))
+    }
+}
+
+/// Looks at all nodes at once, so that several which hang cost one time-out.
+fn observe(places: &[Place], now: u64) -> Result<Vec<Node>> {
+    thread::scope(|scope| {
+        let look = |place| scope.spawn(move || Node::observe(place, now));
+        let looking: Vec<_> = places.iter().map(look).collect();
+        looking.into_iter().map(|it| it.join().map_err(|_| anyhow!("a check crashed"))?).collect()
+    })
+}
+
+fn read_report(path: &Path) -> Result<Report> {
+    serde_json::from_slice(&files::read("report", path, MAX_REPORT_LEN)?).with_context(|| {
+        format!("{} is not what `tunic status --json` prints on a host", path.display())
+    })
+}

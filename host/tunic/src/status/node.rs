@@ -1,0 +1,214 @@
+//! What one node's folder and MetricsPort say of it.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+use tunic_attest::{Collateral, Evidence, Role, SignedPolicy, Verifier};
+use tunic_common::files;
+use tunic_node::mailbox::Status;
+use tunic_node::{Stage, Standing, layout};
+
+use super::alerts::Problem;
+use super::host::Place;
+use super::metrics::Metrics;
+use super::report::Row;
+use super::torrc::Torrc;
+use crate::node::LOCK;
+use crate::node::folder::{COLLATERAL, Folder, MAX_TEXT_LEN};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Up,
+    /// It should run, and does not, or does not answer.
+    Down,
+    /// It is dormant, and nothing is set to start it.
+    Standby,
+}
+
+pub struct Node {
+    pub name: String,
+    pub state: State,
+    /// Why it is down.
+    pub fault: String,
+    /// `None` if the folder is lost or damaged.
+    pub status: Option<Status>,
+    /// The MetricsPort's. If that is silent, the node's standing as its files give it.
+    pub metrics: Metrics,
+    pub restarts: Option<u64>,
+    wants_standby: bool,
+    torrc: Torrc,
+}
+
+impl Node {
+    /// Fails only if we may not look. Whatever is wrong with the node is part of the result.
+    pub fn observe(place: &Place, now: u64) -> Result<Self> {
+        place.require_access()?;
+        let status = Folder::open(&place.folder).ok().and_then(|folder| folder.status());
+        let torrc = files::read("torrc", &place.folder.join(layout::TORRC), 4 * MAX_TEXT_LEN);
+        let torrc = Torrc(String::from_utf8_lossy(&torrc.unwrap_or_default()).into());
+
+        let stage = status.as_ref().map(|status| status.stage);
+        let is_standby = stage.is_some_and(|stage| stage != Stage::Active) && !place.is_enabled();
+        let (state, fault, said) = match is_standby {
+            true => (State::Standby, String::new(), None),
+            false => match ask(place, stage, &torrc) {
+                Ok(said) => (State::Up, String::new(), said),
+                Err(error) => (State::Down, format!("{error:#}"), None),
+            },
+        };
+        let mut metrics = Metrics::parse(&said.unwrap_or_default());
+        if metrics.sum("tunic_attested").is_none() {
+            let standing = status.as_ref().and_then(|status| standing(place, status, now));
+            let text = standing.map(|standing| standing.to_string()).unwrap_or_default();
+            metrics.extend(&Metrics::parse(&text), |_| {});
+        }
+        let is_client = status.as_ref().is_some_and(|status| status.setup.role == Role::Client);
+        let wants_standby = !is_standby && !is_client && place.wants_standby();
+        let (name, restarts) = (place.name.clone(), place.restarts());
+        Ok(Self { name, state, fault, status, metrics, restarts, wants_standby, torrc })
+    }
+
+    /// Names the identity, the same on a node and on its standby. A bridge's fingerprint and an
+    /// onion address are secrets, so they are hashed, as Tor Metrics hashes the former.
+    fn identity(&self) -> Option<String> {
+        let Status { identity, setup, .. } = self.status.as_ref()?;
+        let hash = |bytes: &[u8]| hex::encode_upper(digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes));
+        let addresses: String = identity.onion_services.values().map(String::as_str).collect();
+        match identity.relay {
+            Some(relay) if setup.role == Role::Bridge => Some(hash(&relay.fingerprint.0)),
+            Some(relay) => Some(hex::encode_upper(relay.fingerprint.0)),
+            None => (!addresses.is_empty()).then(|| hash(addresses.as_bytes())),
+        }
+    }
+
+    /// Whether a consensus should list it.
+    pub fn is_listed(&self) -> bool {
+        let role = self.status.as_ref().map(|status| status.setup.role);
+        matches!(role, Some(Role::Relay | Role::Authority))
+    }
+
+    /// Each flag that the node reports on, and whether it has it.
+    pub fn flags(&self) -> impl Iterator<Item = (&str, bool)> {
+        let all = ["tor_relay_flag", "tunic_relay_flag"].map(|name| self.metrics.by(name, "type"));
+        all.into_iter().flatten().map(|(flag, value)| (flag, value == 1))
+    }
+
+    /// The standby could be promoted under today's policy.
+    fn is_ready_standby(&self) -> bool {
+        let is_accepted = self.metrics.sum("tunic_measurement_accepted") == Some(1);
+        self.state == State::Standby && self.identity().is_some() && is_accepted
+    }
+
+    pub fn row(&self, problems: Vec<Problem>) -> Row {
+        let (status, metrics) = (self.status.as_ref(), &self.metrics);
+        // A standby's evidence, if it has any, dates from its last run.
+        let own =
+            |text: Option<&str>| text.filter(|_| self.state != State::Standby).map(Into::into);
+        Row {
+            name: self.name.clone(),
+            state: self.state,
+            role: status.map(|status| status.setup.role),
+            platform: status.map(|status| status.platform),
+            simulated: status.is_some_and(|status| status.platform.warning().is_some()),
+            identity: self.identity(),
+            nickname: self.torrc.value("Nickname"),
+            measurement: status.map(|status| status.measurement),
+            attestation: own(metrics.info("tunic_attestation_info", "verdict")),
+            tcb_status: own(metrics.info("tunic_tcb_info", "status")),
+            policy_version: metrics.sum("tunic_policy_version"),
+            policy_expires: metrics.sum("tunic_policy_expiry_timestamp_seconds"),
+            collateral_expires: metrics.sum("tunic_collateral_expiry_timestamp_seconds"),
+            bootstrapped: metrics.sum("tunic_bootstrapped") == Some(1),
+            flags: self.flags().filter(|(_, has)| *has).map(|(flag, _)| flag.into()).collect(),
+            restarts: self.restarts,
+            wants_standby: self.wants_standby,
+            ready_standby: self.is_ready_standby(),
+            problems,
+        }
+    }
+
+    /// Adds all that is known of the node to the host's metrics.
+    pub fn export(&self, out: &mut Metrics) {
+        let (status, identity) = (self.status.as_ref(), self.identity().unwrap_or_default());
+        let text = |of: fn(&Status) -> String| status.map(of).unwrap_or_default();
+        let measurement = text(|status| status.measurement.to_string());
+        let node = ("node", self.name.as_str());
+        let (identity, measurement) = (("identity", &*identity), ("measurement", &*measurement));
+        if self.state == State::Standby {
+            let help = "Whether this dormant node could be promoted under the host's policy";
+            let labels = [node, identity, measurement];
+            return out.gauge("tunic_standby_ready", help, &labels, self.is_ready_standby());
+        }
+
+        let labels = [
+            node,
+            identity,
+            measurement,
+            ("role", &text(|status| status.setup.role.to_string())),
+            ("platform", &text(|status| status.platform.to_string())),
+            ("nickname", &self.torrc.value("Nickname")),
+            ("contact", &self.torrc.value("ContactInfo")),
+        ];
+        out.gauge("tunic_node_info", "A node that should be running", &labels, true);
+        let help = "Whether the enclave runs, and answers on its MetricsPort if it has one";
+        out.gauge("tunic_node_up", help, &[node], self.state == State::Up);
+        let help = "Whether another host should keep a standby of this identity";
+        out.gauge("tunic_standby_wanted", help, &[node, identity], self.wants_standby);
+        if let Some(restarts) = self.restarts {
+            out.counter("tunic_node_restarts_total", "Restarts by systemd", &[node], restarts);
+        }
+        out.extend(&self.metrics, |labels| {
+            labels.insert("node".into(), self.name.clone());
+            if let Some(onion) = labels.get_mut("onion") {
+                let mut services = status.iter().flat_map(|it| &it.identity.onion_services);
+                let service = services.find(|(_, address)| address.starts_with(onion.as_str()));
+                *onion = service.map_or("unknown", |(name, _)| name).into();
+            }
+        });
+    }
+}
+
+/// The text on the running node's MetricsPort, if it has one. The error says why it is down.
+fn ask(place: &Place, stage: Option<Stage>, torrc: &Torrc) -> Result<Option<String>> {
+    let stage = stage.with_context(|| format!("{} holds no node", place.folder.display()))?;
+    ensure!(stage == Stage::Active, "its unit is enabled, but the node is dormant");
+    // An enclave holds this lock for as long as it lives. We let go of it at once.
+    let try_lock = |file| flock(file, FlockOperation::NonBlockingLockShared);
+    let is_held = File::open(place.folder.join(LOCK)).map(try_lock).ok();
+    ensure!(is_held == Some(Err(Errno::WOULDBLOCK)), "it is not running");
+    let answer = torrc.metrics_port().map(|address| {
+        scrape(address).with_context(|| {
+            format!("it runs, but {address} does not answer; MetricsPortPolicy must accept it")
+        })
+    });
+    answer.transpose()
+}
+
+fn scrape(address: SocketAddr) -> Result<String> {
+    let config = ureq::Agent::config_builder().proxy(None).max_redirects(0);
+    let agent = config.timeout_global(Some(TIMEOUT)).build().new_agent();
+    let mut response = agent.get(format!("http://{address}/metrics")).call()?;
+    Ok(response.body_mut().with_config().limit(MAX_TEXT_LEN as u64).read_to_string()?)
+}
+
+/// What the enclave would say of itself, given the files beside it.
+fn standing(place: &Place, status: &Status, now: u64) -> Option<Standing> {
+    let read = |name, limit| files::read(name, &place.folder.join(name), limit).ok();
+    let policy = files::read("policy", &place.policy(), SignedPolicy::MAX_LEN).ok()?;
+    let policy = SignedPolicy::verify(&policy, &status.setup.root).ok()?;
+    let collateral =
+        read(COLLATERAL, Collateral::MAX_LEN).and_then(|it| Collateral::parse(&it).ok());
+    let evidence =
+        read(layout::EVIDENCE, MAX_TEXT_LEN).and_then(|it| Evidence::from_document(&it).ok()?);
+    let verifier = Verifier::new(policy, collateral.unwrap_or_default());
+    Some(Standing::of(&verifier, &status.measurement, evidence.as_ref(), now))
+}

@@ -1,0 +1,141 @@
+"""Monitoring, tried on a fleet or a network that another test has started."""
+
+import grp
+import json
+import os
+import signal
+import subprocess
+import time
+
+import yaml
+
+from harness.prometheus import RULES, exporter, may_be_empty, prometheus, promtool, rules
+from harness.tools import tunic, wait_for
+
+HOSTILE = 'a "b" \\ {{ 7 * 7 }} {% raw %} $HOME \'é\n} 1\nup 0'
+PORT = 9105
+
+
+def verdicts(report):
+    """The problems in a host's `tunic status --json`, in the form of Prometheus.firing()."""
+    of_nodes = {(it["alert"], node["name"]) for node in report["nodes"] for it in node["problems"]}
+    return of_nodes | {(it["alert"], report["host"]) for it in report["problems"]}
+
+
+def wait_equal(get, expected, what):
+    """Looks twice a second, because each look is many queries or processes."""
+    deadline = time.monotonic() + 180
+    while (found := get()) != expected:
+        assert time.monotonic() < deadline, f"{what} stay {found}, and not {expected}"
+        time.sleep(0.5)
+
+
+def check_network(net, folder):
+    """Watches a test network whose authorities vote no SGX flag, and kills its relay4."""
+    nodes = [node.dir for node in net.nodes.values() if node.name.startswith(("relay", "onion"))]
+    state = ["--state", folder / "state"]
+
+    def collect():
+        tunic("status", "--textfile", *state, *nodes)
+
+    def status():
+        return verdicts(json.loads(tunic("status", "--json", *state, *nodes, check=False).stdout))
+
+    wait_equal(status, set(), "the problems")
+    collect()
+    with exporter(folder / "state") as address:
+        target = {"targets": [address], "labels": {"instance": "loopback"}}
+        job = {"job_name": "tunic", "static_configs": [target]}
+        config = {"rule_files": [RULES], "scrape_configs": [job]}
+        with prometheus(folder / "prometheus", config) as server:
+            wait_equal(lambda: server.empty_panels("relay1") - may_be_empty(), set(), "no data")
+            assert server.query('{type="SGX"}') == []
+            assert server.query("ALERTS") == []
+
+            os.kill(net["relay4"].pid, signal.SIGKILL)
+            down = {("TunicNodeDown", "relay4")}
+            wait_equal(status, down, "the problems")
+            collect()
+            wait_equal(server.firing, down, "the alerts")
+
+
+def check_fleet(fleet):
+    """Runs the playbook on a healthy fleet that has an authority and standbys."""
+    folder, hosts = fleet.dir / "monitoring", list(fleet.hosts.values())
+    variables = fleet.inventory["tunic"]["vars"]
+    variables.update(
+        monitoring_prometheus_hosts=["localhost"],
+        monitoring_prometheus_dir=str(folder),
+        monitoring_prometheus_group=grp.getgrgid(os.getgid()).gr_name,
+        monitoring_prometheus_service="",
+        monitoring_runbook_url="https://wiki.invalid/a #b",
+        monitoring_labels={"rack": {"__ansible_unsafe": HOSTILE}, "row": 7},
+    )
+    (folder / "hosts").mkdir(parents=True)
+    (folder / "hosts/left.json").write_text('[{"targets": ["127.0.0.1:1"]}]')
+    fleet.play("monitoring")
+    assert not fleet.play("monitoring").changed
+    promtool("check", "config", folder / "prometheus.yml")
+    link = rules(folder / "rules.yml")["TunicNodeDown"]["annotations"]["runbook_url"]
+    assert link == "https://wiki.invalid/a #b#tunicnodedown"
+    check_refusals(hosts[0], folder)
+
+    config = yaml.safe_load((folder / "prometheus.yml").read_text())
+    config["rule_files"] = [folder / "rules.yml"]
+    with prometheus(fleet.dir / "prometheus", config) as server:
+        check_watching(server, hosts, fleet.dir)
+
+
+def check_refusals(host, folder):
+    def scrape(*options, scheme="https"):
+        url = f"{scheme}://{host.address}:{PORT}/metrics"
+        command = ["curl", "-sf", "--noproxy", "*", "--cacert", folder / "hosts.pem", *options, url]
+        return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+
+    stranger = folder.parent / "stranger.pem"
+    make = "openssl req -x509 -newkey ed25519 -noenc -subj /CN=prometheus".split()
+    subprocess.run([*make, "-keyout", stranger, "-out", stranger], check=True, capture_output=True)
+    assert "tunic_node_up" in scrape(
+        "--cert", folder / "client.crt", "--key", folder / "client.key"
+    )
+    assert scrape() == scrape("--cert", stranger) == scrape(scheme="http") == ""
+
+    listeners = [line.split() for line in host.run("ss", "-Hltnp").stdout.splitlines()]
+    assert [it[3] for it in listeners if "prometheus-node" in it[-1]] == [f"*:{PORT}"]
+    staged = host.sh("grep -h '^MetricsPort ' /var/lib/tunic/*/current/input/torrc").stdout
+    assert all('"127.0.0.1:' in line for line in staged.splitlines())
+
+
+def check_watching(server, hosts, folder):
+    def status():
+        """The problems of all hosts, which Prometheus then learns of too."""
+        for host in hosts:
+            host.run("systemctl", "start", "tunic-status.service")
+            report = host.run("tunic", "status", "--json", check=False).stdout
+            (folder / f"{host.name}.json").write_text(report)
+        files = [folder / f"{host.name}.json" for host in hosts]
+        merged = json.loads(tunic("status", "--json", "--merge", *files, check=False).stdout)
+        return set().union(*map(verdicts, merged["hosts"]))
+
+    wait_equal(status, set(), "the problems")
+    wait_equal(lambda: len(server.query("up == 1")), len(hosts), "the hosts that answer")
+    wait_equal(server.firing, set(), "the alerts")
+    for result in server.query("up"):
+        assert (result["metric"]["rack"], result["metric"]["row"]) == (HOSTILE, "7")
+
+    relay = wait_for(lambda: server.query('tunic_node_info{role="relay"}'), "a relay")[0]["metric"]
+    name, host = relay["node"], next(host for host in hosts if host.name == relay["instance"])
+    assert server.query(f'tunic_relay_flag{{node="{name}",type="SGX"}} == 1')
+    tables_of_alerts = {f"{board}: Alerts" for board in ("fleet", "relay", "attestation", "hosts")}
+    wait_equal(lambda: server.empty_panels(name), tables_of_alerts, "the panels without data")
+
+    host.run("systemctl", "stop", f"tunic@{name}")
+    try:
+        down = {("TunicNodeDown", name)}
+        wait_equal(status, down, "the problems")
+        wait_equal(server.firing, down, "the alerts")
+        assert not server.empty_panels(name) & tables_of_alerts
+    finally:
+        host.run("systemctl", "start", f"tunic@{name}")
+    wait_equal(status, set(), "the problems")
+    wait_equal(server.firing, set(), "the alerts")

@@ -1,0 +1,253 @@
+"""Each alert, under promtool and under `tunic status`, on the same made-up metrics."""
+
+import contextlib
+import fcntl
+import json
+import re
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import yaml
+from harness.lab import Lab
+from harness.prometheus import RULES, promtool, rules
+from harness.tools import tunic
+
+HOUR, DAY = 3600, 86400
+MINUTES, CHANGE = 45, 20
+
+# What a healthy relay's MetricsPort says. A counter's value is its rise in a minute, and a
+# timestamp's is its distance from now.
+RELAY = {
+    'tor_relay_flag{type="Running"}': 1,
+    'tor_relay_flag{type="Guard"}': 1,
+    'tor_relay_flag{type="HSDir"}': 1,
+    'tor_relay_flag{type="Exit"}': 0,
+    'tor_relay_flag{type="Sybil"}': 0,
+    "tor_relay_load_tcp_exhaustion_total": 0,
+    "tor_relay_exit_dns_query_total": 32000,
+    'tor_relay_exit_dns_error_total{reason="tor_timeout"}': 0,
+    'tor_relay_exit_dns_error_total{reason="notexist"}': 3200,
+    'tor_relay_load_onionskins_total{action="processed"}': 32000,
+    'tor_relay_load_onionskins_total{action="dropped"}': 0,
+    "tunic_attested": 1,
+    'tunic_attestation_info{verdict="attested"}': 1,
+    'tunic_tcb_info{status="SWHardeningNeeded"}': 1,
+    "tunic_measurement_accepted": 1,
+    'tunic_certificate_expiry_timestamp_seconds{type="signing"}': 23 * HOUR,
+    "tunic_collateral_expiry_timestamp_seconds": 8 * DAY,
+    "tunic_policy_expiry_timestamp_seconds": 15 * DAY,
+}
+# What the collectors and Prometheus add. The relay is on host a, and its standby on host b.
+FLEET = {
+    'up{instance="a"}': 1,
+    'up{instance="b"}': 1,
+    'tunic_status_timestamp_seconds{instance="a"}': -30,
+    'tunic_status_timestamp_seconds{instance="b"}': -30,
+    'tunic_sgx_support{instance="a",part="aesmd"}': 1,
+    'tunic_sgx_support{instance="b",part="aesmd"}': 0,
+    'tunic_standby_ready{instance="b",node="r",identity="X"}': 1,
+    'tunic_standby_wanted{identity="X"}': 1,
+    'tunic_node_info{role="relay",platform="sgx"}': 1,
+    "tunic_node_up": 1,
+    "tunic_node_restarts_total": 0,
+}
+GONE = None
+
+
+@dataclass
+class Case:
+    """From a moment on, these series have other values. Exactly these alerts must then fire."""
+
+    alerts: str
+    change: dict
+    before: dict = field(default_factory=dict)
+
+    @property
+    def expected(self):
+        return sorted(f"Tunic{name}" for name in self.alerts.split())
+
+
+def replacing(old, new):
+    return {old: GONE, new: 1}
+
+
+def failing(check):
+    verdict = 'tunic_attestation_info{{verdict="{}"}}'.format
+    return {"tunic_attested": 0, **replacing(verdict("attested"), verdict(check))}
+
+
+TIMEOUTS = 'tor_relay_exit_dns_error_total{reason="tor_timeout"}'
+DROPPED = 'tor_relay_load_onionskins_total{action="dropped"}'
+CERTIFICATE = 'tunic_certificate_expiry_timestamp_seconds{type="signing"}'
+RUNNING, GUARD = 'tor_relay_flag{type="Running"}', 'tor_relay_flag{type="Guard"}'
+SGX_FLAG = 'tunic_relay_flag{type="SGX"}'
+STANDBY = 'tunic_standby_ready{instance="b",node="r",identity="X"}'
+
+ON_THE_METRICS_PORT = {
+    "healthy": Case("", {}),
+    "not listed": Case("NotRunning", {RUNNING: 0, GUARD: 0}),
+    "sybil": Case("SybilFlag", {'tor_relay_flag{type="Sybil"}': 1}),
+    "guard lost": Case("FlagLost", {GUARD: 0}),
+    "hsdir lost": Case("", {'tor_relay_flag{type="HSDir"}': 0}),
+    "sgx flag lost": Case("FlagLost", {SGX_FLAG: 0}, {SGX_FLAG: 1}),
+    "sgx flag never had": Case("", {}, {SGX_FLAG: 0}),
+    "no free port": Case("PortsExhausted", {"tor_relay_load_tcp_exhaustion_total": 16}),
+    "dns slow": Case("DnsTimeouts", {TIMEOUTS: 16000}),
+    "dns a little slow": Case("", {TIMEOUTS: 448}),
+    "one step on an idle exit": Case("", {TIMEOUTS: 1}, {"tor_relay_exit_dns_query_total": 1}),
+    "overloaded": Case("OnionskinsDropped", {DROPPED: 16000}),
+    "a little overloaded": Case("", {DROPPED: 144}),
+    "renewal late": Case("CertificateNotRenewed", {CERTIFICATE: 19 * HOUR}),
+    "renewal failed": Case("CertificateNotRenewed CertificateExpiring", {CERTIFICATE: 5 * HOUR}),
+    "build not listed": Case(
+        "MeasurementNotInPolicy", {"tunic_measurement_accepted": 0, **failing("measurement")}
+    ),
+    "build withdrawn soon": Case(
+        "MeasurementExpiring", {"tunic_measurement_expiry_timestamp_seconds": 6 * DAY}
+    ),
+    "build withdrawn later": Case("", {"tunic_measurement_expiry_timestamp_seconds": 8 * DAY}),
+    "revoked": Case("NotAttested", failing("revoked")),
+    "tcb in grace": Case(
+        "TcbOutOfDate",
+        replacing(
+            'tunic_tcb_info{status="SWHardeningNeeded"}',
+            'tunic_tcb_info{status="OutOfDateConfigurationNeeded"}',
+        ),
+    ),
+    "collateral old": Case(
+        "CollateralExpiring", {"tunic_collateral_expiry_timestamp_seconds": 6 * DAY}
+    ),
+    "policy old": Case("PolicyExpiring", {"tunic_policy_expiry_timestamp_seconds": 13 * DAY}),
+    "policy expired": Case(
+        "PolicyExpiring NotAttested",
+        {"tunic_policy_expiry_timestamp_seconds": -60, **failing("policy-expired")},
+    ),
+}
+ELSEWHERE = {
+    "node down": Case("NodeDown", {"tunic_node_up": 0}),
+    "host down": Case("HostDown", {name: GONE for name in RELAY | FLEET if '"b"' not in name}),
+    "no hosts": Case("NoHosts", dict.fromkeys(RELAY | FLEET, GONE)),
+    "collector stuck": Case(
+        "CollectorStale", {'tunic_status_timestamp_seconds{instance="a"}': -200}
+    ),
+    "no textfile": Case("CollectorStale", {'tunic_status_timestamp_seconds{instance="a"}': GONE}),
+    "restart loop": Case("RestartLoop", {"tunic_node_restarts_total": 6}),
+    "no aesmd": Case("SgxUnavailable", {'tunic_sgx_support{instance="a",part="aesmd"}': 0}),
+    "bridge": Case(
+        "",
+        {RUNNING: 0},
+        replacing('tunic_node_info{role="relay",platform="sgx"}', 'tunic_node_info{role="bridge"}'),
+    ),
+    "standby gone": Case("StandbyMissing", {STANDBY: GONE}),
+    "standby of a withdrawn build": Case("StandbyMissing", {STANDBY: 0}),
+    "standby of another": Case("StandbyMissing", replacing(STANDBY, STANDBY.replace("X", "Y"))),
+    "standby beside it": Case("StandbyMissing", replacing(STANDBY, STANDBY.replace('"b"', '"a"'))),
+    "standby unwanted": Case("", {STANDBY: GONE, 'tunic_standby_wanted{identity="X"}': 0}),
+    "one host": Case("", {name: GONE for name in FLEET if '"b"' in name}),
+}
+ELSEWHERE["host down"].change['up{instance="a"}'] = 0
+CASES = ON_THE_METRICS_PORT | ELSEWHERE
+
+
+def series(case):
+    """promtool's input: a value for each minute, with the change at minute CHANGE."""
+    before = RELAY | FLEET | case.before
+    after = before | case.change
+    for name in after:
+        metric, _, labels = name.rstrip("}").partition("{")
+        where = "" if "instance=" in labels else 'instance="a",node="r"'
+        values, total = [], 0
+        for minute in range(MINUTES + 1):
+            value = (before if minute < CHANGE else after).get(name)
+            if value is GONE:
+                value = "stale" if minute == CHANGE else "_"
+            elif metric.endswith("_total"):
+                value = total = total + value
+            elif metric.endswith("_timestamp_seconds"):
+                value += 60 * minute
+            values.append(str(value))
+        labels = ",".join(filter(None, ['job="tunic"', where, labels]))
+        yield {"series": f"{metric}{{{labels}}}", "values": " ".join(values)}
+
+
+def firing_at(minute, names):
+    samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in names]
+    query = 'count by (alertname) (ALERTS{job="tunic",alertstate="firing"})'
+    return {"expr": query, "eval_time": f"{minute}m", "exp_samples": samples}
+
+
+def run_promtool(folder, case, **checks):
+    test = {"interval": "1m", "input_series": list(series(case)), **checks}
+    file = folder / "test.yml"
+    file.write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": [test]}))
+    promtool("test", "rules", file)
+
+
+def test_every_rule_has_a_case():
+    assert {name for case in CASES.values() for name in case.expected} == set(rules())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_rules_wait_and_then_fire_for_this_alone(tmp_path, name):
+    checks = [firing_at(CHANGE, []), firing_at(MINUTES, CASES[name].expected)]
+    run_promtool(tmp_path, CASES[name], promql_expr_test=checks)
+
+
+def test_an_alert_says_what_and_where(tmp_path):
+    alert = {
+        "exp_labels": {"job": "tunic", "severity": "warning", "instance": "a", "node": "r"},
+        "exp_annotations": {
+            "summary": "50% of the DNS queries of r on a time out",
+            "runbook_url": "runbooks.md#tunicdnstimeouts",
+        },
+    }
+    check = {"eval_time": f"{MINUTES}m", "alertname": "TunicDnsTimeouts", "exp_alerts": [alert]}
+    run_promtool(tmp_path, CASES["dns slow"], alert_rule_test=[check])
+
+
+class MetricsPort(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(self.server.text.encode())
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture(scope="module")
+def pretender(tmp_path_factory):
+    """A relay's folder whose lock and MetricsPort are the test's."""
+    node = Lab.create(tmp_path_factory.mktemp("alerts") / "lab", "native").node("r")
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(HTTPServer(("127.0.0.1", 0), MetricsPort))
+        threading.Thread(target=server.serve_forever).start()
+        stack.callback(server.shutdown)
+        (node.dir / "input/torrc").write_text(f'MetricsPort "{server.server_port}"\n')
+        fcntl.flock(stack.enter_context((node.dir / "lock").open()), fcntl.LOCK_EX)
+        yield node, server
+
+
+@pytest.mark.parametrize("name", ON_THE_METRICS_PORT)
+def test_status_reaches_the_same_verdicts(pretender, tmp_path, name):
+    (node, server), case = pretender, CASES[name]
+
+    def say(values, minutes):
+        def line(name, value):
+            if re.search("_total($|{)", name):
+                value *= minutes
+            return f"{name} {value + int(time.time()) * ('_timestamp_' in name)}\n"
+
+        server.text = "".join(line(*pair) for pair in values.items() if pair[1] is not GONE)
+
+    say(RELAY | case.before, 0)
+    tunic("status", "--textfile", "--state", tmp_path, node.dir)
+    say(RELAY | case.before | case.change, 15)
+    done = tunic("status", "--json", "--state", tmp_path, node.dir, check=False)
+    (row,) = json.loads(done.stdout)["nodes"]
+    found = sorted((problem["alert"], problem["severity"]) for problem in row["problems"])
+    assert found == [(name, rules()[name]["labels"]["severity"]) for name in case.expected]
+    assert done.returncode == bool(found)
