@@ -1,0 +1,7 @@
+---
+- name: Let Prometheus watch the fleet
+  hosts: tunic
+  become: true
+  gather_facts: false
+  roles:
+    - tunic.fleet.monitoring
