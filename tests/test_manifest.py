@@ -224,6 +224,12 @@ def probe_image(probe):
     return update_image(probe, probe.parent / "image")
 
 
+def test_stripping_keeps_relocated_data_read_only_and_zeroes_the_build_id():
+    for file in [ROOT / "build/image/bin/tor", *ROOT.glob("build/image/lib/libtunic*")]:
+        shown = subprocess.check_output(["readelf", "--segments", "--notes", file], text=True)
+        assert "GNU_RELRO" in shown and "Build ID: 0000000000000000" in shown, file
+
+
 @contextlib.contextmanager
 def running(image, folder):
     """Start an image as a node is started, and yield a function that asks the probe."""
