@@ -174,7 +174,9 @@ class Host:
         shutil.copy(self.site.dir / "key.pub", self.disk / "root/.ssh/authorized_keys")
         shutil.copy(self.site.dir / "host_key", self.disk / "etc/ssh/ssh_host_ed25519_key")
 
-        ip_batch([f"link add {self.port} master {self.site.bridge} type veth peer eth0 netns {cat}"])
+        ip_batch(
+            [f"link add {self.port} master {self.site.bridge} type veth peer eth0 netns {cat}"]
+        )
         inside = [
             *(f"address add {address}/24 dev eth0" for address in self.addresses),
             *(f"address add {address}/64 dev eth0 nodad" for address in self.addresses6),

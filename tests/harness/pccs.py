@@ -11,9 +11,9 @@ API = "/sgx/certification/v4/"
 class Pccs(HTTPServer):
     """Serves the entries of a bundle. `faults` holds answers to give first, by endpoint."""
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, address="127.0.0.1"):
+        super().__init__((address, 0), Handler)
+        self.url = f"http://{address}:{self.server_port}"
         self.entries, self.requests, self.faults = [], [], {}
         self.encode_root_crl = lambda der: der.hex().encode()
 

@@ -1,5 +1,6 @@
 """The packages that `make deb` builds, and other releases made from them."""
 
+import functools
 import shutil
 import subprocess
 import tomllib
@@ -59,11 +60,12 @@ class Release:
         return self
 
 
+@functools.cache
 def current():
-    release = Release(VERSION, ROOT / "build/deb", ROOT / "build")
-    if not release.package.exists():
-        pytest.skip("the packages are not built: run `make deb`")
-    return release
+    """The build under test. Its packages are made again only if they are stale."""
+    if not shutil.which("dpkg-shlibdeps"):
+        pytest.skip("the packages need dpkg-dev: run `make deb`")
+    return Release(VERSION, ROOT / "build/deb", ROOT / "build").build()
 
 
 def variant(folder, version, broken=False):
