@@ -1,0 +1,159 @@
+"""`tunic doctor` on a host where one thing at a time is wrong.
+
+The device, aesmd and the PCCS are stand-ins. The faults of the processor, the BIOS and the kernel
+cannot be staged: their tests are in host/tunic/src/doctor/hardware.rs.
+"""
+
+import contextlib
+import json
+
+import pytest
+from harness import hosts, intel, releases
+from harness.tools import HAS_GRAMINE
+
+USER = "_tunic-first"
+SETTINGS = "/etc/sgx_default_qcnl.conf"
+IMAGE = f"/usr/lib/tunic/{releases.VERSION}/image"
+CERTIFICATES = "/etc/ssl/certs"
+# These depend on the machine that runs the tests, and on its build.
+NOT_STAGED = {"cpu", "bios", "flc"} | (set() if HAS_GRAMINE else {"gramine"})
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    """A host on which all is well that can be."""
+    folder = tmp_path_factory.mktemp("doctor")
+    with hosts.Site(folder) as site, intel.pccs_with_tls(site.gateway, folder) as pccs:
+        host = site.add("alpha")
+        host.pccs = pccs
+        host.install(*releases.current().debs)
+        for path, text in (intel.AESMD | intel.QUOTE_PROVIDER).items():
+            host.write(path, text)
+        host.write(SETTINGS, f'{{\n  // Ours\n  "pccs_url": "{pccs.url}/sgx/certification/v4/"\n}}')
+        host.put(pccs.certificate, "/usr/local/share/ca-certificates/pccs.crt")
+        host.sh(f"""
+            update-ca-certificates
+            useradd --system --groups sgx {USER}
+            mkdir /etc/tunic/instances/first
+            install -m 660 -g sgx /dev/null /dev/sgx_enclave
+            systemctl start aesmd
+        """)
+        yield host
+
+
+def examine(host, *args, **options):
+    done = host.run("tunic", "doctor", "--json", *args, check=False, **options)
+    report = json.loads(done.stdout)
+    checks = {check["name"]: check for check in report["checks"]}
+    assert report["ready"] == all(check["state"] != "failed" for check in checks.values())
+    assert done.returncode == (0 if report["ready"] else 1)
+    return {name: check for name, check in checks.items() if name not in NOT_STAGED}
+
+
+def only_fault(host, *args):
+    """The name of the one check that fails, and all that it says."""
+    (fault,) = [check for check in examine(host, *args).values() if check["state"] == "failed"]
+    return fault["name"], f"{fault['detail']} {fault['fix']}"
+
+
+@contextlib.contextmanager
+def while_broken(host, harm, cure):
+    host.sh(harm)
+    try:
+        yield
+    finally:
+        host.sh(cure)
+
+
+def hiding(path):
+    return f"mv {path} {path}.away", f"mv {path}.away {path}"
+
+
+def editing(path, expression):
+    return f"sed -i.away '{expression}' {path}", f"mv {path}.away {path}"
+
+
+def answering(code):
+    return f"printf {code} >/etc/aesmd-answer", "rm /etc/aesmd-answer"
+
+
+def both(one, other):
+    return f"{one[0]}; {other[0]}", f"{other[1]}; {one[1]}"
+
+
+STOPPED = ("systemctl stop aesmd", "systemctl reset-failed; systemctl start aesmd")
+DEAD_PCCS = editing(SETTINGS, r"s,:[0-9]*/sgx,:9/sgx,")
+FAULTS = {
+    "group": (
+        (f"gpasswd -d {USER} sgx", f"gpasswd -a {USER} sgx"),
+        "permission",
+        f"usermod -aG sgx {USER}",
+    ),
+    "device mode": (
+        ("chmod 600 /dev/sgx_enclave", "chmod 660 /dev/sgx_enclave"),
+        "permission",
+        "udevadm trigger",
+    ),
+    "noexec": (
+        ("mount -o remount,bind,noexec /dev", "mount -o remount,bind,exec /dev"),
+        "noexec",
+        "remount,exec /dev",
+    ),
+    "aesmd missing": (both(STOPPED, hiding("/opt/intel")), "aesmd", "not installed"),
+    "aesmd stopped": (STOPPED, "aesmd", "systemctl enable --now aesmd"),
+    "aesmd closed": (("chmod 700 /run/aesmd", "chmod 755 /run/aesmd"), "aesmd", f"{USER} may not"),
+    "aesmd failing": (answering(30), "aesmd", "its error 30"),
+    "aesmd babbling": (answering("nonsense"), "aesmd", "no usable answer"),
+    "no quote provider": (hiding(*intel.QUOTE_PROVIDER), "pccs", "libsgx-dcap-default-qpl"),
+    "no pccs": (hiding(SETTINGS), "pccs", "names no PCCS"),
+    "pccs down": (both(DEAD_PCCS, answering(1)), "pccs", "cannot reach"),
+    "pccs too old": (editing(SETTINGS, "s,/v4/,/v2/,"), "pccs", "HTTP 404"),
+    "pccs untrusted": (hiding(CERTIFICATES), "pccs", "update-ca-certificates"),
+    "not registered": (answering(44), "registration", "PCKIDRetrievalTool"),
+    "no gramine": (hiding(f"{IMAGE}/gramine"), "gramine", "built without Gramine"),
+    "unsigned": (hiding(f"{IMAGE}/tor.sig"), "gramine", "not signed"),
+    "no protobuf": (
+        ("mv /usr/lib/*/libprotobuf-c.so.1* /opt", "mv /opt/libproto* /usr/lib/x86_64-linux-gnu"),
+        "gramine",
+        "libprotobuf-c1",
+    ),
+}
+
+
+def test_a_sound_host_passes_as_its_instances_user(host):
+    checks = examine(host)
+    assert {check["state"] for check in checks.values()} == {"ok"}, checks
+    assert checks["permission"]["detail"].startswith(USER)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_is_told_apart_and_has_its_fix(host, fault):
+    steps, check, advice = FAULTS[fault]
+    if check in NOT_STAGED:
+        pytest.skip("Gramine is not installed")
+    with while_broken(host, *steps):
+        name, text = only_fault(host)
+        assert name == check and advice in text, text
+        assert advice in host.run("tunic", "doctor", check=False).stdout
+
+
+def test_a_missing_device_is_no_fault_of_permissions(host):
+    with while_broken(host, *hiding("/dev/sgx_enclave")):
+        checks = examine(host)
+    assert checks["kernel"]["state"] != "ok" and checks["permission"]["state"] == "skipped"
+
+
+def test_what_it_cannot_make_sure_of_is_a_warning(host):
+    assert examine(host, "--user", "root")["permission"]["state"] == "warning"
+    assert "sudo" in examine(host, user="nobody")["permission"]["fix"]
+    unchecked = editing(SETTINGS, 's,// Ours,"use_secure_cert": false\\,,')
+    with while_broken(host, *both(unchecked, hiding(CERTIFICATES))):
+        assert examine(host)["pccs"]["state"] == "warning"
+
+
+def test_options_name_another_user_and_another_pccs(host):
+    assert only_fault(host, "--user", "nobody")[0] == "permission"
+    with while_broken(host, *DEAD_PCCS):
+        assert examine(host, "--pccs", host.pccs.url)["pccs"]["state"] == "ok"
+    unknown = host.run("tunic", "doctor", "--user", "no one", check=False)
+    assert unknown.returncode == 2 and "there is no user no one" in unknown.stderr
