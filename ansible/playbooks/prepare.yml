@@ -1,0 +1,8 @@
+---
+- name: Prepare hosts for SGX
+  hosts: tunic
+  become: true
+  gather_facts: false
+  roles:
+    - role: tunic.fleet.prepare
+      when: tunic_platform | default('sgx') == 'sgx'

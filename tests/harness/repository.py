@@ -1,0 +1,69 @@
+"""Signed apt repositories of made-up packages, and a web server for them."""
+
+import contextlib
+import functools
+import hashlib
+import threading
+from email.utils import formatdate
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+from harness.hosts import call
+
+
+class Signer:
+    """An OpenPGP key with a subkey."""
+
+    def __init__(self, home):
+        self.home = home
+        home.mkdir(mode=0o700)
+        self.gpg("--quick-generate-key", home.name, "ed25519", "sign", "never")
+        self.gpg("--quick-add-key", self.fingerprints[0], "cv25519", "encrypt", "never")
+        self.fingerprint, self.subkey = self.fingerprints
+        self.public = self.gpg("--export", "--armor")
+
+    def gpg(self, *args, **options):
+        command = ["gpg", "--homedir", self.home, "--batch", "--passphrase", "", *args]
+        try:
+            return call(*command, **options).stdout
+        finally:
+            call("gpgconf", "--homedir", self.home, "--kill", "gpg-agent")
+
+    @property
+    def fingerprints(self):
+        lines = self.gpg("--list-keys", "--with-colons").splitlines()
+        return [line.split(":")[9] for line in lines if line.startswith("fpr:")]
+
+
+def publish(folder, packages, signer):
+    """Makes a repository for bookworm. `packages` gives each one's files, by path."""
+    (folder / "pool").mkdir(parents=True)
+    for name, files in packages.items():
+        control = (
+            f"Package: {name}\nVersion: 1\nArchitecture: amd64\nMaintainer: x\nDescription: x\n"
+        )
+        tree = folder.parent / "trees" / name
+        for path, text in (files | {"/DEBIAN/control": control}).items():
+            file = tree / path.lstrip("/")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text)
+        call("dpkg-deb", "--root-owner-group", "--build", tree, folder / "pool")
+
+    index, suite = "main/binary-amd64/Packages", folder / "dists/bookworm"
+    listing = call("dpkg-scanpackages", "pool", cwd=folder).stdout.encode()
+    (suite / index).parent.mkdir(parents=True)
+    (suite / index).write_bytes(listing)
+    release = (
+        f"Codename: bookworm\nComponents: main\nDate: {formatdate(usegmt=True)}\n"
+        f"SHA256:\n {hashlib.sha256(listing).hexdigest()} {len(listing)} {index}\n"
+    )
+    (suite / "InRelease").write_text(signer.gpg("--clearsign", input=release))
+
+
+@contextlib.contextmanager
+def serving(folder, address):
+    """Yields the folder's URL."""
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer((address, 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"http://{address}:{server.server_port}"
+        server.shutdown()

@@ -1,0 +1,142 @@
+"""The playbook `prepare`, against signed stand-ins for the makers' repositories."""
+
+import json
+import re
+
+import pytest
+from harness import hosts, intel, releases
+from harness.fleet import Ansible
+from harness.hosts import call
+from harness.repository import Signer, publish, serving
+from harness.tools import ROOT
+
+PIN_KEYS = ROOT / "ansible/roles/prepare/files/pin-keys"
+GRAMINE = {"gramine": {"/usr/bin/gramine-sgx-quote-view": ""}}
+INTEL = {
+    "sgx-aesm-service": intel.AESMD,
+    "libsgx-dcap-default-qpl": intel.QUOTE_PROVIDER,
+    "libsgx-aesm-ecdsa-plugin": {},
+    "libsgx-aesm-quote-ex-plugin": {},
+    "sgx-pck-id-retrieval-tool": {},
+}
+
+
+@pytest.fixture(scope="module")
+def maker(tmp_path_factory):
+    return Signer(tmp_path_factory.mktemp("key") / "maker")
+
+
+@pytest.fixture(scope="module")
+def stranger(tmp_path_factory):
+    return Signer(tmp_path_factory.mktemp("key") / "stranger")
+
+
+def pin(folder, offered, *fingerprints):
+    (folder / "offered").write_text(offered)
+    return call(PIN_KEYS, folder / "offered", folder / "kept", *fingerprints, check=False)
+
+
+def test_only_the_pinned_key_of_a_keyring_is_kept(maker, stranger, tmp_path):
+    as_people_write_it = " ".join(re.findall("....", maker.fingerprint.lower()))
+    assert pin(tmp_path, stranger.public + maker.public, as_people_write_it).stdout == "changed\n"
+    kept = maker.gpg("--show-keys", "--with-colons", tmp_path / "kept")
+    assert maker.fingerprint in kept and stranger.fingerprint not in kept
+    assert pin(tmp_path, maker.public, maker.fingerprint).stdout == ""
+
+
+def test_a_keyring_without_the_pinned_primary_key_is_refused(maker, stranger, tmp_path):
+    for offered, pins, reason in [
+        (stranger.public, [maker.fingerprint], "none of the pinned keys"),
+        (stranger.public, [stranger.subkey], "passes off"),
+        (stranger.public, [stranger.fingerprint[-16:]], "passes off"),
+        (stranger.public, [], "no key is pinned"),
+        ("<html>Not found</html>", [maker.fingerprint], "not a keyring"),
+    ]:
+        done = pin(tmp_path, offered, *pins)
+        assert done.returncode == 1 and reason in done.stderr, done.stderr
+        assert not (tmp_path / "kept").exists()
+
+
+@pytest.fixture(scope="module")
+def host(maker, stranger, tmp_path_factory):
+    """Its `prepare` runs the playbook. Every address in that leads to a server of ours."""
+    folder = tmp_path_factory.mktemp("prepare")
+    www = folder / "www"
+    publish(www / "gramine", GRAMINE, maker)
+    (www / "gramine/gramine-keyring-bookworm.gpg").write_text(maker.public)
+    for name, signer in (("genuine", maker), ("forged", stranger)):
+        repository = folder / name / "sgx_debian_local_repo"
+        publish(repository, INTEL, signer)
+        (repository / "keys").mkdir()
+        (repository / "keys/intel-sgx.key").write_text(maker.public + signer.public)
+        call("tar", "-czf", www / f"{name}.tgz", "-C", repository.parent, repository.name)
+    ansible = Ansible(folder)
+    collection = folder / ".ansible/collections/ansible_collections/tunic/fleet"
+    collection.parent.mkdir(parents=True)
+    collection.symlink_to(ROOT / "ansible")
+
+    def prepare(*options, **changes):
+        inventory = {"tunic": {"hosts": {host.name: host.ansible_vars | settings | changes}}}
+        (folder / "inventory.json").write_text(json.dumps(inventory))
+        playbook = ["--inventory=inventory.json", *options, "tunic.fleet.prepare"]
+        return ansible.run("ansible-playbook", *playbook, check=False)
+
+    with (
+        hosts.Site(folder) as site,
+        serving(www, site.gateway) as url,
+        intel.pccs_with_tls(site.gateway, folder) as pccs,
+    ):
+        settings = {
+            "prepare_gramine_url": f"{url}/gramine",
+            "prepare_gramine_fingerprints": [maker.fingerprint],
+            "prepare_intel_url": f"{url}/genuine.tgz",
+            "prepare_intel_fingerprints": [maker.fingerprint],
+            "prepare_users": ["nobody"],
+            "tunic_pccs_url": pccs.url,
+            "tunic_pccs_ca": str(pccs.certificate),
+        }
+        host = site.add("alpha")
+        host.prepare, host.url = prepare, url
+        yield host
+
+
+def assert_refused(host, done, reason):
+    assert done.returncode != 0 and reason in done.output, done.output
+    assert not host.path("/etc/apt/sources.list.d/tunic-intel-sgx.sources").exists()
+    assert not host.path("/opt/intel").exists()
+    host.run("apt-get", "update", "--error-on=any")
+
+
+def test_a_simulated_platform_is_passed_over(host):
+    done = host.prepare(tunic_platform="direct", tunic_pccs_url=None)
+    assert done.returncode == 0 and done.changed == 0, done.output
+
+
+def test_a_wrong_key_stops_the_playbook(host, stranger):
+    done = host.prepare(prepare_gramine_fingerprints=[stranger.fingerprint])
+    assert_refused(host, done, "none of the pinned keys")
+    assert not list(host.path("/etc/apt/sources.list.d").iterdir())
+
+
+def test_a_repository_that_another_key_signed_is_refused(host):
+    done = host.prepare(prepare_intel_url=f"{host.url}/forged.tgz", prepare_gramine_packages=[])
+    assert_refused(host, done, "NO_PUBKEY")
+
+
+def test_a_prepared_host_satisfies_the_doctor_and_a_second_run_changes_nothing(host):
+    first = host.prepare()
+    assert first.returncode == 0, first.output
+    host.run("dpkg", "--status", *GRAMINE, *INTEL)
+    assert {"sgx", "sgx_prv"} <= set(host.run("id", "-nG", "aesmd").stdout.split())
+    assert host.run("id", "-nG", "nobody").stdout.split() == ["nogroup", "sgx"]
+    assert host.run("systemctl", "is-enabled", "aesmd").stdout == "enabled\n"
+
+    host.install(*releases.current().debs)
+    report = json.loads(host.run("tunic", "doctor", "--json", check=False).stdout)
+    states = {check["name"]: check["state"] for check in report["checks"]}
+    assert [states[name] for name in ("aesmd", "pccs", "registration")] == ["ok"] * 3, report
+
+    # The host has no SGX device, which is all that is left to fail on.
+    second = host.prepare()
+    assert second.changed == 0 and second.returncode != 0, second.output
+    assert "This host is not ready for SGX" in second.output
