@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import yaml
 from harness.lab import Lab
+from harness.monitoring import verdicts
 from harness.prometheus import RULES, promtool, rules
 from harness.tools import tunic
 
@@ -251,3 +252,24 @@ def test_status_reaches_the_same_verdicts(pretender, tmp_path, name):
     found = sorted((problem["alert"], problem["severity"]) for problem in row["problems"])
     assert found == [(name, rules()[name]["labels"]["severity"]) for name in case.expected]
     assert done.returncode == bool(found)
+
+
+def test_status_judges_restarts_the_collector_and_sgx(pretender, tmp_path):
+    (node, server), now = pretender, int(time.time())
+    server.text = "tunic_attested 1\n"
+
+    def status(restarts, age=0):
+        """`restarts` has the counter's value at each age in seconds."""
+        past = {"counters": {"restarts": [[now - t, n] for t, n in restarts.items()]}, "flags": {}}
+        history = {"collected_at": now - age, "nodes": {"r": past}}
+        (tmp_path / "history.json").write_text(json.dumps(history))
+        done = tunic("status", "--json", "--state", tmp_path, node.dir, check=False)
+        report = json.loads(done.stdout)
+        return {alert for alert, _ in verdicts(report)}, report["sgx"]
+
+    assert status({2000: 0, 600: 7, 30: 9})[0] == set()
+    assert status({600: 7, 300: 9, 30: 1})[0] == {"TunicRestartLoop"}
+    assert status({}, age=200)[0] == {"TunicCollectorStale"}
+    (node.dir / "output/status.json").write_text(json.dumps(node.status | {"platform": "sgx"}))
+    found, sgx = status({})
+    assert found == (set() if all(sgx.values()) else {"TunicSgxUnavailable"})

@@ -14,9 +14,6 @@ SCHEMA = ROOT / "build/grafana-schema"
 # Grafana's types have enums where JSON has their values, and leave a panel's options open.
 TYPES = """
 import type * as grafana from "@grafana/schema";
-import type * as stat from "@grafana/schema/dist/esm/raw/composable/stat/panelcfg/x/StatPanelCfg_types.gen";
-import type * as table from "@grafana/schema/dist/esm/raw/composable/table/panelcfg/x/TablePanelCfg_types.gen";
-import type * as timeseries from "@grafana/schema/dist/esm/raw/composable/timeseries/panelcfg/x/TimeSeriesPanelCfg_types.gen";
 
 type Json<T> = unknown extends T ? T
   : T extends string ? `${T}` : T extends number ? number
@@ -29,6 +26,9 @@ type Options = {
 };
 type Inner<K extends keyof Options> = [Partial<Json<Options[K][0]>>, Partial<Json<Options[K][1]>>];
 """
+for kind in ("Stat", "Table", "TimeSeries"):
+    module = f"@grafana/schema/dist/esm/raw/composable/{kind.lower()}/panelcfg/x"
+    TYPES += f'import type * as {kind.lower()} from "{module}/{kind}PanelCfg_types.gen";\n'
 
 
 def typed(board):
@@ -61,7 +61,7 @@ def test_the_dashboards_fit_grafanas_schema_and_faulty_ones_do_not(tmp_path):
     for name, text in sources.items():
         (tmp_path / f"{name}.ts").write_text(typed(json.loads(text)))
 
-    options = "--noEmit --strict --skipLibCheck --target es2020 --moduleResolution node".split()
+    options = ["--noEmit", "--strict", "--skipLibCheck", "--lib", "es5"]
     command = [tsc, *options, *(f"{name}.ts" for name in sources)]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert set(re.findall(r"(?m)^(\S+?)\.ts\(", said)) == set(faults), said
@@ -85,7 +85,7 @@ def test_every_query_keeps_to_our_job():
         assert selectors and set(selectors) == {'{job="tunic"'}, query
 
 
-def test_each_alert_links_to_its_runbook_and_is_in_the_manual():
+def test_each_alert_links_to_its_runbook():
     promtool("check", "rules", "--lint-fatal", RULES)
     sections = re.findall(r"(?m)^### (Tunic\w+)$", (ROOT / "docs/runbooks.md").read_text())
     assert sorted(sections) == sorted(rules())

@@ -28,6 +28,17 @@ def test_only_attested_relays_get_the_flag_and_all_are_listed(net):
         assert ("SGX" in net.flags(net[name])) == attested
 
 
+def test_an_authority_counts_whom_it_admits_and_why_it_refuses(net):
+    net.wait_flag(net["tampered1"], net["plain1"], flag="Running")
+    metrics = net["auth1"].metrics()
+    assert re.search(r'tunic_vote_relays{result="attested"} [1-9]', metrics)
+    assert re.search(r'tunic_vote_relays{result="refused"} [2-4]\n', metrics)
+    assert re.search(r'tunic_refusals_total{check="measurement"} [1-9]', metrics)
+    assert 'tunic_refusals_total{check="revoked"} 0\n' in metrics
+    assert 'tunic_relay_flag{type="SGX"} 0\n' in net["tampered1"].metrics()
+    assert 'tunic_attestation_info{verdict="measurement"} 1\n' in net["tampered1"].metrics()
+
+
 def test_debians_tor_works_as_a_client(net):
     net.assert_fetches(net["plainclient1"])
     net.assert_fetches(net["plainclient1"], net.onion_url)

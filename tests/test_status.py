@@ -7,8 +7,9 @@ import signal
 import time
 
 import pytest
+from harness.fleet import HOSTILE
 from harness.lab import listing, setting, withdrawing
-from harness.monitoring import HOSTILE, verdicts
+from harness.monitoring import verdicts
 from harness.processes import family
 from harness.prometheus import exporter, promtool
 from harness.tools import IMAGE, curl, tunic

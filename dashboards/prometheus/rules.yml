@@ -101,9 +101,9 @@ groups:
       summary: '{{ $labels.node }} on {{ $labels.instance }} finds no free port for its connections'
       runbook_url: runbooks.md#tunicportsexhausted
   - alert: TunicDnsTimeouts
-    expr: (sum by (instance, node) (increase(tor_relay_exit_dns_error_total{job="tunic",reason="tor_timeout"}[900s]))
-      > 24) / sum by (instance, node) (increase(tor_relay_exit_dns_query_total{job="tunic"}[900s])) >
-      0.015
+    expr: (sum without (action, reason, type) (increase(tor_relay_exit_dns_error_total{job="tunic",reason="tor_timeout"}[900s]))
+      > 24) / sum without (action, reason, type) (increase(tor_relay_exit_dns_query_total{job="tunic"}[900s]))
+      > 0.015
     for: 15m
     labels:
       job: tunic
@@ -113,9 +113,9 @@ groups:
         }} time out'
       runbook_url: runbooks.md#tunicdnstimeouts
   - alert: TunicOnionskinsDropped
-    expr: (sum by (instance, node) (increase(tor_relay_load_onionskins_total{job="tunic",action="dropped"}[900s]))
-      > 24) / sum by (instance, node) (increase(tor_relay_load_onionskins_total{job="tunic"}[900s])) >
-      0.005
+    expr: (sum without (action, reason, type) (increase(tor_relay_load_onionskins_total{job="tunic",action="dropped"}[900s]))
+      > 24) / sum without (action, reason, type) (increase(tor_relay_load_onionskins_total{job="tunic"}[900s]))
+      > 0.005
     for: 15m
     labels:
       job: tunic

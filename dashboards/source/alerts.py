@@ -39,8 +39,10 @@ class Alert:
 
 def share(metric: str, matcher: str, whole: str, limit: str) -> str:
     """The share of `whole` that the matching part of `metric` has, where it exceeds `limit`."""
-    part = f"sum by (instance, node) (increase({metric}{{@scope,{matcher}}}[@window]))"
-    total = f"sum by (instance, node) (increase({whole}{{@scope}}[@window]))"
+    # `by` would drop the labels that a team has given the host, and routes its alerts by.
+    per_node = "sum without (action, reason, type)"
+    part = f"{per_node} (increase({metric}{{@scope,{matcher}}}[@window]))"
+    total = f"{per_node} (increase({whole}{{@scope}}[@window]))"
     return f"({part} > @least_failures) / {total} > {limit}"
 
 

@@ -9,10 +9,10 @@ import time
 
 import yaml
 
+from harness.fleet import HOSTILE, Unsafe
 from harness.prometheus import RULES, exporter, may_be_empty, prometheus, promtool, rules
 from harness.tools import tunic, wait_for
 
-HOSTILE = 'a "b" \\ {{ 7 * 7 }} {% raw %} $HOME \'é\n} 1\nup 0'
 PORT = 9105
 
 
@@ -35,14 +35,12 @@ def check_network(net, folder):
     nodes = [node.dir for node in net.nodes.values() if node.name.startswith(("relay", "onion"))]
     state = ["--state", folder / "state"]
 
-    def collect():
-        tunic("status", "--textfile", *state, *nodes)
-
     def status():
+        """The problems, which Prometheus then learns of too."""
+        tunic("status", "--textfile", *state, *nodes)
         return verdicts(json.loads(tunic("status", "--json", *state, *nodes, check=False).stdout))
 
     wait_equal(status, set(), "the problems")
-    collect()
     with exporter(folder / "state") as address:
         target = {"targets": [address], "labels": {"instance": "loopback"}}
         job = {"job_name": "tunic", "static_configs": [target]}
@@ -50,12 +48,11 @@ def check_network(net, folder):
         with prometheus(folder / "prometheus", config) as server:
             wait_equal(lambda: server.empty_panels("relay1") - may_be_empty(), set(), "no data")
             assert server.query('{type="SGX"}') == []
-            assert server.query("ALERTS") == []
+            wait_equal(server.firing, set(), "the alerts")
 
             os.kill(net["relay4"].pid, signal.SIGKILL)
             down = {("TunicNodeDown", "relay4")}
             wait_equal(status, down, "the problems")
-            collect()
             wait_equal(server.firing, down, "the alerts")
 
 
@@ -69,7 +66,7 @@ def check_fleet(fleet):
         monitoring_prometheus_group=grp.getgrgid(os.getgid()).gr_name,
         monitoring_prometheus_service="",
         monitoring_runbook_url="https://wiki.invalid/a #b",
-        monitoring_labels={"rack": {"__ansible_unsafe": HOSTILE}, "row": 7},
+        monitoring_labels={"rack": Unsafe(HOSTILE), "row": 7},
     )
     (folder / "hosts").mkdir(parents=True)
     (folder / "hosts/left.json").write_text('[{"targets": ["127.0.0.1:1"]}]')
@@ -93,9 +90,9 @@ def check_refusals(host, folder):
         return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
 
     stranger = folder.parent / "stranger.pem"
-    make = "openssl req -x509 -newkey ed25519 -noenc -subj /CN=prometheus".split()
+    make = ["openssl", "req", "-x509", "-newkey", "ed25519", "-noenc", "-subj", "/CN=prometheus"]
     subprocess.run([*make, "-keyout", stranger, "-out", stranger], check=True, capture_output=True)
-    assert "tunic_node_up" in scrape(
+    assert "tunic_sgx_support" in scrape(
         "--cert", folder / "client.crt", "--key", folder / "client.key"
     )
     assert scrape() == scrape("--cert", stranger) == scrape(scheme="http") == ""
@@ -123,9 +120,15 @@ def check_watching(server, hosts, folder):
     for result in server.query("up"):
         assert (result["metric"]["rack"], result["metric"]["row"]) == (HOSTILE, "7")
 
-    relay = wait_for(lambda: server.query('tunic_node_info{role="relay"}'), "a relay")[0]["metric"]
+    relays = wait_for(lambda: server.query('tunic_node_info{role="relay"}'), "a relay")
+    relay = min((result["metric"] for result in relays), key=lambda it: "relay" not in it["node"])
     name, host = relay["node"], next(host for host in hosts if host.name == relay["instance"])
-    assert server.query(f'tunic_relay_flag{{node="{name}",type="SGX"}} == 1')
+    for query in [
+        f'tunic_relay_flag{{node="{name}",type="SGX"}} == 1',
+        'tunic_vote_relays{result="attested"} > 1',
+        'tunic_certificate_expiry_timestamp_seconds{type="voting"} - time() > 360 * 86400',
+    ]:
+        wait_for(lambda query=query: server.query(query), query)
     tables_of_alerts = {f"{board}: Alerts" for board in ("fleet", "relay", "attestation", "hosts")}
     wait_equal(lambda: server.empty_panels(name), tables_of_alerts, "the panels without data")
 
@@ -134,7 +137,7 @@ def check_watching(server, hosts, folder):
         down = {("TunicNodeDown", name)}
         wait_equal(status, down, "the problems")
         wait_equal(server.firing, down, "the alerts")
-        assert not server.empty_panels(name) & tables_of_alerts
+        wait_equal(lambda: server.empty_panels(name) & tables_of_alerts, set(), "empty tables")
     finally:
         host.run("systemctl", "start", f"tunic@{name}")
     wait_equal(status, set(), "the problems")
