@@ -2,7 +2,7 @@
 
 # Ansible finds a collection only under this name.
 COLLECTIONS := $(BUILD)/collections
-WITH_ANSIBLE := env PATH="$(CURDIR)/$(BUILD)/venv/bin:$$PATH" \
+WITH_ANSIBLE := env PYTHONWARNINGS=ignore PATH="$(CURDIR)/$(BUILD)/venv/bin:$$PATH" \
   ANSIBLE_COLLECTIONS_PATH="$(CURDIR)/$(COLLECTIONS)" ANSIBLE_HOME="$(CURDIR)/$(BUILD)/cache/ansible"
 
 .PHONY: collection lint-ansible

@@ -6,6 +6,8 @@ readme: README.md
 authors:
   - The Tunic contributors
 description: Deploy, watch, upgrade and retire a fleet of attested Tor relays
+# The collection installs from a tarball or from any clone, and is on no Galaxy server.
+repository: ""
 license:
   - BSD-3-Clause
 tags:

@@ -4,10 +4,10 @@
   become: true
   gather_facts: false
   tasks:
-    - name: Plan
+    - name: Plan, and hand out the policy
       ansible.builtin.import_role:
         name: tunic.fleet.tunic
-        tasks_from: plan
+        tasks_from: before_roll
       vars:
         tunic_goal: rollback
 

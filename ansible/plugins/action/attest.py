@@ -33,7 +33,8 @@ class ActionModule(Step):
         is_gate, is_report = arguments.get("gate", False), arguments.get("report", False)
         if not self.instances or (self.check_mode and not is_report):
             return {"rows": []}
-        self.controller.refresh_collateral()
+        if is_report:
+            self.controller.refresh_collateral()
         nodes = self.on_host(
             "health",
             metrics_ports={instance.name: instance.metrics_port for instance in self.instances},

@@ -81,8 +81,6 @@ class ActionModule(Step):
             if route.holder == self.host
             and (offer := offered.get(route.receiver, {}).get("offers", {}).get(route.name))
         }
-        if offers:
-            self.install_trust()
         return {"parcels": self.for_nodes("handover", "give", offers)}
 
     def take(self) -> Json:
@@ -97,8 +95,6 @@ class ActionModule(Step):
             if not parcel:
                 raise FleetError(f"the host that holds {name} gave nothing; see its error above")
             deliveries[name] = {"parcel": plain(parcel), "release": self.release_for(name)}
-        if deliveries:
-            self.install_trust()
         for name, node in self.for_nodes("handover", "take", deliveries).items():
             if not self.records[name].is_identity_of(node):
                 raise FleetError(f"{holders[name]} gave another identity than that of {name}")

@@ -10,6 +10,7 @@ from ..module_utils.system import FleetError, Json
 from ..plugin_utils import migration
 from ..plugin_utils.instances import Instance
 from ..plugin_utils.records import Record
+from ..plugin_utils.settings import VERSION, require_form
 from ..plugin_utils.step import Step
 
 
@@ -27,10 +28,7 @@ class ActionModule(Step):
             nodes |= self.on_host("identity", births=births, wake=wake)["nodes"]
         nodes |= self.bring_in([i for i in self.instances if i.name in plan["imports"]])
         touched = [name for names in work.values() for name in names]
-        collateral = self.controller.collateral_text()
         changes = [self.enrol(i, nodes[i.name], i.name in touched) for i in self.instances]
-        if self.controller.collateral_text() != collateral or touched:
-            self.install_trust()
         return {"changed": bool(touched) or any(changes), **work}
 
     def birth(self, instance: Instance) -> Json:
@@ -91,7 +89,8 @@ class ActionModule(Step):
         relay, voting = claims.get("relay"), claims.get("voting")
         services = node["identity"]["onion_services"]
         # A service that has run no longer names its addresses in its evidence.
-        vouched = claims.get("onion_addresses") or services.values()
+        has_run = instance.name not in self.plan["births"] + self.plan["imports"]
+        vouched = claims.get("onion_addresses") or (services.values() if has_run else [])
         if claims["role"] != instance.role or sorted(vouched) != sorted(services.values()):
             raise FleetError(f"the host's evidence for {instance.name} is another node's")
         identity = {
@@ -125,10 +124,11 @@ class ActionModule(Step):
             record = record or self.first_record(instance, verdict, node)
             if verdict["fingerprint"] != record.fingerprint or not record.is_identity_of(node):
                 raise FleetError(f"this host's {instance.name} is not the identity on record")
+            require_form(f"{instance.name}'s release", node["release"], VERSION, "a version")
             record.release = node["release"]
         if record.host != self.host:
             record.host, record.previous_release = self.host, None
-        if record.standby_host == self.host:
+        if record.standby_host == self.host or not instance.standby:
             record.standby_host = None
         if self.plan["goal"] == "migrate":
             record.kin = migration.kin_of(self.old_tor(instance))

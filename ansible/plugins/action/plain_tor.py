@@ -18,4 +18,7 @@ class ActionModule(Step):
         }
         if not self.check_mode:
             self.for_nodes("plain_tor", arguments["step"], jobs)
+            for record in (self.records[name] for name in jobs):
+                record.has_replaced = arguments["step"] == "disable"
+                self.records.put(record)
         return {"changed": bool(jobs), "plain": [job["replaces"] for job in jobs.values()]}

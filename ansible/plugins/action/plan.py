@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from typing import Any
 
-from ..module_utils.system import FleetError, Json
+from ..module_utils.system import FleetError, Json, is_listening
 from ..plugin_utils import planner, restoration, settings
 from ..plugin_utils.instances import Instance, Resolver, default_name
 from ..plugin_utils.planner import Planner
@@ -18,6 +18,7 @@ class ActionModule(Step):
     def act(self, **arguments: Any) -> Json:
         goal = arguments["goal"]
         self.settings = settings.load(self.variables, self._templar.template, goal)
+        self.warnings += settings.misspellings(self.variables)
         self.group = settings.plain(self.variables["groups"].get(GROUP, []))
         survey = settings.plain(self.variables["tunic_survey"])["host"]
         policy = self.controller.policy()
@@ -39,7 +40,7 @@ class ActionModule(Step):
         surveys = {host: found["host"] for host, found in self.of_others("tunic_survey").items()}
         work = self.work(goal, instances, survey)
         if goal == "restore":
-            work["sources"] = restoration.sources(instances, self.planner, surveys)
+            work["sources"] = restoration.sources(instances, self.planner, surveys, self.answers)
         if goal == "deploy":
             self.warn_of_leftovers(everything, survey)
         if self.planner.problems:
@@ -55,6 +56,12 @@ class ActionModule(Step):
             "nodes": [self.shown(instance) for instance in instances],
             "standbys": [r.name for r in self.records.all() if r.standby_host == self.host],
         }
+
+    def answers(self, endpoint: tuple[str, int]) -> bool:
+        """Tries from the controller and from this host, as either may be cut off from it."""
+        if is_listening(*endpoint):
+            return True
+        return bool(self.on_host("probe", address=endpoint[0], port=endpoint[1])["answers"])
 
     def check_fleet(self, goal: str, policy: Json) -> bool:
         """Looks at every host's instances, also outside --limit. True if one is an authority."""

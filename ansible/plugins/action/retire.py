@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..module_utils.system import FleetError, Json
-from ..plugin_utils.settings import NAME, require_form
+from ..plugin_utils.settings import NAME, plain, require_form
 from ..plugin_utils.step import Step
 
 
@@ -16,6 +16,8 @@ class ActionModule(Step):
             case "restored_elsewhere":
                 moved = [r.name for r in self.records.all() if r.host != self.host]
                 return self.retire([name for name in moved if self.is_in_use(name)])
+            case "former_standbys":
+                return self.retire(self.former_standbys(), purge=True)
             case "release":
                 return self.drop_release(self.settings["remove_release"])
             case _:
@@ -24,6 +26,19 @@ class ActionModule(Step):
     def is_in_use(self, name: str) -> bool:
         node = self.nodes.get(name)
         return bool(node and node["stage"] == "active" and not node["removed"])
+
+    def former_standbys(self) -> list[str]:
+        """Copies of identities that run elsewhere in this play, and have their standby."""
+        return [
+            plain(instance["name"])
+            for host, plan in self.of_others("tunic_plan").items()
+            for instance in plan["instances"]
+            if instance["name"] in self.nodes
+            and self.host not in (host, instance["standby_host"])
+            and (record := self.records.get(instance["name"]))
+            and (record.host, record.standby_host) == (host, instance["standby_host"])
+            and record.is_identity_of(self.nodes[record.name])
+        ]
 
     def retire(self, names: list[str], purge: bool = False) -> Json:
         if names and not self.check_mode:

@@ -13,6 +13,7 @@ HOMES = Path("/var/lib/tunic")
 CONFIGURATION = Path("/etc/tunic")
 POLICY = CONFIGURATION / "policy.json"
 COLLATERAL = Path("/var/lib/tunic-collateral/collateral.json")
+SGX_DEVICE = Path("/dev/sgx_enclave")
 
 # The link to the folder in use. A removed instance has the second in its place.
 CURRENT, REMOVED = "current", "removed"
@@ -74,7 +75,17 @@ class Node:
     def tunic(self, release: str | None, *args: str | Path) -> str:
         if not release or not command_of(release).exists():
             raise FleetError(f"{self.name} needs the package tunic-{release}; install it again")
-        return run(command_of(release), *args, user=self.user).stdout
+        try:
+            return run(command_of(release), *args, user=self.user).stdout
+        except FleetError as error:
+            raise FleetError(f"{error}\n{self.diagnosis(release)}".strip()) from error
+
+    def diagnosis(self, release: str | None) -> str:
+        """What `tunic doctor` finds wrong with an SGX host, for this instance's user."""
+        if not release or not SGX_DEVICE.exists():
+            return ""
+        done = run(command_of(release), "doctor", "--user", self.user, check=False)
+        return done.stdout if done.returncode else ""
 
     def order(self, step: str, release: str | None = None, *args: str | Path) -> None:
         """Runs a step of `tunic handover` with the command of the folder's own release."""

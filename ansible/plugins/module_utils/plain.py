@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from .system import FleetError, Json, is_running, read, run, unit_state
+from .system import FleetError, Json, read, run
 
 DEFAULTS = Path("/usr/share/tor/tor-service-defaults-torrc")
 
@@ -27,16 +27,14 @@ class PlainTor:
         return [list(line.partition(" ")[::2]) for line in dump.splitlines()]
 
     def describe(self) -> Json:
-        found: Json = {"running": is_running(unit_state(self.unit))}
         try:
             options = self.options()
         except (FleetError, OSError) as error:
-            return {**found, "error": f"cannot read {self.torrc}: {error}"}
+            return {"error": f"cannot read {self.torrc}: {error}"}
         data = Path(dict(options).get("DataDirectory", self.usual_data))
         keys = Path(dict(options).get("KeyDirectory", data / "keys"))
         folders = [Path(value) for name, value in options if name == "HiddenServiceDir"]
         return {
-            **found,
             "options": options,
             "data": str(data),
             "keys": str(keys),

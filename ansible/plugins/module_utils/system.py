@@ -4,6 +4,7 @@ import contextlib
 import os
 import pwd
 import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from ansible.module_utils.basic import AnsibleModule
 Json = dict[str, Any]
 
 COMMAND_TIMEOUT = 600
+PROBE_TIMEOUT = 10
 
 
 class FleetError(Exception):
@@ -85,6 +87,14 @@ def replace(path: Path, text: str, mode: int = 0o644, owner: str = "", group: st
             shutil.chown(file.name, owner, group or owner)
         os.fsync(file.fileno())
     os.replace(file.name, path)
+
+
+def is_listening(address: str, port: int) -> bool:
+    try:
+        socket.create_connection((address, port), PROBE_TIMEOUT).close()
+    except OSError:
+        return False
+    return True
 
 
 def unit_state(unit: str) -> dict[str, str]:

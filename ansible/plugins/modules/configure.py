@@ -25,6 +25,10 @@ Files = dict[Path, str | None]
 
 TRANSPORT = "obfs4.env"
 
+# tor makes its threads once, and after a reload goes on announcing the address that it found
+# before. It takes every other allowed option as it runs.
+READ_ONCE = ("numcpus ", "address ")
+
 
 def wanted_files(node: Node, wanted: Json) -> Files:
     """None stands for a file that must go."""
@@ -47,8 +51,8 @@ def write(node: Node, files: Files) -> None:
         run("systemctl", "daemon-reload")
 
 
-def thread_lines(torrc: str | None) -> list[str]:
-    return [line for line in (torrc or "").lower().splitlines() if line.startswith("numcpus ")]
+def lasting_lines(torrc: str | None) -> list[str]:
+    return [line for line in (torrc or "").lower().splitlines() if line.startswith(READ_ONCE)]
 
 
 def action_for(node: Node, changes: Files, policy_version: int) -> str | None:
@@ -56,9 +60,10 @@ def action_for(node: Node, changes: Files, policy_version: int) -> str | None:
     if state["ActiveState"] != "active":
         return "restart" if is_running(state) else "start"
     torrc = node.configuration / "torrc"
-    # tor makes its threads once, and takes every other allowed option as it runs.
-    has_new_threads = torrc in changes and thread_lines(read(torrc)) != thread_lines(changes[torrc])
-    if has_new_threads or node.drop_in in changes:
+    outlasts_reload = torrc in changes and lasting_lines(read(torrc)) != lasting_lines(
+        changes[torrc]
+    )
+    if outlasts_reload or node.drop_in in changes:
         return "restart"
     if changes or node.status()["policy_version"] < policy_version:
         return "reload"

@@ -68,7 +68,7 @@ def watch(arguments: Json, _check_mode: bool) -> Json:
         nodes[node.name] = {
             **node.describe(),
             "problem": problem,
-            "log": run(*log, check=False).stdout if problem else "",
+            "log": run(*log).stdout + node.diagnosis(node.release) if problem else "",
             "obfs4": read(node.transport_state / "obfs4_bridgeline.txt"),
         }
     return {"nodes": nodes}

@@ -5,7 +5,7 @@ import json
 import pwd
 from pathlib import Path
 
-from ..module_utils.node import HOMES, RELEASES, Node
+from ..module_utils.node import HOMES, RELEASES, SGX_DEVICE, Node
 from ..module_utils.plain import PlainTor
 from ..module_utils.system import Json, read, run, serve
 
@@ -54,7 +54,7 @@ def survey(arguments: Json, _check_mode: bool) -> Json:
         "addresses": addresses(),
         "listeners": listeners(),
         "resolvers": [words[1] for words in resolvers if words[:1] == ["nameserver"] and words[1:]],
-        "has_sgx": Path("/dev/sgx_enclave").exists(),
+        "has_sgx": SGX_DEVICE.exists(),
         "has_obfs4": Path("/usr/bin/obfs4proxy").exists(),
         "releases": [file.parents[1].name for file in RELEASES.glob("*/bin/tunic")],
         "front": front_version(),

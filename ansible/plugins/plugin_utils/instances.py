@@ -105,6 +105,9 @@ class Resolver:
 
     def usable(self, version: int) -> list[str]:
         parsed = [ipaddress.ip_address(address) for address in self.addresses]
+        if version == 6:
+            # The kernel lists these newest first, and that order can change with a reboot.
+            parsed.sort(key=int)
         behind_nat = version == 4 and self.settings["public_address"]
         return [
             str(address)

@@ -44,6 +44,7 @@ def option_problems(instance: Instance, old: Json, planner: "Planner") -> list[s
     if not instance.exit_policy:
         new = [line for line in new if line != torrc.REDUCED_POLICY[1]]
     dropped = {name.lower() for name, value in instance.options.items() if value is None}
+    dropped |= {line.split()[0].lower() for line in planner.policy["tor_options"] if line.strip()}
     # A relay's or a bridge's options count in every role: an onion role must not swallow them.
     allowed = planner.controller.allowed_options(instance.role)
     allowed |= {"orport", "bridgerelay", "hiddenserviceport"}

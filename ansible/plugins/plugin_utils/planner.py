@@ -49,14 +49,12 @@ class Planner:
         return bool(self.node(name)["stage"] == "active" and not self.node(name)["removed"])
 
     def awaits_migration(self, instance: Instance) -> bool:
-        if not instance.replaces:
-            return False
         record = self.records.get(instance.name)
-        return not record or record.removed or self.survey["plain"][instance.replaces]["running"]
+        return bool(instance.replaces) and not (record and record.has_replaced)
 
     def can_go_back(self, instance: Instance) -> bool:
         old, record = self.survey["plain"][instance.replaces], self.records.get(instance.name)
-        if not record or old["running"]:
+        if not record or not record.has_replaced:
             return False
         if "error" in old or record.host != self.host:
             self.problems.append(f"{instance.name}'s plain tor is not on this host, or is damaged")

@@ -24,8 +24,9 @@ class Record:
     identity: Json
     origin: str
     family: str = ""
-    # The MyFamily of the plain tor that it replaced.
+    # The MyFamily of the plain tor that it replaces, and whether that one is disabled.
     kin: list[str] = field(default_factory=list)
+    has_replaced: bool = False
     release: str | None = None
     previous_release: str | None = None
     standby_host: str | None = None

@@ -1,7 +1,6 @@
 """Which identities a restore brings to a host, and the proof that they run nowhere else."""
 
-import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..module_utils.system import FleetError, Json
@@ -9,20 +8,11 @@ from .instances import Instance
 from .planner import Planner
 from .records import Record
 
-PROBE_TIMEOUT = 10
-
 Surveys = dict[str, Mapping[str, Any]]
+Probe = Callable[[tuple[str, int]], bool]
 
 
-def is_listening(endpoint: tuple[str, int]) -> bool:
-    try:
-        socket.create_connection((endpoint[0], endpoint[1]), PROBE_TIMEOUT).close()
-    except OSError:
-        return False
-    return True
-
-
-def sign_of_life(record: Record, planner: Planner, surveys: Surveys) -> str | None:
+def sign_of_life(record: Record, planner: Planner, surveys: Surveys, probe: Probe) -> str | None:
     for host, survey in surveys.items():
         if host != planner.host and survey["nodes"].get(record.name, {}).get("running"):
             return f"it is running on {host}"
@@ -32,11 +22,9 @@ def sign_of_life(record: Record, planner: Planner, surveys: Surveys) -> str | No
     if record.role == "onion":
         # It has no port of its own, so a host that we could not ask must be gone.
         is_accounted_for = record.removed or record.host in surveys
-        is_up = not is_accounted_for and is_listening(record.endpoint)
+        is_up = not is_accounted_for and probe(record.endpoint)
         return f"its host {record.host} answers at {where}" if is_up else None
-    if not planner.settings["reach_orports"] and not record.removed and record.host not in surveys:
-        return f"tunic_reach_orports is off, so nothing shows that {where} is silent"
-    if not is_listening(record.endpoint):
+    if not probe(record.endpoint):
         return None
     about = ["--relay", where, "--fingerprint", str(record.fingerprint)]
     try:
@@ -47,7 +35,7 @@ def sign_of_life(record: Record, planner: Planner, surveys: Surveys) -> str | No
     return None if verdict["check"] == "keys" else f"it answers at {where}"
 
 
-def sources(instances: list[Instance], planner: Planner, surveys: Surveys) -> Json:
+def sources(instances: list[Instance], planner: Planner, surveys: Surveys, probe: Probe) -> Json:
     """For each instance to restore, the host that has its copy."""
     found = {}
     for instance in instances:
@@ -55,7 +43,7 @@ def sources(instances: list[Instance], planner: Planner, surveys: Surveys) -> Js
         if not record or (record.host == planner.host and planner.is_in_use(name)):
             planner.check_node(instance)
             continue
-        if sign := sign_of_life(record, planner, surveys):
+        if sign := sign_of_life(record, planner, surveys, probe):
             planner.problems.append(
                 f"{name} is not restored, because {sign}. Two copies would fight over one name: "
                 "stop the original with tunic.fleet.remove, or switch its host off"

@@ -1,8 +1,9 @@
 """A host's variables, with the types and defaults of the role's argument specs."""
 
 import copy
+import difflib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ PATHS = [
     *("policy", "package_dir", "simulated_vendor", "records", "pccs_ca", "collateral"),
     *("family_keys", "exit_notice_file", "migrate_passphrase_file", "verify_quotes"),
 ]
+
+# The role sets these itself, and they resemble variables of the inventory.
+REGISTERED = ("tunic_removed", "tunic_standbys")
 
 NAME = r"[a-z0-9][a-z0-9_-]{0,24}"
 VERSION = r"[0-9][a-z0-9.+]*"
@@ -39,9 +43,15 @@ def plain(value: Any) -> Any:
     return "".join(iter(value)) if isinstance(value, str) else value
 
 
-def specs(entry_point: str) -> Json:
+def entry_points() -> Json:
     text = (ROLE / "meta/argument_specs.yml").read_text()
-    entries = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["argument_specs"]
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    entries: Json = yaml.load(text, loader)["argument_specs"]
+    return entries
+
+
+def specs(entry_point: str) -> Json:
+    entries = entry_points()
     options: Json = entries["main"]["options"] | entries.get(entry_point, {}).get("options", {})
     # What an instance leaves open comes from its host, not from the default.
     instances = options["tunic_instances"] = copy.deepcopy(options["tunic_instances"])
@@ -86,6 +96,18 @@ def load(variables: Mapping[str, Any], template: Callable[[Any], Any], entry_poi
     settings["records"] = settings["records"] or str(Path(settings["policy"]).with_name("records"))
     settings["family_keys"] = settings["family_keys"] or settings["records"]
     return settings
+
+
+def misspellings(variables: Iterable[str]) -> list[str]:
+    """A warning for each variable that is nearly one of ours, and so has no effect."""
+    known = {name for entry in entry_points().values() for name in entry["options"]}
+    unknown = [name for name in variables if name.startswith(PREFIX) and name not in known]
+    return [
+        f"{name} has no effect; did you mean {meant}?"
+        for name in unknown
+        if name not in REGISTERED
+        for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.88)
+    ]
 
 
 def read_file(variable: str, path: str) -> str:

@@ -14,7 +14,7 @@ from ..module_utils.system import FleetError, Json
 from .controller import Controller
 from .instances import Instance
 from .records import Records
-from .settings import plain, read_file
+from .settings import plain
 
 
 class Step(ActionBase):
@@ -96,15 +96,3 @@ class Step(ActionBase):
             "measurements": self.plan["measurements"],
             "cpu": self.controller.simulated_cpu(self.host),
         }
-
-    def install_trust(self) -> Json:
-        settings = self.settings
-        is_real = settings["platform"] == "sgx"
-        return self.on_host(
-            "trust",
-            policy=read_file("tunic_policy", settings["policy"]),
-            collateral=self.controller.collateral_text(),
-            refresh=bool(settings["pccs_url"]) or (is_real and not settings["collateral"]),
-            pccs_url=settings["pccs_url"],
-            pccs_ca=settings["pccs_ca"] and read_file("tunic_pccs_ca", settings["pccs_ca"]),
-        )

@@ -246,6 +246,9 @@ argument_specs:
   standbys:
     short_description: Bring every standby up to date
     options: {}
+  before_roll:
+    short_description: Plan the upgrade, rollback, migrate or maintain that tunic_goal names
+    options: {}
   switch:
     short_description: Carry out a planned upgrade or rollback, behind the health gate
     options: {}

@@ -5,6 +5,10 @@
     step: offer
   register: tunic_offered
 
+- name: Hand out the collateral for any new CPU model
+  tunic.fleet.trust:
+  register: tunic_trusted
+
 - name: Encrypt the state to each enclave that verifies
   tunic.fleet.handover:
     purpose: "{{ tunic_purpose }}"

@@ -7,3 +7,4 @@
 
 - name: Install the policy and the collateral
   tunic.fleet.trust:
+  register: tunic_trusted

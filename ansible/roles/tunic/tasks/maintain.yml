@@ -38,6 +38,7 @@
 - name: Install fresh collateral
   tunic.fleet.trust:
     fresh: true
+  register: tunic_trusted
 
 - name: Wait until the nodes build circuits, stay up and verify
   tunic.fleet.attest:

@@ -16,6 +16,10 @@
 - name: Keep a standby of each identity on another host
   ansible.builtin.import_tasks: standbys.yml
 
+- name: Delete the copies that are no longer standbys
+  tunic.fleet.retire:
+    what: former_standbys
+
 - name: Write the fleet's lists of fingerprints # noqa: run-once[task]
   tunic.fleet.publish:
   run_once: true

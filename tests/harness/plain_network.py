@@ -1,0 +1,43 @@
+"""Debian's tor in the place of the public network: an authority and relays beside the hosts."""
+
+import re
+import subprocess
+
+from harness.fleet import GATEWAY
+from harness.tools import DEBIAN_TOR, free_port
+
+OFFLINE = ["--defaults-torrc", "/dev/null", "-f", "-", "--DisableNetwork", "1"]
+
+
+def debian_tor(*args, **options):
+    command = [DEBIAN_TOR, *OFFLINE, *map(str, args)]
+    return subprocess.run(command, input=b"", check=True, capture_output=True, **options)
+
+
+def relay_lines(name, address, port):
+    return [f"Nickname {name}", f"Address {address}", f"ORPort {address}:{port}", "SocksPort 0"]
+
+
+def start(fleet, relays=2):
+    authority, dir_port = fleet.outside("authority"), free_port()
+    data = authority.dir / "data"
+    authority.dir.mkdir(mode=0o700)
+    debian_tor("--ORPort", 1, "--DataDirectory", data, "--list-fingerprint")
+    gencert = [DEBIAN_TOR.with_name("tor-gencert"), "--create-identity-key", "--passphrase-fd", "0"]
+    subprocess.run(gencert, cwd=data / "keys", input=b"\n", check=True, capture_output=True)
+    v3ident = re.search(r"fingerprint (\w+)", (data / "keys/authority_certificate").read_text())[1]
+
+    fleet.directory_address = f"{GATEWAY}:{dir_port}"
+    fleet.tor_options.append(
+        f"DirAuthority plain orport={authority.or_port} no-v2 v3ident={v3ident} "
+        f"{fleet.directory_address} {authority.fingerprint}"
+    )
+    fleet.set_tor_options(fleet.tor_options)
+    own = ["AuthoritativeDirectory 1", "V3AuthoritativeDirectory 1", "ContactInfo a test"]
+    own.append(f"DirPort {fleet.directory_address}")
+    others = [fleet.outside(f"stranger{number}") for number in range(relays)]
+    for tor in (authority, *others):
+        lines = [*fleet.tor_options, *relay_lines(tor.name, GATEWAY, tor.or_port), "ExitRelay 0"]
+        tor.start(DEBIAN_TOR, lines + (own if tor is authority else []))
+        tor.wait_log("Bootstrapped 0%")
+    return others

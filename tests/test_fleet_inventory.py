@@ -1,0 +1,218 @@
+"""The collection without hosts: installing it, and what it makes of an inventory."""
+
+import importlib
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from harness.fleet import HOSTILE, Ansible
+from harness.tools import ROOT, tunic
+
+COLLECTION = ROOT / "ansible"
+REQUIRED = {"tunic_policy": "p.json", "tunic_policy_root": "a" * 64, "tunic_release": "0.1.0"}
+# Public addresses, which are only ever written into a torrc.
+V4, V6 = ["11.0.0.1", "11.0.0.2"], ["2a00::1", "2a00::2"]
+
+
+@pytest.fixture(scope="module")
+def plugins(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("path")
+    (folder / "tunic_fleet").symlink_to(COLLECTION)
+    sys.path.append(str(folder))
+    yield lambda name: importlib.import_module(f"tunic_fleet.plugins.{name}")
+    sys.path.remove(str(folder))
+
+
+@pytest.fixture
+def host(plugins, tmp_path):
+    class Host:
+        records = plugins("plugin_utils.records").Records(tmp_path / "records")
+        error = plugins("module_utils.system").FleetError
+
+        def resolve(self, addresses=V4 + V6[::-1], name="Relay_1.example.org", **variables):
+            variables = REQUIRED | {f"tunic_{key}": value for key, value in variables.items()}
+            variables["inventory_dir"] = str(tmp_path)
+            self.settings = plugins("plugin_utils.settings").load(variables, lambda v: v, "main")
+            resolver = plugins("plugin_utils.instances").Resolver(
+                name, self.settings, addresses, ["a", name, "b"], self.records, False
+            )
+            return resolver.resolve()
+
+        def tor_sees(self, instance):
+            """The lines that tor would get from the enclave, which must accept them."""
+            files = plugins("plugin_utils.torrc").files_of(instance, self.settings, [])
+            (tmp_path / "torrc").write_text(files["torrc"])
+            done = tunic("torrc", "check", tmp_path / "torrc", "--role", instance.role, "--json")
+            return json.loads(done.stdout)["effective"].splitlines()
+
+    return Host()
+
+
+def test_one_inventory_line_is_a_relay(host):
+    [relay] = host.resolve()
+    assert (relay.name, relay.standby_host, relay.family) == ("relay-1", "b", "main")
+    expected = {'Nickname "relay1"', 'ORPort "11.0.0.1:9001"', 'ORPort "[2a00::1]:9001"'}
+    assert expected | {'ExitRelay "0"'} <= set(host.tor_sees(relay))
+
+
+def test_every_address_gets_instances_that_announce_it(host):
+    instances = host.resolve(max_addresses="2", relays_per_address=2, exit="yes")
+    assert [(i.name, i.address, i.address6, i.or_port, i.dir_port) for i in instances] == [
+        ("relay-1", V4[0], V6[0], 9001, 80),
+        ("relay-1-2", V4[0], V6[0], 9002, 0),
+        ("relay-1-2-1", V4[1], V6[1], 9001, 80),
+        ("relay-1-2-2", V4[1], V6[1], 9002, 0),
+    ]
+    assert len({instance.metrics_port for instance in instances}) == 4
+    assert {'Address "11.0.0.2"', 'ReducedExitPolicy "1"'} <= set(host.tor_sees(instances[2]))
+
+
+def test_behind_nat_the_outer_address_is_announced(host):
+    entry = {"name": "a", "public_or_port": 443, "exit": True}
+    [relay] = host.resolve(["192.168.1.2"], public_address=V4[0], instances=[entry])
+    ports = {'ORPort "11.0.0.1:443 NoListen"', 'ORPort "192.168.1.2:9001 NoAdvertise"'}
+    assert ports | {'OutboundBindAddress "192.168.1.2"'} <= set(host.tor_sees(relay))
+
+
+def test_an_exit_address_is_kept_for_exit_traffic(host):
+    [relay] = host.resolve(exit=True, exit_addresses=V4[:1], exit_policy=["accept *:443"])
+    assert relay.address == V4[1]
+    lines = host.tor_sees(relay)
+    assert {'OutboundBindAddressExit "11.0.0.1"', 'ExitPolicy "accept *:443"'} <= set(lines)
+    assert 'ReducedExitPolicy "1"' not in lines
+
+
+def test_an_instance_overrides_its_host(host):
+    shared = {"RelayBandwidthRate": "9 MB", "AvoidDiskWrites": True, "DirCache": False}
+    own = {
+        "RelayBandwidthRate": "2 MB",
+        "DirCache": None,
+        "DirPolicy": ["accept 1.2.3.4", "reject *"],
+    }
+    entries = [{"name": "a", "options": own, "exit": False}, {"name": "b"}]
+    a, b = host.resolve(exit=True, options=shared, instances=entries)
+    assert (a.exit, b.exit) == (False, True)
+    assert [line for line in host.tor_sees(a) if line.startswith(("Relay", "Avoid", "Dir"))] == [
+        'RelayBandwidthRate "2 MB"',
+        'AvoidDiskWrites "1"',
+        'DirPolicy "accept 1.2.3.4"',
+        'DirPolicy "reject *"',
+    ]
+
+
+def test_ports_stay_when_an_earlier_instance_goes(host, plugins):
+    record = plugins("plugin_utils.records").Record("b", "h", "relay", {}, "born")
+    record.ports, record.address = {"or_port": 9002, "metrics_port": 33301}, V4[1]
+    host.records.put(record)
+    [b] = host.resolve(instances=[{"name": "b"}])
+    assert (b.address, b.or_port, b.metrics_port) == (V4[1], 9002, 33301)
+
+
+@pytest.mark.parametrize("text", [HOSTILE, "a\\", " a ", '"a"', "a#b", "%include /etc", "\r\n"])
+def test_any_contact_is_one_value(host, text):
+    [relay] = host.resolve(contact=text, nickname=HOSTILE)
+    lines = host.tor_sees(relay)
+    [contact] = [line for line in lines if line.startswith("ContactInfo ")]
+    assert contact[13:-1].encode().decode("unicode_escape").encode("latin-1") == text.encode()
+    assert 'Nickname "ZoxyControlPort9051"' in lines
+    assert not any(line.startswith("ControlPort") for line in lines)
+
+
+ONION = {"name": "a", "role": "onion"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"addresses": ["10.0.0.1"]}, "set tunic_public_address"),
+        ({"address": "11.9.9.9"}, "this host has only"),
+        ({"address": V6[0]}, "not an IPv4 address"),
+        ({"instances": [{"name": "../x"}]}, "small letters"),
+        ({"instances": [{"name": "a", "exitt": True}]}, "exitt"),
+        ({"instances": [{"name": "a", "role": "bridge", "exit": True}]}, "cannot be an exit"),
+        ({"instances": [ONION]}, "needs `services`"),
+        ({"instances": [ONION | {"services": [{"name": "../a", "ports": ["80"]}]}]}, "file name"),
+        ({"cpus": "0\nExecStartPre=/bin/true"}, "a list such as"),
+        ({"pccs_url": "https://a\nB=c"}, "must be a URL"),
+        ({"release": "1; reboot"}, "must be a version"),
+        ({"family": "../a"}, "letters and digits"),
+        ({"family_members": ["nickname"]}, "a fingerprint"),
+        ({"standby_host": "stranger"}, "another host of the group"),
+        ({"nickname": "—"}, "no letter or digit"),
+        ({"platform": "simulated"}, "sgx, direct, native"),
+        ({"options": {"ORPort": 1}}, "use or_port"),
+        ({"options": {"A\nControlPort": 1}}, "one word"),
+    ],
+)
+def test_bad_input_is_refused_with_its_fix(host, variables, message):
+    with pytest.raises(host.error, match=message):
+        host.tor_sees(*host.resolve(**variables))
+
+
+def test_a_misspelt_variable_is_pointed_out(plugins):
+    names = ["tunic_exit_polcy", "tunic_exit", "tunic_plan", "tunic_removed", "tunic_ours"]
+    [warning] = plugins("plugin_utils.settings").misspellings(names)
+    assert warning == "tunic_exit_polcy has no effect; did you mean tunic_exit_policy?"
+
+
+def test_the_controllers_collateral_never_replaces_newer(plugins):
+    def bundle(**models):
+        infos = [
+            {"fmspc": fmspc, "tcbEvaluationDataNumber": number, "issueDate": date}
+            for fmspc, (number, date) in models.items()
+        ]
+        return json.dumps([{"tcb_info": json.dumps(info)} for info in infos])
+
+    merge = plugins("module_utils.bundle").merge
+    held = bundle(a=(2, "2026-01-02"), b=(1, "2026-01-02"))
+    assert merge(held, bundle(a=(1, "2026-01-09"), b=(1, "2026-01-01"))) is None
+    merged = merge(held, bundle(b=(1, "2026-01-03"), c=(1, "2026-01-01")))
+    expected = bundle(a=(2, "2026-01-02"), b=(1, "2026-01-03"), c=(1, "2026-01-01"))
+    assert json.loads(merged) == json.loads(expected)
+    assert json.loads(merge("damaged", held)) == json.loads(held)
+
+
+@pytest.fixture(scope="module")
+def from_git(tmp_path_factory):
+    """The fleet tests install the tarball. This installs from a repository of the same layout."""
+    ansible = Ansible(tmp_path_factory.mktemp("controller"))
+    clone = ansible.dir / "tunic.git"
+    shutil.copytree(COLLECTION, clone / "ansible", ignore=shutil.ignore_patterns("__pycache__"))
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
+        subprocess.run(["git", *command], cwd=clone, check=True, capture_output=True)
+    ansible.run("ansible-galaxy", "collection", "install", f"git+{clone.as_uri()}#/ansible/")
+    return ansible
+
+
+def test_it_installs_from_git_with_every_playbook(from_git):
+    playbooks = [f"tunic.fleet.{file.stem}" for file in COLLECTION.glob("playbooks/*.yml")]
+    run = from_git.run("ansible-playbook", "--syntax-check", "-i", "localhost,", *playbooks)
+    assert run.output.count("playbook: ") == len(playbooks)
+
+
+def test_ansible_doc_describes_every_variable_that_the_manual_and_the_examples_name(from_git):
+    shown = from_git.run("ansible-doc", "--type", "role", "--json", "tunic.fleet.tunic").output
+    entries = json.loads(shown)["tunic.fleet.tunic"]["entry_points"].values()
+    options = {name: spec for entry in entries for name, spec in entry["options"].items()}
+    assert all(spec["description"] for spec in options.values())
+    files = [ROOT / "docs/fleet.md", *COLLECTION.glob("examples/*")]
+    assert {name for f in files for name in re.findall(r"\btunic_\w+", f.read_text())} <= set(
+        options
+    )
+
+
+@pytest.mark.parametrize("example", sorted(COLLECTION.glob("examples/*")), ids=lambda f: f.name)
+def test_each_example_gives_torrcs_that_pass(from_git, host, example):
+    listed = from_git.run("ansible-inventory", "-i", example, "--list").output
+    hosts = json.loads(listed)["_meta"]["hostvars"]
+    assert hosts
+    for name, variables in hosts.items():
+        text = yaml.dump(variables).replace("{{ inventory_hostname_short }}", name.split(".")[0])
+        variables = {key[len("tunic_") :]: value for key, value in yaml.safe_load(text).items()}
+        for instance in host.resolve(name=name, **variables | {"policy_root": "a" * 64}):
+            assert host.tor_sees(instance)

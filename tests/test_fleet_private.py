@@ -1,0 +1,165 @@
+"""A private network's life on two hosts, in order: founding, traffic, upgrades and the end."""
+
+import json
+import os
+import re
+
+import pytest
+from harness import monitoring
+from harness.fleet import GATEWAY, WEB_PORT, fleet_in, in_order  # noqa: F401
+from harness.lab import withdrawing
+from harness.pccs import Pccs
+from harness.tools import wait_for
+
+SWITCHES = ["EnableRemoteAttest 1", "RelaySGXOnly 1", "LinkSGXOnly 1", "AuthoritySGXOnly 1"]
+RELAYS = ["auth-a", "exit-a", "relay-a", "auth-b", "exit-b"]
+HOMES = dict.fromkeys(RELAYS[:3], "alpha") | dict.fromkeys([*RELAYS[3:], "shop"], "beta")
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with fleet_in(tmp_path_factory.mktemp("fleet")) as fleet, Pccs(GATEWAY) as pccs:
+        fleet.issue_collateral()
+        fleet.pccs, pccs.entries = pccs, json.loads(fleet.collateral.read_text())
+        fleet.variables["tunic_pccs_url"] = pccs.url
+        # Relays of one family share no circuit.
+        fleet.variables["tunic_family"] = ""
+        fleet.variables["tunic_options"] = {"NumCPUs": 1}
+        shop = [{"name": "web", "ports": [f"80 {GATEWAY}:{WEB_PORT}"]}]
+        for host, third in [
+            ("alpha", {"name": "relay-a"}),
+            ("beta", {"name": "shop", "role": "onion", "services": shop}),
+        ]:
+            authority = {"name": f"auth-{host[0]}", "role": "authority"}
+            instances = [authority, {"name": f"exit-{host[0]}", "exit": True}, third]
+            fleet.add(host, {"tunic_instances": instances})
+        fleet.directory_address = f"{fleet.hosts['beta'].address}:9030"
+        fleet.inventory["tunic_prometheus"] = {
+            "hosts": {"localhost": {"ansible_connection": "local"}}
+        }
+        yield fleet
+
+
+def status(fleet, host, name, folder="current"):
+    return json.loads(fleet.hosts[host].read(f"/var/lib/tunic/{name}/{folder}/output/status.json"))
+
+
+def assert_runs(fleet, release, names=HOMES):
+    """Those nodes are up on that release, with the identities that they were born with."""
+    assert fleet.starts().keys() == HOMES.keys()
+    for name in names:
+        found = status(fleet, HOMES[name], name)
+        assert (found["stage"], found["measurement"]) == ("active", release.measurement()), name
+        assert found["identity"] == fleet.identities[name]
+
+
+def assert_standbys(fleet, release):
+    for name, home in HOMES.items():
+        found = status(fleet, "beta" if home == "alpha" else "alpha", name)
+        assert (found["stage"], found["measurement"]) == ("dormant", release.measurement()), name
+        assert found["identity"] == fleet.identities[name]
+
+
+def test_deploy_refuses_until_the_policy_names_the_authorities(fleet):
+    assert "run tunic.fleet.authorities" in fleet.refusal("deploy")
+    assert not any(host.path("/usr/lib/tunic").exists() for host in fleet.hosts.values())
+
+
+def test_a_private_network_is_founded_in_two_steps(fleet):
+    output = " ".join(fleet.play("authorities").output.split())
+    lines = re.findall(r"DirAuthority \w+ orport=\S+ no-v2 v3ident=\w+ \S+ \w+", output)
+    assert len(set(lines)) == 2
+    assert not fleet.starts()
+    fleet.tor_options += sorted(set(lines))
+    fleet.set_tor_options(fleet.tor_options + SWITCHES)
+
+    assert fleet.play("deploy").output.count("SIMULATED") == len(HOMES)
+    fleet.identities = {name: fleet.record(name)["identity"] for name in HOMES}
+    assert_runs(fleet, fleet.release)
+    assert_standbys(fleet, fleet.release)
+
+
+def test_it_carries_traffic_to_an_exit_and_to_an_onion_service(fleet):
+    for name in RELAYS:
+        fleet.wait_listed(fleet.fingerprint(name), "SGX")
+    fleet.assert_carries()
+    fleet.assert_carries(url=f"http://{fleet.identities['shop']['onion_services']['web']}/")
+
+
+def test_prometheus_watches_it(fleet):
+    monitoring.check_fleet(fleet)
+
+
+def test_hosts_refresh_collateral_and_a_deploy_rides_out_a_pccs_outage(fleet):
+    fleet.pccs.requests.clear()
+    fleet.hosts["alpha"].run("systemctl", "restart", "tunic-collateral")
+    assert any("/tcb?fmspc=" in request for request in fleet.pccs.requests)
+
+    entries, fleet.pccs.entries = fleet.pccs.entries, []
+    os.utime(fleet.dir / "records/collateral.json", (0, 0))
+    run = fleet.play("deploy")
+    assert "going on with the collateral that is held" in run.output
+    assert run.changed == 0
+    fleet.pccs.entries = entries
+
+
+def test_it_comes_back_from_a_reboot_and_a_kill(fleet):
+    before = fleet.starts()
+    fleet.hosts["alpha"].reboot()
+    fleet.hosts["beta"].run("systemctl", "kill", "--signal=KILL", "tunic@exit-b")
+    wait_for(lambda: fleet.starts().get("exit-b") not in (None, before["exit-b"]), "a restart")
+    assert fleet.starts()["exit-a"] != before["exit-a"]
+    assert_runs(fleet, fleet.release)
+    for name in ("exit-a", "exit-b"):
+        fleet.assert_carries(f"ExitNodes {fleet.fingerprint(name)}")
+
+
+def test_an_upgrade_keeps_every_identity(fleet):
+    fleet.next = fleet.new_release("0.1.0+next")
+    fleet.use(fleet.next)
+    fleet.play("upgrade")
+    assert_runs(fleet, fleet.next)
+    assert_standbys(fleet, fleet.next)
+    assert status(fleet, "alpha", "exit-a", fleet.release.version)["stage"] == "dormant"
+    fleet.assert_carries()
+
+
+def test_a_rollback_undoes_it(fleet):
+    fleet.play("rollback")
+    assert_runs(fleet, fleet.release)
+    assert_standbys(fleet, fleet.release)
+
+
+def test_a_release_that_fails_the_gate_stops_the_roll(fleet):
+    fleet.use(fleet.new_release("0.1.0+broken", broken=True))
+    before = fleet.starts()
+    output = fleet.refusal("upgrade")
+    assert "broken on purpose" in output
+    assert "later hosts were not touched" in output
+    assert_runs(fleet, fleet.release)
+    assert all(fleet.starts()[name] == before[name] for name in HOMES if HOMES[name] == "beta")
+    assert not fleet.hosts["beta"].path("/usr/lib/tunic/0.1.0+broken").exists()
+    fleet.assert_carries(f"ExitNodes {fleet.fingerprint('exit-a')}")
+
+
+def test_an_unused_release_is_removed_and_one_in_use_is_not(fleet):
+    fleet.use(fleet.release)
+    assert "are sealed to" in fleet.refusal("remove", tunic_remove_release=fleet.release.version)
+    fleet.play("remove", tunic_remove_release="0.1.0+broken")
+    for folder in ("/usr/lib/tunic", "/var/lib/tunic/exit-a"):
+        assert not fleet.hosts["alpha"].path(f"{folder}/0.1.0+broken").exists()
+    assert_runs(fleet, fleet.release)
+
+
+def test_a_policy_that_would_strand_the_nodes_is_refused(fleet):
+    early = fleet.sign(withdrawing(fleet.release.measurement()), out=fleet.dir / "early.json")
+    assert "keep it listed" in fleet.refusal("deploy", tunic_policy=str(early))
+
+
+def test_a_purge_leaves_no_node_and_no_standby(fleet):
+    fleet.play("remove", tunic_remove="all", tunic_purge=True)
+    assert not fleet.starts()
+    assert not list(fleet.dir.glob("records/nodes/*"))
+    for host in fleet.hosts.values():
+        assert not list(host.path("/var/lib/tunic").iterdir())
+        assert "_tunic-" not in host.read("/etc/passwd")
