@@ -112,6 +112,12 @@ def test_a_simulated_platform_is_passed_over(host):
     assert done.returncode == 0 and done.changed == 0, done.output
 
 
+def test_a_dry_run_on_a_new_host_only_predicts(host):
+    done = host.prepare("--check")
+    assert done.returncode == 0 and done.changed > 0, done.output
+    assert not host.path("/etc/sgx_default_qcnl.conf").exists()
+
+
 def test_a_wrong_key_stops_the_playbook(host, stranger):
     done = host.prepare(prepare_gramine_fingerprints=[stranger.fingerprint])
     assert_refused(host, done, "none of the pinned keys")
