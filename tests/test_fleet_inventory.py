@@ -1,50 +1,38 @@
 """The collection without hosts: installing it, and what it makes of an inventory."""
 
-import importlib
 import json
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 import yaml
-from harness.fleet import HOSTILE, Ansible
+from harness.collection import COLLECTION, HOSTILE, Ansible, plugin
 from harness.tools import ROOT, tunic
 
-COLLECTION = ROOT / "ansible"
 REQUIRED = {"tunic_policy": "p.json", "tunic_policy_root": "a" * 64, "tunic_release": "0.1.0"}
 # Public addresses, which are only ever written into a torrc.
 V4, V6 = ["11.0.0.1", "11.0.0.2"], ["2a00::1", "2a00::2"]
 
 
-@pytest.fixture(scope="module")
-def plugins(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("path")
-    (folder / "tunic_fleet").symlink_to(COLLECTION)
-    sys.path.append(str(folder))
-    yield lambda name: importlib.import_module(f"tunic_fleet.plugins.{name}")
-    sys.path.remove(str(folder))
-
-
 @pytest.fixture
-def host(plugins, tmp_path):
+def host(tmp_path):
     class Host:
-        records = plugins("plugin_utils.records").Records(tmp_path / "records")
-        error = plugins("module_utils.system").FleetError
+        records = plugin("plugin_utils.records").Records(tmp_path / "records")
+        error = plugin("module_utils.system").FleetError
 
         def resolve(self, addresses=V4 + V6[::-1], name="Relay_1.example.org", **variables):
             variables = REQUIRED | {f"tunic_{key}": value for key, value in variables.items()}
             variables["inventory_dir"] = str(tmp_path)
-            self.settings = plugins("plugin_utils.settings").load(variables, lambda v: v, "main")
-            resolver = plugins("plugin_utils.instances").Resolver(
+            self.settings = plugin("plugin_utils.settings").load(variables, lambda v: v, "main")
+            resolver = plugin("plugin_utils.instances").Resolver(
                 name, self.settings, addresses, ["a", name, "b"], self.records, False
             )
             return resolver.resolve()
 
         def tor_sees(self, instance):
             """The lines that tor would get from the enclave, which must accept them."""
-            files = plugins("plugin_utils.torrc").files_of(instance, self.settings, [])
+            files = plugin("plugin_utils.torrc").files_of(instance, self.settings, [])
             (tmp_path / "torrc").write_text(files["torrc"])
             done = tunic("torrc", "check", tmp_path / "torrc", "--role", instance.role, "--json")
             return json.loads(done.stdout)["effective"].splitlines()
@@ -104,8 +92,8 @@ def test_an_instance_overrides_its_host(host):
     ]
 
 
-def test_ports_stay_when_an_earlier_instance_goes(host, plugins):
-    record = plugins("plugin_utils.records").Record("b", "h", "relay", {}, "born")
+def test_ports_stay_when_an_earlier_instance_goes(host):
+    record = plugin("plugin_utils.records").Record("b", "h", "relay", {}, "born")
     record.ports, record.address = {"or_port": 9002, "metrics_port": 33301}, V4[1]
     host.records.put(record)
     [b] = host.resolve(instances=[{"name": "b"}])
@@ -153,27 +141,10 @@ def test_bad_input_is_refused_with_its_fix(host, variables, message):
         host.tor_sees(*host.resolve(**variables))
 
 
-def test_a_misspelt_variable_is_pointed_out(plugins):
+def test_a_misspelt_variable_is_pointed_out():
     names = ["tunic_exit_polcy", "tunic_exit", "tunic_plan", "tunic_removed", "tunic_ours"]
-    [warning] = plugins("plugin_utils.settings").misspellings(names)
+    [warning] = plugin("plugin_utils.settings").misspellings(names)
     assert warning == "tunic_exit_polcy has no effect; did you mean tunic_exit_policy?"
-
-
-def test_the_controllers_collateral_never_replaces_newer(plugins):
-    def bundle(**models):
-        infos = [
-            {"fmspc": fmspc, "tcbEvaluationDataNumber": number, "issueDate": date}
-            for fmspc, (number, date) in models.items()
-        ]
-        return json.dumps([{"tcb_info": json.dumps(info)} for info in infos])
-
-    merge = plugins("module_utils.bundle").merge
-    held = bundle(a=(2, "2026-01-02"), b=(1, "2026-01-02"))
-    assert merge(held, bundle(a=(1, "2026-01-09"), b=(1, "2026-01-01"))) is None
-    merged = merge(held, bundle(b=(1, "2026-01-03"), c=(1, "2026-01-01")))
-    expected = bundle(a=(2, "2026-01-02"), b=(1, "2026-01-03"), c=(1, "2026-01-01"))
-    assert json.loads(merged) == json.loads(expected)
-    assert json.loads(merge("damaged", held)) == json.loads(held)
 
 
 @pytest.fixture(scope="module")
@@ -213,6 +184,6 @@ def test_each_example_gives_torrcs_that_pass(from_git, host, example):
     assert hosts
     for name, variables in hosts.items():
         text = yaml.dump(variables).replace("{{ inventory_hostname_short }}", name.split(".")[0])
-        variables = {key[len("tunic_") :]: value for key, value in yaml.safe_load(text).items()}
+        variables = {key.removeprefix("tunic_"): v for key, v in yaml.safe_load(text).items()}
         for instance in host.resolve(name=name, **variables | {"policy_root": "a" * 64}):
             assert host.tor_sees(instance)

@@ -5,9 +5,9 @@ import os
 import re
 
 import pytest
-from harness import monitoring
+from harness import monitoring, releases
 from harness.fleet import GATEWAY, WEB_PORT, fleet_in, in_order  # noqa: F401
-from harness.lab import withdrawing
+from harness.lab import listing
 from harness.pccs import Pccs
 from harness.tools import wait_for
 
@@ -34,9 +34,7 @@ def fleet(tmp_path_factory):
             instances = [authority, {"name": f"exit-{host[0]}", "exit": True}, third]
             fleet.add(host, {"tunic_instances": instances})
         fleet.directory_address = f"{fleet.hosts['beta'].address}:9030"
-        fleet.inventory["tunic_prometheus"] = {
-            "hosts": {"localhost": {"ansible_connection": "local"}}
-        }
+        fleet.inventory["ungrouped"] = {"hosts": {"localhost": {"ansible_connection": "local"}}}
         yield fleet
 
 
@@ -103,6 +101,17 @@ def test_hosts_refresh_collateral_and_a_deploy_rides_out_a_pccs_outage(fleet):
     fleet.pccs.entries = entries
 
 
+def test_a_further_onion_service_restarts_only_its_instance(fleet):
+    before = fleet.starts()
+    fleet.of("beta")["tunic_instances"][-1]["services"].append({"name": "blog", "ports": ["80"]})
+    fleet.play("deploy")
+    assert {name for name, start in fleet.starts().items() if start != before[name]} == {"shop"}
+    earlier, fleet.identities["shop"] = fleet.identities["shop"], fleet.record("shop")["identity"]
+    services = fleet.identities["shop"]["onion_services"]
+    assert services == earlier["onion_services"] | {"blog": services["blog"]}
+    assert_standbys(fleet, fleet.release)
+
+
 def test_it_comes_back_from_a_reboot_and_a_kill(fleet):
     before = fleet.starts()
     fleet.hosts["alpha"].reboot()
@@ -115,7 +124,8 @@ def test_it_comes_back_from_a_reboot_and_a_kill(fleet):
 
 
 def test_an_upgrade_keeps_every_identity(fleet):
-    fleet.next = fleet.new_release("0.1.0+next")
+    fleet.next = releases.variant(fleet.dir, "0.1.0+next")
+    fleet.sign(listing(fleet.next.measurement()))
     fleet.use(fleet.next)
     fleet.play("upgrade")
     assert_runs(fleet, fleet.next)
@@ -124,15 +134,23 @@ def test_an_upgrade_keeps_every_identity(fleet):
     fleet.assert_carries()
 
 
-def test_a_rollback_undoes_it(fleet):
-    fleet.play("rollback")
+def test_a_rollback_undoes_it_even_for_a_node_that_cannot_hand_back(fleet):
+    fleet.hosts["beta"].run("systemctl", "stop", "tunic@exit-b")
+    fleet.hosts["beta"].sh("echo damaged >/var/lib/tunic/exit-b/current/seal/record")
+    output = fleet.play("rollback").output
+    assert re.findall(r"(\S+) goes back to its state from before", output) == ["exit-b"]
     assert_runs(fleet, fleet.release)
     assert_standbys(fleet, fleet.release)
 
 
 def test_a_release_that_fails_the_gate_stops_the_roll(fleet):
-    fleet.use(fleet.new_release("0.1.0+broken", broken=True))
+    broken = releases.variant(fleet.dir, "0.1.0+broken", broken=True)
+    fleet.use(broken)
     before = fleet.starts()
+    assert "the policy does not accept release 0.1.0+broken" in fleet.refusal("upgrade")
+    assert fleet.starts() == before
+
+    fleet.sign(listing(broken.measurement()))
     output = fleet.refusal("upgrade")
     assert "broken on purpose" in output
     assert "later hosts were not touched" in output
@@ -151,9 +169,20 @@ def test_an_unused_release_is_removed_and_one_in_use_is_not(fleet):
     assert_runs(fleet, fleet.release)
 
 
-def test_a_policy_that_would_strand_the_nodes_is_refused(fleet):
-    early = fleet.sign(withdrawing(fleet.release.measurement()), out=fleet.dir / "early.json")
-    assert "keep it listed" in fleet.refusal("deploy", tunic_policy=str(early))
+def test_a_standby_takes_over_from_a_host_that_is_cut_off_until_it_returns(fleet):
+    fleet.of("alpha")["tunic_instances"].append(fleet.of("beta")["tunic_instances"].pop())
+    assert "its host beta answers" in fleet.refusal("restore", "--limit", "alpha")
+    fleet.hosts["beta"].stop()
+    fleet.play("restore", "--limit", "alpha")
+    fleet.hosts["beta"].start()
+
+    fleet.play("deploy")
+    for host, stage in [("alpha", "active"), ("beta", "dormant")]:
+        found = status(fleet, host, "shop")
+        assert (found["stage"], found["identity"]) == (stage, fleet.identities["shop"])
+    state = fleet.hosts["beta"].run("systemctl", "is-enabled", "tunic@shop", check=False)
+    assert state.stdout == "disabled\n"
+    assert fleet.record("shop")["standby_host"] == "beta"
 
 
 def test_a_purge_leaves_no_node_and_no_standby(fleet):

@@ -6,11 +6,14 @@ import time
 
 import pytest
 from harness import plain_network
-from harness.fleet import HOSTILE, Unsafe, fleet_in, in_order  # noqa: F401
+from harness.collection import HOSTILE, Unsafe
+from harness.fleet import fleet_in, in_order  # noqa: F401
 from harness.lab import setting
 from harness.plain_network import debian_tor, relay_lines
 from harness.tools import curl, wait_for
 
+SHOP, SHOP_PORT = "/var/lib/tor-instances/shop/web", "80 127.0.0.1:8080"
+CLIENT_KEY = f"descriptor:x25519:{'B' * 51}A"
 OUTSIDER = "0123456789ABCDEF0123456789ABCDEF01234567"
 
 
@@ -139,6 +142,11 @@ def start_plain_tors(fleet):
         lines = [*relay_lines("old", host.address, 9000), "ExitRelay 0", f"MyFamily {sibling}"]
         host.write(file, "\n".join([*fleet.tor_options, *lines, *own, ""]))
         host.run("systemctl", "start", f"tor@{instance}")
+    beta.run("tor-instance-create", "shop")
+    shop = ["SocksPort 0", f"HiddenServiceDir {SHOP}", f"HiddenServicePort {SHOP_PORT}"]
+    beta.write("/etc/tor/instances/shop/torrc", "\n".join([*fleet.tor_options, *shop, ""]))
+    beta.run("systemctl", "start", "tor@shop")
+    beta.write(f"{SHOP}/authorized_clients/alice.auth", CLIENT_KEY)
     folders = {alpha: "/var/lib/tor", beta: data}
     return name, sibling, [h.read(f"{d}/fingerprint").split()[1] for h, d in folders.items()]
 
@@ -151,7 +159,11 @@ def test_migrate_refuses_to_lose_an_option_or_to_overstate_an_identity(fleet):
         {"name": "old-a", "replaces": "default", **old},
     ]
     fleet.of("beta")["tunic_instances"].append({"name": "old-b", "replaces": fleet.relayor, **old})
+    fleet.web = {"name": "web", "ports": [SHOP_PORT]}
+    shop = {"name": "shop", "role": "onion", "replaces": "shop", "services": [fleet.web]}
+    fleet.of("beta")["tunic_instances"].append(shop | {"standby": False})
     output = fleet.refusal("migrate", tunic_migrate_identity="import")
+    assert "service web is private today" in output
     assert "old-a lacks the old BandwidthRate" in output
     assert "allow_imported = true" in output
 
@@ -160,7 +172,12 @@ def test_migrate_imports_identities_from_the_host_and_from_relayors_offline_keys
     fleet.sign(setting("allow_imported", "true"))
     rates = {"BandwidthRate": "5 MB", "BandwidthBurst": None}
     fleet.of("alpha")["tunic_instances"][1]["options"] = rates
+    fleet.web["clients"] = {"alice": CLIENT_KEY}
     fleet.play("migrate", tunic_migrate_identity="import")
+    address = fleet.hosts["beta"].read(f"{SHOP}/hostname").strip()
+    assert fleet.record("shop")["identity"]["onion_services"] == {"web": address}
+    clients = fleet.hosts["beta"].read("/var/lib/tunic/shop/current/input/authorized-clients.json")
+    assert json.loads(clients) == {"web": {"alice.auth": CLIENT_KEY}}
     assert [fleet.fingerprint(name) for name in ("old-a", "old-b")] == fleet.old
     assert fleet.record("old-b")["origin"] == "imported"
     for fingerprint in fleet.old:
@@ -177,14 +194,19 @@ def test_a_migration_is_undone_and_done_again_with_a_new_identity(fleet):
     assert "old-a" not in fleet.starts()
 
     fleet.of("alpha")["tunic_instances"][1]["name"] = "new-a"
-    fleet.play("migrate", "--limit", "alpha", tunic_migrate_identity="new")
+    new = {"tunic_migrate_identity": "new"}
+    output = fleet.refusal("migrate", "--limit", "alpha", tunic_health_timeout=0, **new)
+    assert "This host runs its plain tors again" in output
+    alpha.run("systemctl", "is-active", "tor@default")
+
+    fleet.play("migrate", "--limit", "alpha", **new)
     assert fleet.record("new-a")["origin"] == "born"
     assert fleet.fingerprint("new-a") not in fleet.old
     assert alpha.run("systemctl", "is-active", "tor@default", check=False).returncode != 0
 
 
 def test_removal_keeps_keys(fleet):
-    fleet.play("remove", tunic_remove="new-a,old-b,bridge")
+    fleet.play("remove", tunic_remove="new-a,old-b,bridge,shop")
     assert fleet.starts().keys() == {"alpha", "exit"}
     status = json.loads(
         fleet.hosts["alpha"].read("/var/lib/tunic/new-a/removed/output/status.json")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from harness import hosts, intel, releases
-from harness.fleet import Ansible
+from harness.collection import Ansible
 from harness.hosts import call
 from harness.repository import Signer, publish, serving
 from harness.tools import ROOT

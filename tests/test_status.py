@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from harness.fleet import HOSTILE
+from harness.collection import HOSTILE
 from harness.lab import listing, setting, withdrawing
 from harness.monitoring import verdicts
 from harness.processes import family

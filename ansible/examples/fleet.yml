@@ -9,6 +9,7 @@ tunic:
     tunic_package_dir: deb
     tunic_pccs_url: https://pccs.example.org:8081
     tunic_contact: email:tor[]example.org url:example.org proof:uri-rsa ciissversion:2
+    monitoring_prometheus_hosts: [prometheus.example.org]
     tunic_options:
       RelayBandwidthRate: 30 MBytes
   children:
@@ -51,3 +52,7 @@ tunic:
           services:
             - name: shop
               ports: ["80 127.0.0.1:8080"]
+
+ungrouped:
+  hosts:
+    prometheus.example.org:

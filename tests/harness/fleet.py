@@ -6,28 +6,21 @@ import itertools
 import json
 import os
 import re
-import subprocess
-import sys
 import threading
-from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 import stem.descriptor
 import yaml
 
 from harness import hosts, releases
-from harness.lab import Lab, listing
-from harness.tools import DEBIAN_TOR, PLATFORM, ROOT, TUNIC, curl, tunic, wait_for
+from harness.collection import Ansible
+from harness.lab import Lab
+from harness.tools import DEBIAN_TOR, PLATFORM, curl, tunic, wait_for
 
-BIN = Path(sys.executable).parent
 GATEWAY = hosts.Site.gateway
 WEB_PORT = 8080
 PAGE = os.urandom(300_000)
 PATIENCE = 400
-
-# Quotes, a line that would open a ControlPort, and the syntax of Jinja, systemd and the shell.
-HOSTILE = "Zoë \"x\" \\ 'y'\nControlPort 9051\n{{ 7 * 7 }} {% raw %} %i $(id) <b># end"
 
 SUDOER = """
 useradd --create-home --password '*' ops
@@ -54,69 +47,13 @@ TESTING = [
     "AuthDirVoteStableGuaranteeMinUptime 0",
     "AuthDirVoteStableGuaranteeMTBF 0",
     "AuthDirFastGuarantee 0",
+    # A restarted authority would take 20 minutes to try every relay.
+    "AuthDirTestReachability 0",
     "RefuseUnknownExits 0",
     "AssumeReachable 1",
     "ServerDNSDetectHijacking 0",
     "ShutdownWaitLength 0",
 ]
-
-
-class Unsafe(str):
-    """Text that the inventory marks `!unsafe`."""
-
-
-yaml.add_representer(Unsafe, lambda dumper, text: dumper.represent_scalar("!unsafe", text, '"'))
-
-
-@dataclass
-class Run:
-    returncode: int
-    output: str
-
-    @property
-    def changed(self):
-        """How many tasks changed something, on all hosts together."""
-        return sum(map(int, re.findall(r" : ok=\d+ +changed=(\d+)", self.output)))
-
-
-class Ansible:
-    """Ansible with a home of its own, which holds nothing but what is installed into it."""
-
-    def __init__(self, folder):
-        self.dir = folder
-        self.environment = {
-            "PATH": f"{BIN}:{TUNIC.parent}:/usr/bin:/bin",
-            "HOME": str(folder),
-            "LANG": "C.UTF-8",
-            "PYTHONWARNINGS": "ignore",
-            "ANSIBLE_PIPELINING": "1",
-            "ANSIBLE_CALLBACK_RESULT_FORMAT": "yaml",
-            "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "0",
-            "ANSIBLE_TIMEOUT": "60",
-            "ANSIBLE_SSH_ARGS": "-o ControlMaster=auto -o ControlPersist=30s",
-            # A socket's path has to be short.
-            "ANSIBLE_SSH_CONTROL_PATH": f"/tmp/tunic-ssh-{os.getpid()}-%%h",
-        }
-
-    def run(self, program, *args, check=True):
-        done = subprocess.run(
-            [BIN / program, *map(str, args)],
-            env=self.environment,
-            cwd=self.dir,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=4 * PATIENCE,
-        )
-        with (self.dir / "ansible.log").open("a") as log:
-            log.write(f"$ {program} {' '.join(map(str, args))}\n{done.stdout}\n")
-        assert not check or done.returncode == 0, done.stdout
-        return Run(done.returncode, done.stdout)
-
-    def install_tarball(self):
-        self.run("ansible-galaxy", "collection", "build", "--output-path", "dist", ROOT / "ansible")
-        self.run("ansible-galaxy", "collection", "install", *self.dir.glob("dist/*.tar.gz"))
 
 
 class Fleet(Lab):
@@ -182,12 +119,6 @@ class Fleet(Lab):
                 r"tor_options = \[.*?\]", f"tor_options = {lines}", draft, flags=re.S
             )
         )
-
-    def new_release(self, version, **options):
-        """Another build, which the policy lists from now on."""
-        release = releases.variant(self.dir, version, **options)
-        self.sign(listing(release.measurement()))
-        return release
 
     def starts(self):
         """What changes when a node is restarted, for each one that runs."""

@@ -9,7 +9,7 @@ import time
 
 import yaml
 
-from harness.fleet import HOSTILE, Unsafe
+from harness.collection import HOSTILE, Unsafe
 from harness.prometheus import RULES, exporter, may_be_empty, prometheus, promtool, rules
 from harness.tools import tunic, wait_for
 
@@ -68,6 +68,10 @@ def check_fleet(fleet):
         monitoring_runbook_url="https://wiki.invalid/a #b",
         monitoring_labels={"rack": Unsafe(HOSTILE), "row": 7},
     )
+    bad_labels = {"a-b": 1, "node": 2, "fine": 3}
+    assert "labels: a-b, node." in fleet.refusal("monitoring", monitoring_labels=bad_labels)
+    assert not folder.exists()
+
     (folder / "hosts").mkdir(parents=True)
     (folder / "hosts/left.json").write_text('[{"targets": ["127.0.0.1:1"]}]')
     fleet.play("monitoring")
@@ -99,6 +103,8 @@ def check_refusals(host, folder):
 
     listeners = [line.split() for line in host.run("ss", "-Hltnp").stdout.splitlines()]
     assert [it[3] for it in listeners if "prometheus-node" in it[-1]] == [f"*:{PORT}"]
+    unprivileged = host.run("tunic", "status", user="nobody", check=False)
+    assert unprivileged.returncode == 2 and "run as root" in unprivileged.stderr
     staged = host.sh("grep -h '^MetricsPort ' /var/lib/tunic/*/current/input/torrc").stdout
     assert all('"127.0.0.1:' in line for line in staged.splitlines())
 

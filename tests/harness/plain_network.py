@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 from harness.fleet import GATEWAY
 from harness.tools import DEBIAN_TOR, free_port
@@ -19,6 +20,8 @@ def relay_lines(name, address, port):
 
 
 def start(fleet, relays=2):
+    # In our own namespace. Relays would keep their links to a destroyed host for 15 minutes.
+    Path("/proc/sys/net/ipv4/tcp_retries2").write_text("3")
     authority, dir_port = fleet.outside("authority"), free_port()
     data = authority.dir / "data"
     authority.dir.mkdir(mode=0o700)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..module_utils.system import FleetError, Json
 from ..plugin_utils.instances import Instance
+from ..plugin_utils.records import Record
 from ..plugin_utils.step import Step
 
 RETRY_INTERVAL = 2
@@ -52,12 +53,12 @@ class ActionModule(Step):
         ]
         if failures and not is_report:
             raise FleetError("\n".join(failures))
-        if not is_report:
-            self.note_new_services(nodes)
         return {"rows": rows}
 
     def verdict(self, instance: Instance, node: Json, deadline: float) -> Json:
         record, subject = self.records[instance.name], []
+        if not record.is_identity_of(node):
+            return {"ok": False, "check": "keys", "detail": "it is not the identity on record"}
         # A bridge shows its evidence to nobody, because a quote identifies the CPU for good.
         if instance.is_published and self.settings["reach_orports"]:
             where = f"{instance.public_address}:{instance.public_or_port}"
@@ -94,24 +95,15 @@ class ActionModule(Step):
             "origin": verdict.get("origin", "-"),
             "simulated": self.settings["platform"] != "sgx",
             "problem": node["problem"] or refusal,
-            "names": self.names(instance, record.fingerprint, node),
+            "names": self.names(instance, record, node),
         }
 
-    def names(self, instance: Instance, fingerprint: str | None, node: Json) -> list[str]:
+    def names(self, instance: Instance, record: Record, node: Json) -> list[str]:
         """What users of the node need: its fingerprint, bridge line or onion addresses."""
         if not instance.is_server:
-            return list(node.get("identity", {}).get("onion_services", {}).values())
-        if instance.obfs4_port and (
-            keys := re.search(r"cert=\S+ iat-mode=\d", node["obfs4"] or "")
-        ):
-            return [
-                f"obfs4 {instance.public_address}:{instance.obfs4_port} {fingerprint} {keys[0]}"
-            ]
-        return [str(fingerprint)]
-
-    def note_new_services(self, nodes: Json) -> None:
-        for instance in self.instances:
-            record, node = self.records[instance.name], nodes[instance.name]
-            if not instance.is_server and record.is_identity_of(node):
-                record.identity["onion_services"] = node["identity"]["onion_services"]
-                self.records.put(record)
+            return list(record.identity["onion_services"].values())
+        keys = re.search(r"cert=\S+ iat-mode=\d", node["obfs4"] or "")
+        if instance.obfs4_port and keys:
+            where = f"{instance.public_address}:{instance.obfs4_port}"
+            return [f"obfs4 {where} {record.fingerprint} {keys[0]}"]
+        return [str(record.fingerprint)]

@@ -94,10 +94,12 @@ class ActionModule(Step):
             parcel = given.get(holders.get(name, ""), {}).get("parcels", {}).get(name)
             if not parcel:
                 raise FleetError(f"the host that holds {name} gave nothing; see its error above")
-            deliveries[name] = {"parcel": plain(parcel), "release": self.release_for(name)}
-        for name, node in self.for_nodes("handover", "take", deliveries).items():
-            if not self.records[name].is_identity_of(node):
-                raise FleetError(f"{holders[name]} gave another identity than that of {name}")
+            deliveries[name] = {
+                "parcel": plain(parcel),
+                "release": self.release_for(name),
+                "identity": self.records[name].identity,
+            }
+        for name in self.for_nodes("handover", "take", deliveries):
             if not self.is_restore:
                 self.note_standby(name)
         return {"changed": bool(deliveries), "taken": list(deliveries)}

@@ -1,16 +1,16 @@
 """Makes, imports or wakes identities, verifies each, and only then puts it on record."""
 
 import base64
-import re
 import shutil
 from pathlib import Path
 from typing import Any
 
+from ..module_utils.node import VERSION, continues
 from ..module_utils.system import FleetError, Json
 from ..plugin_utils import migration
 from ..plugin_utils.instances import Instance
 from ..plugin_utils.records import Record
-from ..plugin_utils.settings import VERSION, require_form
+from ..plugin_utils.settings import require_form
 from ..plugin_utils.step import Step
 
 
@@ -19,21 +19,35 @@ class ActionModule(Step):
         plan, nodes = self.plan, self.plan["survey"]["nodes"]
         names = [instance.name for instance in self.instances]
         wake = [n for n in names if n in plan["sources"] or nodes.get(n, {}).get("removed")]
-        work = {"new": plan["births"], "imported": plan["imports"], "woken": wake}
+        extended = [
+            i.name for i in self.instances if self.lacks_addresses(i) and i.name not in wake
+        ]
+        work = {"new": plan["births"] + extended, "imported": plan["imports"], "woken": wake}
         if self.check_mode:
             return {"changed": any(work.values()), **work}
 
-        if plan["births"] or wake:
-            births = {i.name: self.birth(i) for i in self.instances if i.name in plan["births"]}
+        if work["new"] or wake:
+            births = {i.name: self.birth(i) for i in self.instances if i.name in work["new"]}
             nodes |= self.on_host("identity", births=births, wake=wake)["nodes"]
         nodes |= self.bring_in([i for i in self.instances if i.name in plan["imports"]])
         touched = [name for names in work.values() for name in names]
         changes = [self.enrol(i, nodes[i.name], i.name in touched) for i in self.instances]
         return {"changed": bool(touched) or any(changes), **work}
 
+    def lacks_addresses(self, instance: Instance) -> bool:
+        """Only an enclave that is not running names its onion addresses in its evidence."""
+        node, record = (
+            self.plan["survey"]["nodes"].get(instance.name),
+            self.records.get(instance.name),
+        )
+        known = record.identity["onion_services"] if record else {}
+        is_active = bool(node) and node["stage"] == "active"
+        return is_active and any(service["name"] not in known for service in instance.services)
+
     def birth(self, instance: Instance) -> Json:
         services = [service["name"] for service in instance.services]
-        return {**self.folder_for(instance.role), "services": services}
+        release = self.plan["survey"]["nodes"].get(instance.name, {}).get("release")
+        return {**self.folder_for(instance.role, release), "services": services}
 
     def old_tor(self, instance: Instance) -> Json:
         old: Json = self.plan["survey"]["plain"][instance.replaces]
@@ -84,25 +98,28 @@ class ActionModule(Step):
             raise FleetError(f"{name} is refused ({verdict['check']}): {verdict['detail']}")
         return verdict
 
-    def first_record(self, instance: Instance, verdict: Json, node: Json) -> Record:
-        claims = verdict["claims"]
+    def vouched_identity(self, instance: Instance, verdict: Json, node: Json) -> Json:
+        claims, services = verdict["claims"], node["identity"]["onion_services"]
         relay, voting = claims.get("relay"), claims.get("voting")
-        services = node["identity"]["onion_services"]
-        # A service that has run no longer names its addresses in its evidence.
-        has_run = instance.name not in self.plan["births"] + self.plan["imports"]
-        vouched = claims.get("onion_addresses") or (services.values() if has_run else [])
-        if claims["role"] != instance.role or sorted(vouched) != sorted(services.values()):
+        vouched = sorted(claims.get("onion_addresses") or [])
+        if claims["role"] != instance.role or vouched != sorted(services.values()):
             raise FleetError(f"the host's evidence for {instance.name} is another node's")
-        identity = {
+        return {
             "relay": relay
             and {"fingerprint": relay["rsa_identity"], "ed25519": relay["ed25519_identity"]},
             "authority": voting and voting["identity"],
-            "onion_services": {
-                name: address
-                for name, address in services.items()
-                if re.fullmatch(r"[a-z2-7]{56}\.onion", address)
-            },
+            "onion_services": services,
         }
+
+    def first_record(self, instance: Instance, verdict: Json, identity: Json) -> Record:
+        may_be_imported = (
+            self.settings.get("migrate_identity") == "import" or self.settings["adopt_imported"]
+        )
+        if verdict["claims"]["origin"] == "imported" and not may_be_imported:
+            raise FleetError(
+                f"the keys of {instance.name} were imported, and no record says by whom; if it was "
+                "you, set tunic_adopt_imported for one run"
+            )
         record = Record(instance.name, self.host, instance.role, identity, verdict["origin"])
         for other in self.records.all():
             if record.fingerprint and other.fingerprint == record.fingerprint:
@@ -121,9 +138,11 @@ class ActionModule(Step):
         record = self.records.get(instance.name)
         if is_fresh or not record:
             verdict = self.require_verified(instance.name, node["evidence"])
-            record = record or self.first_record(instance, verdict, node)
-            if verdict["fingerprint"] != record.fingerprint or not record.is_identity_of(node):
+            identity = self.vouched_identity(instance, verdict, node)
+            record = record or self.first_record(instance, verdict, identity)
+            if not continues(identity, record.identity):
                 raise FleetError(f"this host's {instance.name} is not the identity on record")
+            record.identity = identity
             require_form(f"{instance.name}'s release", node["release"], VERSION, "a version")
             record.release = node["release"]
         if record.host != self.host:

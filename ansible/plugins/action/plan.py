@@ -11,7 +11,7 @@ from ..plugin_utils.planner import Planner
 from ..plugin_utils.step import Step
 
 GROUP = "tunic"
-SHOWN = "name role exit nickname contact address6 dir_port metrics_port standby_host family labels"
+SHOWN = "name role exit nickname contact address6 dir_port metrics_port standby_host family"
 
 
 class ActionModule(Step):
@@ -41,6 +41,9 @@ class ActionModule(Step):
         work = self.work(goal, instances, survey)
         if goal == "restore":
             work["sources"] = restoration.sources(instances, self.planner, surveys, self.answers)
+        for instance in instances if goal in (*planner.CONFIGURING, "authorities") else []:
+            if instance.name not in work["sources"] and not self.planner.problems:
+                restoration.check_unique(instance, self.planner, surveys)
         if goal == "deploy":
             self.warn_of_leftovers(everything, survey)
         if self.planner.problems:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from ..module_utils.node import NAME
 from ..module_utils.system import FleetError, Json
-from ..plugin_utils.settings import NAME, plain, require_form
+from ..plugin_utils.settings import plain, require_form
 from ..plugin_utils.step import Step
 
 
@@ -14,8 +15,10 @@ class ActionModule(Step):
             case "planned":
                 return self.retire([instance.name for instance in self.instances])
             case "restored_elsewhere":
-                moved = [r.name for r in self.records.all() if r.host != self.host]
-                return self.retire([name for name in moved if self.is_in_use(name)])
+                moved = [
+                    r for r in self.records.all() if r.host != self.host and self.is_in_use(r.name)
+                ]
+                return self.retire([r.name for r in moved if r.is_identity_of(self.nodes[r.name])])
             case "former_standbys":
                 return self.retire(self.former_standbys(), purge=True)
             case "release":

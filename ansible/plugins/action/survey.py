@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from ..module_utils.node import NAME, VERSION
 from ..module_utils.system import Json
 from ..plugin_utils import settings
 from ..plugin_utils.instances import parse_address
-from ..plugin_utils.settings import NAME, VERSION, require_form
+from ..plugin_utils.settings import require_form
 from ..plugin_utils.step import Step
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import pwd
+import re
 import shutil
 from pathlib import Path
 
@@ -15,8 +16,18 @@ POLICY = CONFIGURATION / "policy.json"
 COLLATERAL = Path("/var/lib/tunic-collateral/collateral.json")
 SGX_DEVICE = Path("/dev/sgx_enclave")
 
+NAME = r"[a-z0-9][a-z0-9_-]{0,24}"
+VERSION = r"[0-9][a-z0-9.+]*"
+
 # The link to the folder in use. A removed instance has the second in its place.
 CURRENT, REMOVED = "current", "removed"
+
+
+def continues(identity: Json | None, earlier: Json) -> bool:
+    """Whether `identity` has every name of `earlier`. Only onion services can be added."""
+    if not identity or identity["relay"] != earlier["relay"]:
+        return False
+    return bool(earlier["onion_services"].items() <= identity["onion_services"].items())
 
 
 def command_of(release: str) -> Path:
@@ -54,12 +65,18 @@ class Node:
 
     def releases(self) -> list[str]:
         folders = [file.parent for file in self.home.glob("*/node.json")]
-        return sorted(folder.name for folder in folders if not folder.is_symlink())
+        return sorted(folder.name for folder in folders if re.fullmatch(VERSION, folder.name))
 
     def status(self, release: str | None = None) -> Json:
         """What the enclave last said of itself."""
-        text = self.read(f"{release or self.release}/output/status.json")
-        return json.loads(text) if text else {"stage": "unborn"}
+        file = f"{release or self.release}/output/status.json"
+        try:
+            status: Json = json.loads(self.read(file) or '{"stage": "unborn"}')
+        except ValueError as error:
+            raise FleetError(
+                f"{self.home / file} is damaged; starting the node writes it again"
+            ) from error
+        return status
 
     def describe(self) -> Json:
         return {
@@ -140,6 +157,15 @@ class Node:
     def discard(self, release: str) -> None:
         with as_owner_of(self.home):
             shutil.rmtree(self.home / release)
+
+    def discard_copies(self, keep: str | None = None) -> None:
+        """Deletes the folders that hold nothing that the one in use lacks."""
+        for release in set(self.releases()) - {self.release, keep}:
+            status = self.status(release)
+            if status["stage"] == "dormant" and continues(
+                self.status()["identity"], status["identity"]
+            ):
+                self.discard(release)
 
     def offer(self, release: str | None = None, *options: str) -> str:
         self.order("offer", release, "--out", self.home / "offer", *options)

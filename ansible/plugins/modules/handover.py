@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..module_utils.node import Node
+from ..module_utils.node import Node, continues
 from ..module_utils.system import FleetError, Json, serve
 
 
@@ -19,12 +19,17 @@ def offer(node: Node, wanted: Json | None) -> str:
 def take(node: Node, delivery: Json) -> Json:
     """Takes an identity, which replaces every earlier copy of it."""
     release = delivery["release"]
+    is_new = node.status(release)["stage"] == "unborn"
     node.take(delivery["parcel"], release)
+    if "identity" in delivery and not continues(
+        node.status(release)["identity"], delivery["identity"]
+    ):
+        if is_new:
+            node.discard(release)
+        raise FleetError(f"the parcel for {node.name} held another identity than the one on record")
     node.write("family-id", None)
     node.use(release)
-    for other in set(node.releases()) - {release}:
-        if node.status(other).get("identity") == node.status()["identity"]:
-            node.discard(other)
+    node.discard_copies()
     return node.describe()
 
 

@@ -1,7 +1,7 @@
 """Makes new identities inside their enclaves, and wakes dormant ones."""
 
 from ..module_utils.node import Node
-from ..module_utils.system import Json, serve
+from ..module_utils.system import Json, run, serve
 
 OPTIONS = {
     "births": {"type": "dict", "default": {}},
@@ -13,6 +13,8 @@ def give_birth(node: Node, wanted: Json) -> None:
     release = wanted["release"]
     options = node.lay_out(wanted)
     if wanted["services"]:
+        # A running node makes no keys on request.
+        run("systemctl", "stop", node.unit)
         # `tunic init` makes keys for the services of the torrc. The unit replaces this one.
         lines = [f"HiddenServiceDir {name}\nHiddenServicePort 1\n" for name in wanted["services"]]
         node.write(f"{release}/torrc", "".join(lines))

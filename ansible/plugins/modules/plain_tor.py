@@ -23,7 +23,7 @@ def seal(job: Json) -> str:
         collateral = Path(scratch, "collateral.json")
         collateral.write_text(job["collateral"])
         sources = [f"--from={folder}" for folder in job["folders"]]
-        trust = ["--policy", POLICY, "--root", job["root"], "--collateral", collateral]
+        trust = [f"--policy={POLICY}", f"--root={job['root']}", f"--collateral={collateral}"]
         command = command_of(job["release"])
         run(command, "import", *sources, *trust, "--offer", offer, "--out", parcel)
         return base64.b64encode(parcel.read_bytes()).decode()

@@ -3,9 +3,10 @@
 import ipaddress
 import json
 import pwd
+import re
 from pathlib import Path
 
-from ..module_utils.node import HOMES, RELEASES, SGX_DEVICE, Node
+from ..module_utils.node import HOMES, NAME, RELEASES, SGX_DEVICE, Node
 from ..module_utils.plain import PlainTor
 from ..module_utils.system import Json, read, run, serve
 
@@ -49,6 +50,7 @@ def front_version() -> str | None:
 
 
 def survey(arguments: Json, _check_mode: bool) -> Json:
+    homes = [home for home in HOMES.glob("*/") if re.fullmatch(NAME, home.name)]
     resolvers = [line.split() for line in (read(Path("/etc/resolv.conf")) or "").splitlines()]
     return {
         "addresses": addresses(),
@@ -58,7 +60,7 @@ def survey(arguments: Json, _check_mode: bool) -> Json:
         "has_obfs4": Path("/usr/bin/obfs4proxy").exists(),
         "releases": [file.parents[1].name for file in RELEASES.glob("*/bin/tunic")],
         "front": front_version(),
-        "nodes": {home.name: Node(home.name).describe() for home in HOMES.glob("*/")},
+        "nodes": {home.name: Node(home.name).describe() for home in homes},
         "plain": {name: PlainTor(name).describe() for name in arguments["plain"]},
     }
 

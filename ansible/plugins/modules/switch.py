@@ -75,8 +75,7 @@ def switch(arguments: Json, _check_mode: bool) -> Json:
         case "commit":
             notes = retire(old)
             for node in moves:
-                for release in set(node.releases()) - {old[node], new[node]}:
-                    node.discard(release)
+                node.discard_copies(keep=old[node])
     return {"changed": True, "notes": notes}
 
 

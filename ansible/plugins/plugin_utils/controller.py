@@ -76,7 +76,7 @@ class Controller:
                 self.command, "simulate", "collateral", "--vendor", vendor, "--out", self.collateral
             )
             return
-        options = ["--policy", self.settings["policy"], "--out", self.collateral]
+        options = [f"--policy={self.settings['policy']}", f"--out={self.collateral}"]
         options += ["--url", self.pccs_url] if self.pccs_url else []
         options += ["--tls-ca", self.settings["pccs_ca"]] if self.settings["pccs_ca"] else []
         options += [f"--evidence={self.file(text)}" for text in evidence]

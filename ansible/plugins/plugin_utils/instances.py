@@ -5,9 +5,10 @@ import itertools
 import re
 from dataclasses import dataclass, field
 
+from ..module_utils.node import NAME
 from ..module_utils.system import FleetError, Json
 from .records import Records
-from .settings import NAME, require_form
+from .settings import require_form
 
 FIRST_PORTS = {"or_port": 9001, "dir_port": 9030, "metrics_port": 33300}
 NOTICE_PORT = 80
@@ -39,7 +40,6 @@ class Instance:
     standby: bool = True
     standby_host: str | None = None
     options: Json = field(default_factory=dict)
-    labels: Json = field(default_factory=dict)
     cpus: str | None = None
     services: list[Json] = field(default_factory=list)
     replaces: str | None = None
@@ -129,8 +129,8 @@ class Resolver:
     def inherit(self, entry: Json) -> Instance:
         names = Instance.__dataclass_fields__.keys() - FIRST_PORTS.keys()
         shared = {name: v for name in names if (v := self.settings.get(name)) is not None}
-        merged = {key: shared.get(key, {}) | entry.get(key, {}) for key in ("options", "labels")}
-        instance = Instance(**shared | entry | merged)
+        options = shared.get("options", {}) | entry.get("options", {})
+        instance = Instance(**shared | entry | {"options": options})
         if instance.role != "relay" and entry.get("exit"):
             raise FleetError(f"{instance.name} has the role {instance.role}, and cannot be an exit")
         instance.exit &= instance.role == "relay"

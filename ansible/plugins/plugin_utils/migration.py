@@ -93,6 +93,12 @@ def problems(instance: Instance, old: Json, planner: "Planner") -> list[str]:
         if old["services"].get(service["name"], {}).get("is_private") and not service["clients"]:
             found.append(f"{name}'s service {service['name']} is private today; list its clients")
 
+    known = {record.fingerprint for record in planner.records.all()} | {old["fingerprint"]}
+    if strangers := sorted(set(kin_of(old)) - known - set(planner.settings["family_members"])):
+        planner.warnings.append(
+            f"from {name}'s old MyFamily, the family gains {' '.join(strangers)}"
+        )
+
     family_ids = values(old["options"], "familyid")
     if family_ids and planner.controller.family_id(instance.family) not in family_ids:
         found.append(

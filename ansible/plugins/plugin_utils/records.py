@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..module_utils.node import continues
 from ..module_utils.system import FleetError, Json, read, replace
 
 
@@ -20,7 +21,7 @@ class Record:
     name: str
     host: str
     role: str
-    # As `status.json` has it. A relay's part comes from verified evidence.
+    # As `status.json` has it, and as verified evidence vouched for it.
     identity: Json
     origin: str
     family: str = ""
@@ -42,12 +43,7 @@ class Record:
         return str(relay["fingerprint"]).upper() if relay else None
 
     def is_identity_of(self, node: Json) -> bool:
-        """Only onion services can be added to an identity."""
-        theirs = node.get("identity") or {}
-        services = theirs.get("onion_services", {}).items()
-        return theirs.get("relay") == self.identity["relay"] and all(
-            service in services for service in self.identity["onion_services"].items()
-        )
+        return continues(node.get("identity"), self.identity)
 
 
 class Records:

@@ -35,6 +35,20 @@ def sign_of_life(record: Record, planner: Planner, surveys: Surveys, probe: Prob
     return None if verdict["check"] == "keys" else f"it answers at {where}"
 
 
+def check_unique(instance: Instance, planner: Planner, surveys: Surveys) -> None:
+    """Records can be lost or stale, so other hosts have a say before a node is born or woken."""
+    name, is_unborn = instance.name, planner.node(instance.name)["stage"] == "unborn"
+    for host, survey in surveys.items():
+        theirs = survey["nodes"].get(name)
+        if host == planner.host or not theirs or planner.is_in_use(name):
+            continue
+        if theirs["running"] or (is_unborn and theirs["stage"] != "unborn"):
+            planner.problems.append(
+                f"{host} has an identity named {name}, which the records do not show; bring "
+                "tunic_records up to date, or use another name"
+            )
+
+
 def sources(instances: list[Instance], planner: Planner, surveys: Surveys, probe: Probe) -> Json:
     """For each instance to restore, the host that has its copy."""
     found = {}

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
+from ..module_utils.node import VERSION
 from ..module_utils.system import FleetError, Json
 
 ROLE = Path(__file__).resolve().parents[2] / "roles/tunic"
@@ -23,8 +24,6 @@ PATHS = [
 # The role sets these itself, and they resemble variables of the inventory.
 REGISTERED = ("tunic_removed", "tunic_standbys")
 
-NAME = r"[a-z0-9][a-z0-9_-]{0,24}"
-VERSION = r"[0-9][a-z0-9.+]*"
 URL = r"https?://[A-Za-z0-9._:/\[\]-]+"
 
 

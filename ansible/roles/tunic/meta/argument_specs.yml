@@ -39,6 +39,10 @@ argument_specs:
         description:
           - The folder in which the controller notes each identity and where it runs.
           - The default is C(records) beside the policy. Keep it in version control.
+      tunic_adopt_imported:
+        type: bool
+        default: false
+        description: After the records were lost, accept imported identities that the hosts show.
       tunic_pccs_url:
         type: str
         description: The PCCS from which hosts refresh collateral. The default is Intel's service.
@@ -65,6 +69,10 @@ argument_specs:
         type: int
         default: 30
         description: Seconds that they must then stay up before a roll goes on.
+
+      tunic_labels:
+        type: dict
+        description: Labels that the monitoring role puts on all of the host's metrics.
 
       tunic_relays_per_address:
         type: int
@@ -159,9 +167,6 @@ argument_specs:
         description:
           - Further torrc options. A list gives a line for each item, and null gives none.
           - An instance's are merged over the host's, and both replace the role's own lines.
-      tunic_labels: &labels
-        type: dict
-        description: Labels for monitoring. An instance's are merged over the host's.
       tunic_cpus: &cpus
         type: str
         description: The CPUs to run on, such as C(0-3,8).
@@ -195,7 +200,6 @@ argument_specs:
           standby: *standby
           standby_host: *standby_host
           options: *options
-          labels: *labels
           cpus: *cpus
           public_or_port:
             type: int
