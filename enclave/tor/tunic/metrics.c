@@ -106,6 +106,24 @@ add_verdicts(metrics_store_t *store)
   }
 }
 
+/** Return true iff the authorities vote on the SGX flag. */
+static bool
+consensus_knows_our_flag(void)
+{
+  const networkstatus_t *consensus = networkstatus_get_latest_consensus();
+  if (!consensus)
+    return false;
+  /* In a consensus, unlike a vote, tor keeps the whole line as one entry. */
+  char *line = smartlist_join_strings(consensus->known_flags, " ", 0, NULL);
+  smartlist_t *flags = smartlist_new();
+  smartlist_split_string(flags, line, NULL, 0, 0);
+  const bool known = smartlist_contains_string(flags, "SGX");
+  SMARTLIST_FOREACH(flags, char *, flag, tor_free(flag));
+  smartlist_free(flags);
+  tor_free(line);
+  return known;
+}
+
 /** Add what our log and our published documents say of us. */
 static void
 add_public_facts(metrics_store_t *store)
@@ -124,9 +142,7 @@ add_public_facts(metrics_store_t *store)
   add(store, &bootstrapped, NULL, control_get_bootstrap_percent() == 100);
   if (!server_mode(get_options()))
     return;
-  const networkstatus_t *consensus = networkstatus_get_latest_consensus();
-  if (public_server_mode(get_options()) && consensus &&
-      smartlist_contains_string(consensus->known_flags, "SGX")) {
+  if (public_server_mode(get_options()) && consensus_knows_our_flag()) {
     add(store, &flag, "SGX",
         tunic_relay_has_flag((const char *)router_get_my_id_digest()));
   }
