@@ -20,7 +20,7 @@ use super::metrics::Metrics;
 use super::report::Row;
 use super::torrc::Torrc;
 use crate::node::LOCK;
-use crate::node::folder::{COLLATERAL, Folder, MAX_TEXT_LEN};
+use crate::node::folder::{COLLATERAL, MAX_TEXT_LEN};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -52,7 +52,8 @@ impl Node {
     /// Fails only if we may not look. Whatever is wrong with the node is part of the result.
     pub fn observe(place: &Place, now: u64) -> Result<Self> {
         place.require_access()?;
-        let status = Folder::open(&place.folder).ok().and_then(|folder| folder.status());
+        let status = files::read("status", &place.folder.join(layout::STATUS), MAX_TEXT_LEN);
+        let status: Option<Status> = status.ok().and_then(|it| serde_json::from_slice(&it).ok());
         let torrc = files::read("torrc", &place.folder.join(layout::TORRC), 4 * MAX_TEXT_LEN);
         let torrc = Torrc(String::from_utf8_lossy(&torrc.unwrap_or_default()).into());
 
@@ -186,9 +187,8 @@ fn ask(place: &Place, stage: Option<Stage>, torrc: &Torrc) -> Result<Option<Stri
     let is_held = File::open(place.folder.join(LOCK)).map(try_lock).ok();
     ensure!(is_held == Some(Err(Errno::WOULDBLOCK)), "it is not running");
     let answer = torrc.metrics_port().map(|address| {
-        scrape(address).with_context(|| {
-            format!("it runs, but {address} does not answer; MetricsPortPolicy must accept it")
-        })
+        scrape(address)
+            .with_context(|| format!("it runs, but its MetricsPort {address} does not answer"))
     });
     answer.transpose()
 }
