@@ -1,0 +1,199 @@
+"""A team's controller: a policy, an inventory, the installed collection, and hosts over ssh."""
+
+import contextlib
+import http.server
+import itertools
+import json
+import os
+import re
+import threading
+
+import pytest
+import stem.descriptor
+import yaml
+
+from harness import hosts, releases
+from harness.collection import Ansible
+from harness.lab import Lab
+from harness.tools import DEBIAN_TOR, PLATFORM, curl, tunic, wait_for
+
+GATEWAY = hosts.Site.gateway
+WEB_PORT = 8080
+PAGE = os.urandom(300_000)
+PATIENCE = 400
+
+SUDOER = """
+useradd --create-home --password '*' ops
+cp -r /root/.ssh /home/ops && chown -R ops: /home/ops
+echo 'ops ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ops
+"""
+
+# What makes a small network quick.
+TESTING = [
+    "TestingTorNetwork 1",
+    "PathsNeededToBuildCircuits 0.25",
+    "FetchDirInfoEarly 1",
+    "FetchDirInfoExtraEarly 1",
+    "TestingClientMaxIntervalWithoutRequest 1",
+    "TestingV3AuthInitialVotingInterval 10",
+    "TestingV3AuthInitialVoteDelay 2",
+    "TestingV3AuthInitialDistDelay 2",
+    "V3AuthVotingInterval 10",
+    "V3AuthVoteDelay 2",
+    "V3AuthDistDelay 2",
+    "TestingDirAuthVoteExit *",
+    "TestingDirAuthVoteGuard *",
+    "TestingDirAuthVoteHSDir *",
+    "AuthDirVoteStableGuaranteeMinUptime 0",
+    "AuthDirVoteStableGuaranteeMTBF 0",
+    "AuthDirFastGuarantee 0",
+    # A restarted authority would take 20 minutes to try every relay.
+    "AuthDirTestReachability 0",
+    "RefuseUnknownExits 0",
+    "AssumeReachable 1",
+    "ServerDNSDetectHijacking 0",
+    "ShutdownWaitLength 0",
+]
+
+
+class Fleet(Lab):
+    def __init__(self, folder, site):
+        super().__init__(folder, PLATFORM, folder / "signer.key")
+        self.site, self.hosts = site, {}
+        self.release = releases.current()
+        self.tor_options = list(TESTING)
+        self.directory_address = None
+        self.clients = itertools.count()
+        self.ansible = Ansible(folder)
+        self.ansible.install_tarball()
+
+        tunic("simulate", "vendor", self.vendor)
+        made = ["--measurement", self.release.measurement(), "--simulated-vendor", self.vendor]
+        tunic("policy", "init", folder, *made)
+        self.variables = {
+            "tunic_policy": "policy.json",
+            "tunic_policy_root": self.root,
+            "tunic_platform": PLATFORM,
+            "tunic_simulated_vendor": "vendor",
+            "tunic_health_timeout": PATIENCE,
+            "tunic_health_settle": 2,
+        }
+        self.use(self.release)
+        self.inventory = {"tunic": {"vars": self.variables, "hosts": {}}}
+
+    def use(self, release):
+        self.variables["tunic_release"] = release.version
+        self.variables["tunic_package_dir"] = str(release.folder)
+
+    def add(self, name, variables=None, **options):
+        host = self.hosts[name] = self.site.add(name, **options)
+        # An exit without a resolver refuses to exit.
+        host.sh("rm -f /etc/resolv.conf; echo nameserver 127.0.0.1 >/etc/resolv.conf")
+        host.sh(SUDOER)
+        login = host.ansible_vars | {"ansible_user": "ops"}
+        self.inventory["tunic"]["hosts"][name] = login | (variables or {})
+        return host
+
+    def of(self, host):
+        return self.inventory["tunic"]["hosts"][host]
+
+    def play(self, playbook, *args, check=True, **variables):
+        (self.dir / "inventory.yml").write_text(yaml.dump(self.inventory, sort_keys=False))
+        command = ["-i", "inventory.yml", f"tunic.fleet.{playbook}", "-e", json.dumps(variables)]
+        return self.ansible.run("ansible-playbook", *command, *args, check=check)
+
+    def refusal(self, playbook, *args, **variables):
+        run = self.play(playbook, *args, check=False, **variables)
+        assert run.returncode == 2, run.output
+        return " ".join(run.output.split())
+
+    def record(self, name):
+        return json.loads((self.dir / f"records/nodes/{name}.json").read_text())
+
+    def fingerprint(self, name):
+        return self.record(name)["identity"]["relay"]["fingerprint"].upper()
+
+    def set_tor_options(self, lines):
+        self.sign(
+            lambda draft: re.sub(
+                r"tor_options = \[.*?\]", f"tor_options = {lines}", draft, flags=re.S
+            )
+        )
+
+    def starts(self):
+        """What changes when a node is restarted, for each one that runs."""
+        found = {}
+        for host in self.hosts.values():
+            show = ["systemctl", "show", "--state=active", "-p", "Id,InvocationID", "tunic@*"]
+            for unit in filter(str.strip, host.run(*show).stdout.split("\n\n")):
+                fields = dict(line.split("=") for line in unit.split())
+                found[fields["Id"][len("tunic@") : -len(".service")]] = fields["InvocationID"]
+        return found
+
+    def directory(self, path):
+        return curl(f"http://{self.directory_address}/tor/{path}") or b""
+
+    def descriptor(self, fingerprint, having=""):
+        """The published descriptor, once it has that text."""
+
+        def published():
+            text = self.directory(f"server/fp/{fingerprint}").decode()
+            return having in text and text
+
+        return wait_for(published, f"{having!r} in the descriptor of {fingerprint}", PATIENCE)
+
+    def wait_listed(self, fingerprint, flag="Running", address=None):
+        def entry():
+            text = self.directory("status-vote/current/consensus")
+            listed = text and stem.descriptor.networkstatus.NetworkStatusDocumentV3(text)
+            found = listed and listed.routers.get(fingerprint)
+            return found and flag in found.flags and address in (None, found.address) and listed
+
+        return wait_for(entry, f"{fingerprint} with the flag {flag}", PATIENCE)
+
+    def assert_carries(self, *lines, url=f"http://{GATEWAY}:{WEB_PORT}/"):
+        """A new client of Debian's tor fetches the page. A client is slow to try again."""
+
+        def fetch():
+            client = self.outside(f"client{next(self.clients)}")
+            client.start(DEBIAN_TOR, [*self.tor_options, f"SocksPort {client.socks_port}", *lines])
+            try:
+                return curl(url, client.socks_port, timeout=25)
+            finally:
+                client.kill()
+
+        assert wait_for(fetch, f"a fetch of {url} with {lines}", PATIENCE) == PAGE
+
+
+class Page(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Length", len(PAGE))
+        self.end_headers()
+        self.wfile.write(PAGE)
+
+    def log_message(self, *args):
+        pass
+
+
+@contextlib.contextmanager
+def fleet_in(folder):
+    if PLATFORM == "sgx":
+        pytest.skip("the test hosts have no SGX")
+    with hosts.Site(folder) as site:
+        fleet = Fleet(folder, site)
+        with http.server.ThreadingHTTPServer((GATEWAY, WEB_PORT), Page) as web:
+            threading.Thread(target=web.serve_forever, daemon=True).start()
+            try:
+                yield fleet
+            finally:
+                fleet.close()
+                web.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def in_order(request):
+    """A story's steps build on one another, so those after a failure cannot be judged."""
+    failures = vars(request.module).setdefault("failures_before", request.session.testsfailed)
+    if request.session.testsfailed > failures:
+        pytest.skip("an earlier step failed")
