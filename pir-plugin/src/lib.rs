@@ -1,0 +1,43 @@
+//! An HSDir's descriptors, stored so that a lookup does not show which one it asks for.
+//!
+//! The host of an enclave sees its branches and the addresses that it touches. Here neither
+//! depends on the key of a lookup, nor on whether a descriptor has that key, nor on that
+//! descriptor's length. Uploads, expiry and eviction are public, and lookups have no effect on
+//! them. `docs/oblivious-store.md` has the whole argument.
+//!
+//! ```
+//! use tunic_pir::{Mode, Store, Upload, decode_reply};
+//!
+//! let store = Store::new(Mode::Auto, 256 << 20);
+//! let upload = Upload { key: [7; 32], revision: 1, lifetime: 10_800, descriptor: b"hs-descriptor 3" };
+//! store.insert(upload, 1_700_000_000)?;
+//!
+//! let replies = store.lookup(&[[7; 32], [8; 32]]);
+//! assert_eq!(replies[0].as_bytes().len(), replies[1].as_bytes().len());
+//! assert_eq!(decode_reply(replies[0].as_bytes())?, Some(upload.descriptor));
+//! assert_eq!(decode_reply(replies[1].as_bytes())?, None);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![deny(unsafe_code)]
+
+mod catalog;
+#[allow(unsafe_code)]
+mod cpu;
+pub mod oram;
+mod record;
+pub mod scan;
+pub mod secret;
+mod store;
+mod stripe;
+
+pub use catalog::{Refusal, Upload, Usage};
+pub use cpu::Kernel;
+pub use record::{
+    BLOCK_LEN, Block, MAX_DESCRIPTOR_LEN, MalformedReply, REPLY_LEN, Reply, decode_reply,
+};
+pub use store::{MAX_BATCH, Mode, Store};
+pub use stripe::Tuning;
+
+/// An onion service's blinded public key.
+pub type Key = [u8; 32];

@@ -1,0 +1,152 @@
+//! The store: a catalog for the thread that takes uploads, and stripes for those that look up.
+//!
+//! Stripe `n` holds block `n` of every record that is so long. A lookup reads from every stripe,
+//! so it does not show the length of what it finds, while a short record takes only one block.
+//!
+//! The two sides have a lock each. A worker takes the catalog's only to collect its changes, so an
+//! upload never waits for a scan or for a tree to grow.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::catalog::{Catalog, Changes};
+use crate::record::{MAX_BLOCKS, encode};
+use crate::stripe::{CROSSOVER, Stripe};
+use crate::{Key, MAX_DESCRIPTOR_LEN, Refusal, Reply, Tuning, Upload, Usage};
+
+/// The most lookups that share a pass of the scan. Their blocks fit a core's own cache.
+pub const MAX_BATCH: usize = 32;
+/// How much one call of [`Store::maintain`] does, and so how long it keeps lookups waiting.
+const MAINTENANCE_STEPS: usize = 16;
+
+/// Which engine answers lookups.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// The faster one for the store's size.
+    #[default]
+    Auto,
+    /// The linear scan, which needs the least memory and no randomness.
+    Scan,
+    /// Circuit ORAM, however small the store.
+    Oram,
+}
+
+impl From<Mode> for Tuning {
+    fn from(mode: Mode) -> Tuning {
+        Tuning::new(match mode {
+            Mode::Auto => Some(CROSSOVER),
+            Mode::Scan => None,
+            Mode::Oram => Some(1),
+        })
+    }
+}
+
+/// Descriptors by blinded public key. Times are in seconds, on any one clock.
+///
+/// [`Store::lookup`] and [`Store::maintain`] belong on a worker thread, and wait for each other.
+/// The other methods wait for neither.
+pub struct Store {
+    catalog: Mutex<Catalog>,
+    stripes: Mutex<[Stripe; MAX_BLOCKS]>,
+    unsettled: AtomicBool,
+}
+
+impl Store {
+    /// An empty store, whose [`Usage::bytes`] never exceeds `memory_cap`.
+    pub fn new(mode: Mode, memory_cap: usize) -> Store {
+        Store::with_tuning(mode.into(), memory_cap)
+    }
+
+    /// The same with settings of one's own.
+    pub fn with_tuning(tuning: Tuning, memory_cap: usize) -> Store {
+        Store {
+            catalog: Mutex::new(Catalog::new(tuning.bytes_per_block(), memory_cap)),
+            stripes: Mutex::new(std::array::from_fn(|_| Stripe::new(tuning))),
+            unsettled: AtomicBool::new(false),
+        }
+    }
+
+    /// Stores a descriptor, unless one of the same or a later revision is there. The oldest
+    /// uploads make room for it. Returns how many did.
+    pub fn insert(&self, upload: Upload, now: u64) -> Result<usize, Refusal> {
+        let record = match upload.descriptor.len() {
+            0 => return Err(Refusal::Empty),
+            len if len > MAX_DESCRIPTOR_LEN => return Err(Refusal::TooLarge { len }),
+            _ => encode(upload.descriptor),
+        };
+        lock(&self.catalog).insert(upload, record, now)
+    }
+
+    /// Drops the descriptors whose lifetime has passed since their upload. Returns the bytes freed.
+    pub fn expire(&self, now: u64) -> usize {
+        lock(&self.catalog).expire(now)
+    }
+
+    /// Drops the oldest uploads until `bytes` are freed or none is left. Returns the bytes freed.
+    pub fn shed(&self, bytes: usize) -> usize {
+        lock(&self.catalog).shed(bytes)
+    }
+
+    /// Drops the oldest uploads until the rest fit a new cap. Returns the bytes freed.
+    pub fn set_memory_cap(&self, cap: usize) -> usize {
+        lock(&self.catalog).set_cap(cap)
+    }
+
+    /// How full the store is.
+    pub fn usage(&self) -> Usage {
+        lock(&self.catalog).usage()
+    }
+
+    /// Whether [`Store::maintain`] has work. Ask again after every other call that changes the
+    /// store, and after a lookup.
+    pub fn wants_maintenance(&self) -> bool {
+        lock(&self.catalog).has_changes() || self.unsettled.load(Ordering::Relaxed)
+    }
+
+    /// Spends a few milliseconds on freeing what was dropped and on moving uploads into the ORAM.
+    /// Lookups are right and oblivious without this, but slower.
+    pub fn maintain(&self) {
+        self.with_stripes(|stripes| {
+            for _ in 0..MAINTENANCE_STEPS {
+                let Some(stripe) = stripes.iter_mut().find(|stripe| !stripe.is_settled()) else {
+                    break;
+                };
+                stripe.step();
+            }
+        });
+    }
+
+    /// One reply for each key, in order. Only the number of keys is public.
+    pub fn lookup(&self, keys: &[Key]) -> Vec<Reply> {
+        let mut replies: Vec<Reply> = keys.iter().map(|_| Reply::not_found()).collect();
+        self.with_stripes(|stripes| {
+            for (keys, replies) in keys.chunks(MAX_BATCH).zip(replies.chunks_mut(MAX_BATCH)) {
+                for (index, stripe) in stripes.iter_mut().enumerate() {
+                    for (reply, block) in replies.iter_mut().zip(&stripe.read(keys)) {
+                        reply.set_block(index, block);
+                    }
+                }
+            }
+        });
+        replies
+    }
+
+    /// Brings the stripes up to date, and lends them.
+    fn with_stripes(&self, work: impl FnOnce(&mut [Stripe])) {
+        let mut stripes = lock(&self.stripes);
+        let Changes { removed, added } = lock(&self.catalog).take_changes();
+        for key in &removed {
+            stripes.iter_mut().for_each(|stripe| stripe.remove(key));
+        }
+        for (key, record) in added {
+            stripes.iter_mut().zip(record).for_each(|(stripe, block)| stripe.insert(key, block));
+        }
+        work(&mut *stripes);
+        self.unsettled.store(!stripes.iter().all(Stripe::is_settled), Ordering::Relaxed);
+    }
+}
+
+/// A panic cannot cross into tor without ending the process, so nobody meets a poisoned lock.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
