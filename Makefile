@@ -15,6 +15,7 @@ include enclave/net/net.mk
 include enclave/tor/tor.mk
 include host/host.mk
 include manifests/image.mk
+include pir-plugin/pir.mk
 include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
 

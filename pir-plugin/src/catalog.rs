@@ -2,7 +2,7 @@
 //!
 //! No lookup reads or writes anything here, so none of these decisions can follow popularity.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Key;
 use crate::record::{MAX_DESCRIPTOR_LEN, Record};
@@ -65,6 +65,7 @@ pub(crate) struct Catalog {
     entries: BTreeMap<Key, Entry>,
     /// The keys by their serial numbers, which count uploads. No clock can reorder them.
     by_age: BTreeMap<u64, Key>,
+    by_expiry: BTreeSet<(u64, Key)>,
     last_serial: u64,
     bytes: usize,
     bytes_per_block: usize,
@@ -108,6 +109,7 @@ impl Catalog {
         let (serial, expires) = (self.last_serial, now.saturating_add(lifetime.into()));
         self.entries.insert(key, Entry { revision, expires, serial, bytes });
         self.by_age.insert(serial, key);
+        self.by_expiry.insert((expires, key));
         self.bytes += bytes;
         self.changes.added.insert(key, record);
         Ok(evicted)
@@ -115,8 +117,8 @@ impl Catalog {
 
     /// Returns the bytes freed, as the next two do.
     pub fn expire(&mut self, now: u64) -> usize {
-        let expired = self.entries.iter().filter(|(_, entry)| entry.expires <= now);
-        let expired: Vec<Key> = expired.map(|(key, _)| *key).collect();
+        let expired = self.by_expiry.iter().take_while(|(expires, _)| *expires <= now);
+        let expired: Vec<Key> = expired.map(|(_, key)| *key).collect();
         expired.iter().map(|key| self.remove(key)).sum()
     }
 
@@ -141,6 +143,7 @@ impl Catalog {
     fn remove(&mut self, key: &Key) -> usize {
         let Some(entry) = self.entries.remove(key) else { return 0 };
         self.by_age.remove(&entry.serial);
+        self.by_expiry.remove(&(entry.expires, *key));
         self.bytes -= entry.bytes;
         if self.changes.added.remove(key).is_none() {
             self.changes.removed.push(*key);

@@ -150,3 +150,36 @@ impl Store {
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_public_side_does_not_wait_for_a_lookup() {
+        let store = Store::new(Mode::Auto, usize::MAX);
+        let upload = Upload { key: [1; 32], revision: 1, lifetime: 60, descriptor: b"text" };
+        // If one of these calls took the lock that a lookup holds, it would never return.
+        store.with_stripes(|_| {
+            assert_eq!(store.insert(upload, 0), Ok(0));
+            assert_eq!(store.expire(59) + store.shed(0) + store.set_memory_cap(1 << 20), 0);
+            assert_eq!(store.usage().descriptors, 1);
+            assert!(store.wants_maintenance());
+        });
+        assert_eq!(store.lookup(&[upload.key])[0].reveal(), Some(upload.descriptor));
+    }
+
+    #[test]
+    fn changes_that_nobody_collects_stay_within_the_cap() {
+        let store = Store::new(Mode::Scan, 10 * Tuning::from(Mode::Scan).bytes_per_block());
+        for number in 0..=u8::MAX {
+            let upload = Upload { key: [number; 32], revision: 1, lifetime: 60, descriptor: b"x" };
+            store.insert(upload, 0).unwrap();
+            if number == 100 {
+                store.maintain();
+            }
+        }
+        let changes = lock(&store.catalog).take_changes();
+        assert_eq!((changes.removed.len(), changes.added.len()), (10, 10));
+    }
+}

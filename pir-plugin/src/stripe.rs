@@ -125,3 +125,6 @@ impl Stripe {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

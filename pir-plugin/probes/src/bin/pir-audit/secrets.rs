@@ -1,0 +1,87 @@
+//! Lookups whose keys are marked secret, to be run under valgrind. The store marks its leaves.
+
+use std::hint::black_box;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+use tunic_pir::secret::{classify, declassify};
+use tunic_pir::{Kernel, Key, MAX_DESCRIPTOR_LEN, Mode, Store, Tuning, decode_reply};
+use tunic_pir_probes::{descriptor, key, settle, upload};
+
+use crate::leaky::LeakyStore;
+
+const SERVICES: usize = 23;
+/// A descriptor of each number of blocks, and a missing one.
+const ASKED: [usize; 5] = [20, 21, 22, 20, 999];
+
+fn len(number: usize) -> usize {
+    [14_200, 27_800, MAX_DESCRIPTOR_LEN][number % 3]
+}
+
+fn secret_keys() -> [Key; ASKED.len()] {
+    let mut keys = ASKED.map(key);
+    classify(&mut keys);
+    keys
+}
+
+pub fn run(subject: &str, kernel: Kernel) -> Result<Value> {
+    // A small stash runs the same code for fewer turns, which valgrind needs.
+    let tuning = |mode: Mode| Tuning { kernel, stash: 8, ..mode.into() };
+    match subject {
+        "scan" => whole_life(tuning(Mode::Scan), settle)?,
+        "oram" => whole_life(tuning(Mode::Oram), settle)?,
+        // One step of maintenance leaves blocks in both engines.
+        "both" => whole_life(tuning(Mode::Oram), Store::maintain)?,
+        "overflowing" => whole_life(Tuning { stash: 0, ..tuning(Mode::Oram) }, Store::maintain)?,
+        "leaky-branch" => {
+            let store = LeakyStore::new(SERVICES);
+            black_box(secret_keys().map(|key| store.find_by_branch(&key)));
+        }
+        "leaky-address" => {
+            let store = LeakyStore::new(SERVICES);
+            black_box(secret_keys().map(|key| store.find_by_address(&key)));
+        }
+        // The real store, and a caller who trims the padding. That this is caught also shows that
+        // the marks reach the reply.
+        "leaky-length" => {
+            let store = Store::with_tuning(tuning(Mode::Scan), usize::MAX);
+            upload(&store, ASKED[0], 100, 1)?;
+            for reply in store.lookup(&secret_keys()) {
+                black_box(decode_reply(reply.as_bytes())?);
+            }
+        }
+        _ => bail!("there is no subject {subject}"),
+    }
+    Ok(json!({ "subject": subject, "kernel": kernel.name() }))
+}
+
+/// Looks up between all the public operations, so that a secret which a lookup left behind would
+/// show in the next of them.
+fn whole_life(tuning: Tuning, maintain: fn(&Store)) -> Result<()> {
+    let store = Store::with_tuning(tuning, usize::MAX);
+    let look_up = || {
+        maintain(&store);
+        for (number, reply) in ASKED.into_iter().zip(store.lookup(&secret_keys())) {
+            black_box(reply.reveal());
+            // Only the check of the answer comes after this.
+            let mut bytes = reply.as_bytes().to_vec();
+            declassify(&mut bytes[..]);
+            let expected = (number < SERVICES).then(|| descriptor(number, len(number)));
+            ensure!(decode_reply(&bytes)? == expected.as_deref(), "the answer is wrong");
+        }
+        Ok(())
+    };
+
+    // The second batch of uploads makes the trees grow.
+    for numbers in [SERVICES - 6..SERVICES, 0..SERVICES - 6] {
+        numbers.into_iter().try_for_each(|number| upload(&store, number, len(number), 1))?;
+        look_up()?;
+    }
+    (SERVICES - 6..SERVICES).try_for_each(|number| upload(&store, number, len(number), 2))?;
+    look_up()?;
+    ensure!(store.shed(1) > 0, "nothing was evicted");
+    look_up()?;
+    // Most descriptors expire, so the trees are rebuilt.
+    ensure!(store.expire(18) > 0, "nothing expired");
+    look_up()
+}
