@@ -20,6 +20,7 @@ CHECKS = {
     "link_attested",
     "exit_fetch",
     "onion_fetch",
+    "pir_lookup",
 }
 
 # In a namespace with a way out that leads nowhere, runs a command and counts what took that way.

@@ -172,7 +172,7 @@ def test_obsolete_options_are_set_aside(check, known):
 
 def test_the_manual_names_each_option_of_ours(table):
     manual = (ROOT / "docs" / "torrc.md").read_text()
-    ours = [name for name in table if "SGX" in name or "Attest" in name]
+    ours = [name for name in table if any(word in name for word in ("SGX", "Attest", "Lookups"))]
     assert ours
     assert [name for name in ours if f"`{name}" not in manual] == []
 

@@ -123,6 +123,9 @@ pub struct Claims {
     /// The keys of an authority.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub voting: Option<VotingKeys>,
+    /// It keeps onion descriptors in the oblivious store, and answers private lookups.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pir: bool,
     /// The addresses of an onion service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub onion_addresses: Vec<String>,
@@ -154,6 +157,7 @@ impl Claims {
             origin,
             relay: None,
             voting: None,
+            pir: false,
             onion_addresses: Vec::new(),
             link_key: None,
             receive_key: None,

@@ -11,4 +11,5 @@ mod ffi;
 mod logs;
 mod metrics;
 mod node;
+mod store;
 mod trust;

@@ -71,8 +71,11 @@ impl Trust {
             Ok(evidence) => self.cached(evidence, now)?,
             Err(refusal) => Err(refusal.clone()),
         };
-        let appraise = |it: Arc<_>| self.verifier.appraise(&it, &subject.expect()?, now).map(drop);
-        Some(authentic.and_then(appraise))
+        let appraise = |it: Arc<_>| self.verifier.appraise(&it, &subject.expect()?, now);
+        Some(authentic.and_then(appraise).and_then(|attested| match subject.kind {
+            Kind::Hsdir => crate::store::check_hsdir(&attested),
+            _ => Ok(()),
+        }))
     }
 }
 
@@ -128,6 +131,7 @@ enum Kind {
     Vote,
     RelayLink,
     ClientLink,
+    Hsdir,
 }
 
 /// `tunic_subject_t`.
@@ -144,7 +148,7 @@ impl Subject {
         use Role::{Authority, Bridge, Client, Onion, Relay};
         let (tor, Self { exporter, signature, .. }) = (self.keys.get(), self);
         let (roles, keys, purpose): (&[Role], _, _) = match self.kind {
-            Kind::Descriptor => {
+            Kind::Descriptor | Kind::Hsdir => {
                 (&[Relay, Authority], tor.relay.map(ExpectKeys::Descriptor), Purpose::Admission)
             }
             Kind::Vote => (&[Authority], tor.voting.map(ExpectKeys::Vote), Purpose::Admission),

@@ -27,21 +27,22 @@ add_link_counter(metrics_store_t *store, const char *result, int64_t value)
   metrics_store_entry_update(entry, value);
 }
 
-/** Return our stores for the MetricsPort, or NULL if we verify nothing. */
+/** Return our stores for the MetricsPort. */
 const smartlist_t *
 tunic_metrics_get_stores(void)
 {
   static smartlist_t *stores;
-  if (!tunic_trust_terms().generation)
-    return NULL;
   if (!stores) {
     stores = smartlist_new();
     smartlist_add(stores, metrics_store_new());
   }
   metrics_store_t *store = smartlist_get(stores, 0);
   metrics_store_reset(store);
-  add_link_counter(store, "attested", n_attested);
-  add_link_counter(store, "refused", n_refused);
+  if (tunic_trust_terms().generation) {
+    add_link_counter(store, "attested", n_attested);
+    add_link_counter(store, "refused", n_refused);
+  }
+  tunic_hsdir_add_metrics(store);
   return stores;
 }
 

@@ -78,6 +78,10 @@ bool tunic_relay_has_flag(const char *identity);
 bool tunic_link_is_attested(const or_connection_t *conn);
 void tunic_links_verify_again(void);
 
+/* hsdir.c */
+struct metrics_store_t;
+void tunic_hsdir_add_metrics(struct metrics_store_t *store);
+
 /* metrics.c */
 void tunic_metrics_count_link(bool attested);
 const smartlist_t *tunic_metrics_get_stores(void);

@@ -23,6 +23,9 @@ CONF_VAR(ClientSGXOnly, BOOL, 0, "0")
 /** Every hop that we choose has the SGX flag. */
 CONF_VAR(PathSGXOnly, BOOL, 0, "0")
 
+/** Look onion services up privately. Auto: where an HSDir can; 1: only so. */
+CONF_VAR(PrivateLookups, AUTOBOOL, 0, "auto")
+
 /** Give our evidence to others. Auto: if we are a public relay. */
 CONF_VAR(PublishSGXEvidence, AUTOBOOL, 0, "auto")
 

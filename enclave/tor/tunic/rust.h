@@ -69,6 +69,8 @@ typedef enum tunic_subject_kind_t {
   TUNIC_VOTE,
   TUNIC_RELAY_LINK,
   TUNIC_CLIENT_LINK,
+  /** A descriptor, of a relay that must answer private lookups. */
+  TUNIC_HSDIR,
 } tunic_subject_kind_t;
 
 /** What a piece of evidence must vouch for. */

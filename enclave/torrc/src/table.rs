@@ -84,7 +84,7 @@ const TABLE: &[(Class, &str)] = &[
         NumDirectoryGuards NumEntryGuards NumPrimaryGuards StrictNodes
         CircuitBuildTimeout CircuitsAvailableTimeout CircuitStreamTimeout ConfluxClientUX
         LearnCircuitBuildTimeout LongLivedPorts MaxCircuitDirtiness MaxClientCircuitsPending
-        NewCircuitPeriod CompiledProofOfWorkHash FetchHidServDescriptors
+        NewCircuitPeriod CompiledProofOfWorkHash FetchHidServDescriptors PrivateLookups
         DormantCanceledByStartup DormantClientTimeout DormantOnFirstStartup
         DormantTimeoutDisabledByIdleStreams DormantTimeoutEnabled"),
     (Allowed(&[Onion]), "

@@ -56,6 +56,7 @@ impl Node {
         Ok(Claims {
             relay: keys.relay,
             voting: keys.voting,
+            pir: matches!(record.setup.role, Role::Relay | Role::Authority),
             link_key: is_anonymous.then(|| self.link_key.public()),
             // A running service shows its evidence to its guards, who must not learn its address.
             onion_addresses: match self.torrc {

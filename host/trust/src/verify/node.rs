@@ -113,6 +113,11 @@ impl fmt::Display for Report<'_> {
             field(f, "Ed25519 identity", keys.ed25519_identity)?;
             field(f, "signing key", keys.signing_key)?;
             field(f, "ntor key", keys.ntor_key)?;
+            field(
+                f,
+                "private lookups",
+                if claims.pir && facts.origin == "born" { "yes" } else { "no" },
+            )?;
         }
         if let Some(keys) = claims.voting {
             field(f, "v3ident", show_fingerprint(&keys.identity))?;

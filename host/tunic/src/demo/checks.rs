@@ -20,7 +20,7 @@ use crate::testnet::plan::Kind;
 type Check = fn(&Network) -> Result<String>;
 
 /// Each check's name, what it waits for, and the check.
-pub const ALL: [(&str, &str, Check); 10] = [
+pub const ALL: [(&str, &str, Check); 11] = [
     ("hardware_quote", "Checking a quote from real SGX hardware", |_| hardware_quote()),
     ("relays_attested", "Reading the consensus", relays_attested),
     ("tampered_refused", "Looking for the tampered relay", |network| {
@@ -39,6 +39,7 @@ pub const ALL: [(&str, &str, Check); 10] = [
     ("link_attested", "Attesting links", link_attested),
     ("exit_fetch", "Fetching through an exit", |network| fetch(network, Route::Exit)),
     ("onion_fetch", "Fetching from the onion service", |network| fetch(network, Route::Onion)),
+    ("pir_lookup", "Looking the onion service up in private", super::lookup::check),
 ];
 
 /// In a quote, a byte of the data that the enclave chose: only the signature guards it.

@@ -1,6 +1,7 @@
 //! `tunic demo`: starts a private network with honest and dishonest nodes, and reports what it sees.
 
 mod checks;
+mod lookup;
 
 use std::fmt;
 

@@ -108,6 +108,9 @@ pub fn of(node: &Node, network: &Network, plan: &Plan) -> Result<String> {
         lines.extend((!plan.plain_authorities).then(|| "PathSGXOnly 1".into()));
         lines.extend(plan.requires(Requirement::Clients).then(|| "PublishSGXEvidence 1".into()));
     }
+    if role == Role::Client && !node.kind.is_debians() && plan.requires(Requirement::Relays) {
+        lines.push("PrivateLookups 1".into());
+    }
     if !node.kind.is_enclave() {
         lines.extend(network.tor_options.iter().cloned());
         lines.push(format!("DataDirectory {}", path(node.dir.join("data"))));

@@ -1,0 +1,188 @@
+//! The one oblivious store of this process. `tunic/lookup.h` declares these functions.
+
+use std::mem::MaybeUninit;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{ptr, slice};
+
+use base64ct::{Base64Unpadded, Encoding};
+use tunic_attest::{Attested, Check, Refusal};
+use tunic_pir::{Key, Mode, Reply, Store, Upload, decode_reply};
+
+use crate::ffi::Text;
+
+/// It holds nothing until `tunic_store_trim` has given it a limit.
+static STORE: LazyLock<Store> = LazyLock::new(|| Store::new(Mode::Auto, 0));
+static EVICTIONS: AtomicUsize = AtomicUsize::new(0);
+
+/// `tunic_store_usage_t`.
+#[repr(C)]
+struct Usage {
+    descriptors: usize,
+    bytes: usize,
+    evictions: usize,
+}
+
+/// Whether a lookup sent to the ntor key of `relay` reaches such a store, and nobody else.
+pub fn check_hsdir(relay: &Attested) -> Result<(), Refusal> {
+    if !relay.claims.pir {
+        return Err(Refusal::new(Check::Program, "the enclave claims no private lookups"));
+    }
+    // A policy that allows imports accepts a name that others hold. This would be the key itself.
+    if relay.imported {
+        return Err(Refusal::new(Check::Origin, "its ntor key may be known outside the enclave"));
+    }
+    Ok(())
+}
+
+/// Takes an upload whose signature tor has checked. Returns false if the store refuses it.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_store_insert(
+    key: &Key,
+    revision: u64,
+    lifetime: u32,
+    descriptor: Text,
+    now: u64,
+) -> bool {
+    let descriptor = descriptor.bytes().unwrap_or_default();
+    let evicted = STORE.insert(Upload { key: *key, revision, lifetime, descriptor }, now);
+    evicted.map(|count| EVICTIONS.fetch_add(count, Ordering::Relaxed)).is_ok()
+}
+
+/// Drops what has expired, and then what exceeds `limit` bytes.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_store_trim(limit: usize, now: u64) {
+    STORE.expire(now);
+    STORE.set_memory_cap(limit);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tunic_store_usage() -> Usage {
+    let (usage, evictions) = (STORE.usage(), EVICTIONS.load(Ordering::Relaxed));
+    Usage { descriptors: usage.descriptors, bytes: usage.bytes, evictions }
+}
+
+/// Whether `tunic_store_work` has something to do without any key.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_store_wants_maintenance() -> bool {
+    STORE.wants_maintenance()
+}
+
+/// Looks up `count` keys, then takes one step of any maintenance. For a worker thread.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tunic_store_work(
+    keys: *const Key,
+    replies: *mut MaybeUninit<Box<Reply>>,
+    count: usize,
+) {
+    // SAFETY: the caller passes two arrays of `count` members, and leaves them alone meanwhile.
+    let (keys, replies) =
+        unsafe { (slice::from_raw_parts(keys, count), slice::from_raw_parts_mut(replies, count)) };
+    if !keys.is_empty() {
+        for (place, reply) in replies.iter_mut().zip(STORE.lookup(keys)) {
+            place.write(Box::new(reply));
+        }
+    }
+    if STORE.wants_maintenance() {
+        STORE.maintain();
+    }
+}
+
+/// tor's decoder looks each character up in a table, which would show the key in the cache.
+fn decode_key(text: &[u8], key: &mut Key) -> bool {
+    const ENCODED_LEN: usize = 43;
+    let Some((digits, b"" | b"=")) = text.split_at_checked(ENCODED_LEN) else { return false };
+    Base64Unpadded::decode(digits, key).is_ok()
+}
+
+/// Decodes the key in a plain lookup's URL. Returns false if it is malformed.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_blinded_key_from_base64(text: Text, out: &mut MaybeUninit<Key>) -> bool {
+    decode_key(text.bytes().unwrap_or_default(), out.write([0; 32]))
+}
+
+fn lend(bytes: Option<&[u8]>, len: &mut MaybeUninit<usize>) -> *const u8 {
+    len.write(bytes.map_or(0, <[u8]>::len));
+    bytes.map_or(ptr::null(), <[u8]>::as_ptr)
+}
+
+/// The body that answers a private lookup, valid as long as the reply.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_reply_padded(reply: &Reply, len: &mut MaybeUninit<usize>) -> *const u8 {
+    lend(Some(reply.as_bytes()), len)
+}
+
+/// The descriptor alone, or null. This shows the host whether there is one, and its length.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_reply_reveal(reply: &Reply, len: &mut MaybeUninit<usize>) -> *const u8 {
+    lend(reply.reveal(), len)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tunic_reply_free(_: Box<Reply>) {}
+
+/// For a client: finds the descriptor in the `len` bytes of `body`, and sets `len` to its length,
+/// which is 0 if the HSDir has none. Returns null if the body is malformed.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tunic_reply_decode(body: *const u8, len: &mut usize) -> *const u8 {
+    // SAFETY: the caller passes `len` readable bytes.
+    let body = unsafe { slice::from_raw_parts(body, *len) };
+    let Ok(descriptor) = decode_reply(body) else { return ptr::null() };
+    let descriptor = descriptor.unwrap_or(&body[..0]);
+    *len = descriptor.len();
+    descriptor.as_ptr()
+}
+
+#[cfg(test)]
+mod tests {
+    use tunic_attest::platform::Simulated;
+    use tunic_attest::simulation::Vendor;
+    use tunic_attest::{
+        Claims, Evidence, Expect, ExpectKeys, Hex, Origin, Policy, PolicyKey, Purpose, Release,
+        Role, SignedPolicy, Verifier,
+    };
+    use tunic_node::PROGRAM;
+
+    use super::*;
+
+    const NOW: u64 = 1_800_000_000;
+
+    /// A relay that passes a policy which allows imports.
+    fn relay(pir: bool, origin: Origin) -> Attested {
+        let (vendor, build) = (Vendor::generate(NOW), Hex([1; 32]));
+        let mut policy = Policy::new(1, NOW, NOW + 1);
+        policy.set_simulated_root(vendor.root_der());
+        let release = Release { measurement: build, until: None, note: String::new() };
+        policy.programs.insert(PROGRAM.into(), vec![release]);
+        policy.allow_imported = true;
+        let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
+        let claims = Claims { pir, ..Claims::new(PROGRAM, Role::Relay, policy.root(), 1, origin) };
+        let enclave = Simulated::new(vendor.new_cpu(0, Vendor::CURRENT_LEVEL), build);
+        let evidence = Evidence::issue(&enclave, &claims).unwrap();
+        let (roles, keys) = (&[Role::Relay], ExpectKeys::None);
+        let expect = Expect { program: PROGRAM, roles, keys, purpose: Purpose::Admission };
+        Verifier::new(policy, vendor.collateral(NOW)).verify(&evidence, &expect, NOW).unwrap()
+    }
+
+    #[test]
+    fn an_hsdir_needs_the_claim_and_keys_that_were_born_inside() {
+        let born = || Origin::Born { policy_version: 1, cpu_svn: Default::default() };
+        let failed = |pir, origin| check_hsdir(&relay(pir, origin)).err().map(|it| it.check);
+        assert_eq!(failed(true, born()), None);
+        assert_eq!(failed(false, born()), Some(Check::Program));
+        assert_eq!(failed(true, Origin::Imported), Some(Check::Origin));
+    }
+
+    #[test]
+    fn a_key_in_a_url_is_43_digits_with_or_without_padding() {
+        let digits = "+/+/".repeat(10) + "+/8";
+        for good in [digits.clone(), format!("{digits}=")] {
+            let mut key = [0; 32];
+            assert!(decode_key(good.as_bytes(), &mut key));
+            assert_eq!(key[29..], [0xbf, 0xfb, 0xff]);
+        }
+        for bad in ["", &digits[1..], &format!("{digits}A"), &digits.replace('+', "-")] {
+            assert!(!decode_key(bad.as_bytes(), &mut [0; 32]), "{bad}");
+        }
+    }
+}

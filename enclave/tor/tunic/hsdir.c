@@ -1,0 +1,277 @@
+/**
+ * \file hsdir.c
+ * \brief An enclave's HSDir: uploads go to the oblivious store, and lookups
+ * wait in a bounded queue for a worker.
+ *
+ * The host sees which memory we touch, which branches we take and how much we
+ * send. So a private lookup carries its key as the raw body of a POST, which
+ * tor copies but never parses, and its reply has one size and is not
+ * compressed. Here, too, keys and replies are only copied. A plain lookup
+ * takes the same way, until its reply is cut to length.
+ *
+ * The store serves one worker at a time, so one job is in flight, and the next
+ * takes the lookups that have arrived meanwhile. tor has two workers at least:
+ * circuit handshakes never wait for the store.
+ **/
+
+#include "tunic/lookup.h"
+
+#include "app/config/config.h"
+#include "core/mainloop/connection.h"
+#include "core/mainloop/cpuworker.h"
+#include "core/or/edge_connection_st.h"
+#include "core/or/connection_edge.h"
+#include "feature/dircommon/dir_connection_st.h"
+#include "feature/dircommon/directory.h"
+#include "feature/hs/hs_descriptor.h"
+#include "feature/relay/routermode.h"
+#include "feature/stats/rephist.h"
+#include "lib/crypt_ops/crypto_util.h"
+#include "lib/evloop/compat_libevent.h"
+#include "lib/evloop/workqueue.h"
+#include "lib/metrics/metrics_store.h"
+
+/** This many lookups may be unanswered: in all, and from one circuit. tor
+ * builds a circuit for each lookup, so only a flood meets the second limit. */
+#define MAX_QUEUED 128
+#define MAX_QUEUED_PER_CIRCUIT 4
+
+#define MAX_BATCH 32
+
+/** The store's memory. Unlike in tor it does not follow MaxMemInQueues, with
+ * which the host could evict descriptors. The enclave has 4 GB. */
+#define MAX_STORE_LIMIT (UINT64_C(1) << 30)
+
+typedef struct lookup_t {
+  tunic_blinded_key_t key;
+  bool is_private;
+  /** The connection may close while we wait. */
+  uint64_t conn_id;
+  /** Only compared. */
+  uintptr_t circuit;
+} lookup_t;
+
+/** The unanswered lookups, oldest first. */
+static lookup_t queue[MAX_QUEUED];
+static size_t n_queued;
+
+/** The first <b>n</b> of the queue. A worker owns this while it is busy. */
+static struct {
+  size_t n;
+  tunic_blinded_key_t keys[MAX_BATCH];
+  tunic_reply_t *replies[MAX_BATCH];
+} batch;
+static bool worker_is_busy;
+
+/** Counts that do not depend on what was asked for. None may count hits. */
+static int64_t n_private, n_plain, n_refused;
+
+static void start_job(void);
+
+/** Return true iff onion descriptors go to the oblivious store. No option
+ * changes this, since our evidence claims it. */
+bool
+tunic_hsdir_is_oblivious(void)
+{
+  return tunic_enclave_mode();
+}
+
+static size_t
+store_limit(void)
+{
+  const uint64_t by_policy = get_options()->MaxHSDirCacheBytes;
+  return by_policy ? MIN(by_policy, MAX_STORE_LIMIT) : MAX_STORE_LIMIT;
+}
+
+static void
+send_reply(const lookup_t *lookup, const tunic_reply_t *reply)
+{
+  connection_t *conn = connection_get_by_global_id(lookup->conn_id);
+  if (!conn)
+    return;
+  size_t len;
+  const char *body = lookup->is_private ? tunic_reply_padded(reply, &len)
+                                        : tunic_reply_reveal(reply, &len);
+  if (!body) {
+    write_short_http_response(TO_DIR_CONN(conn), 404, "Not found");
+    return;
+  }
+  const char *type =
+      lookup->is_private ? "application/octet-stream" : "text/plain";
+  write_http_response_header_impl(TO_DIR_CONN(conn), len, type, "identity",
+                                  NULL, 0);
+  connection_buf_add(body, len, conn);
+}
+
+static workqueue_reply_t
+run_job(void *state, void *arg)
+{
+  (void)state;
+  (void)arg;
+  tunic_store_work(batch.keys, batch.replies, batch.n);
+  return WQ_RPL_REPLY;
+}
+
+static void
+finish_job(void *arg)
+{
+  (void)arg;
+  for (size_t i = 0; i < batch.n; ++i) {
+    send_reply(&queue[i], batch.replies[i]);
+    tunic_reply_free(batch.replies[i]);
+  }
+  n_queued -= batch.n;
+  memmove(queue, queue + batch.n, n_queued * sizeof(*queue));
+  memwipe(queue + n_queued, 0, batch.n * sizeof(*queue));
+  memwipe(&batch, 0, sizeof(batch));
+  worker_is_busy = false;
+  start_job();
+}
+
+/** Give the store's next work to a worker, unless one has some already. */
+static void
+start_job(void)
+{
+  if (worker_is_busy)
+    return;
+  tunic_store_trim(store_limit(), approx_time());
+  if (!n_queued && !tunic_store_wants_maintenance())
+    return;
+  batch.n = MIN(n_queued, MAX_BATCH);
+  for (size_t i = 0; i < batch.n; ++i)
+    batch.keys[i] = queue[i].key;
+  worker_is_busy = true;
+  cpuworker_queue_work(WQ_PRI_MED, run_job, finish_job, NULL);
+}
+
+/** Queue a lookup from the anonymous <b>conn</b>, or refuse it at once. */
+static void
+enqueue(dir_connection_t *conn, const void *key, bool is_private)
+{
+  const uintptr_t circuit =
+      (uintptr_t)TO_EDGE_CONN(conn->base_.linked_conn)->on_circuit;
+  size_t n_from_circuit = 0;
+  for (size_t i = 0; i < n_queued; ++i)
+    n_from_circuit += queue[i].circuit == circuit;
+  if (n_queued == MAX_QUEUED || n_from_circuit == MAX_QUEUED_PER_CIRCUIT) {
+    ++n_refused;
+    write_short_http_response(conn, 503, "Too many lookups; try another HSDir");
+    return;
+  }
+
+  lookup_t *lookup = &queue[n_queued++];
+  memcpy(&lookup->key, key, sizeof(lookup->key));
+  lookup->is_private = is_private;
+  lookup->conn_id = conn->base_.global_identifier;
+  lookup->circuit = circuit;
+  ++*(is_private ? &n_private : &n_plain);
+  start_job();
+}
+
+/** Return true iff we will answer the anonymous GET on <b>conn</b> for the
+ * blinded key <b>query</b>, in tor's place. */
+bool
+tunic_hsdir_take_plain_lookup(dir_connection_t *conn, const char *query)
+{
+  if (!tunic_hsdir_is_oblivious())
+    return false;
+  tunic_blinded_key_t key;
+  if (tunic_blinded_key_from_base64(query, &key))
+    enqueue(conn, &key, false);
+  else
+    write_short_http_response(conn, 404, "Not found");
+  memwipe(&key, 0, sizeof(key));
+  return true;
+}
+
+/** Return true iff the anonymous POST on <b>conn</b> is a private lookup,
+ * which we will answer. */
+bool
+tunic_hsdir_take_private_lookup(dir_connection_t *conn, const char *url,
+                                const char *body, size_t body_len)
+{
+  if (!tunic_hsdir_is_oblivious() || strcmp(url, TUNIC_LOOKUP_URL))
+    return false;
+  if (body_len == sizeof(tunic_blinded_key_t))
+    enqueue(conn, body, true);
+  else
+    write_short_http_response(conn, 400, "The body must be a 32-byte key");
+  return true;
+}
+
+static void
+expire_while_idle(periodic_timer_t *timer, void *arg)
+{
+  (void)timer;
+  (void)arg;
+  start_job();
+}
+
+/** Stands in for hs_cache_store_as_dir(), and returns as it does. An upload
+ * is not oblivious. */
+int
+tunic_hsdir_store(const char *descriptor)
+{
+  static const struct timeval interval = {.tv_sec = 60};
+  static periodic_timer_t *timer;
+  if (!timer) {
+    timer = periodic_timer_new(tor_libevent_get_base(), &interval,
+                               expire_while_idle, NULL);
+  }
+  tunic_store_trim(store_limit(), approx_time());
+
+  hs_desc_plaintext_data_t *outer = tor_malloc_zero(sizeof(*outer));
+  const uint8_t *key = outer->blinded_pubkey.pubkey;
+  const bool stored =
+      hs_desc_decode_plaintext(descriptor, outer) == HS_DESC_DECODE_OK &&
+      tunic_store_insert(key, outer->revision_counter, outer->lifetime_sec,
+                         descriptor, approx_time());
+  if (stored && get_options()->HiddenServiceStatistics)
+    rep_hist_hsdir_stored_maybe_new_v3_onion(key);
+  hs_desc_plaintext_data_free(outer);
+
+  start_job();
+  return stored ? 0 : -1;
+}
+
+static metrics_store_entry_t *
+add_metric(metrics_store_t *store, metrics_type_t type, const char *name,
+           const char *help, int64_t value)
+{
+  metrics_store_entry_t *entry =
+      metrics_store_add(store, type, name, help, 0, NULL);
+  metrics_store_entry_update(entry, value);
+  return entry;
+}
+
+static void
+add_lookups(metrics_store_t *store, const char *format, int64_t value)
+{
+  metrics_store_entry_t *entry =
+      add_metric(store, METRICS_TYPE_COUNTER, "tunic_hsdir_lookups_total",
+                 "Onion descriptor lookups taken, by their format", value);
+  metrics_store_entry_add_label(entry, metrics_format_label("format", format));
+}
+
+/** Add the HSDir's totals to <b>store</b>, if we can be an HSDir. */
+void
+tunic_hsdir_add_metrics(metrics_store_t *store)
+{
+  if (!tunic_hsdir_is_oblivious() || !public_server_mode(get_options()))
+    return;
+  const tunic_store_usage_t usage = tunic_store_usage();
+  add_lookups(store, "private", n_private);
+  add_lookups(store, "plain", n_plain);
+  add_metric(store, METRICS_TYPE_COUNTER, "tunic_hsdir_refused_total",
+             "Lookups refused because too many were waiting", n_refused);
+  add_metric(store, METRICS_TYPE_GAUGE, "tunic_hsdir_queue_length",
+             "Lookups that wait for the store", n_queued);
+  add_metric(store, METRICS_TYPE_GAUGE, "tunic_hsdir_descriptors",
+             "Onion descriptors in the store", usage.descriptors);
+  add_metric(store, METRICS_TYPE_GAUGE, "tunic_hsdir_store_bytes",
+             "Memory that counts against the store's limit", usage.bytes);
+  add_metric(store, METRICS_TYPE_GAUGE, "tunic_hsdir_store_limit_bytes",
+             "The store's limit", store_limit());
+  add_metric(store, METRICS_TYPE_COUNTER, "tunic_hsdir_evictions_total",
+             "Descriptors dropped to make room for an upload", usage.evictions);
+}

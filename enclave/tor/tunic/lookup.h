@@ -1,0 +1,48 @@
+/**
+ * \file lookup.h
+ * \brief What the files for private lookups offer one another, and the C ABI
+ * of store.rs, where its contracts stand.
+ **/
+
+#ifndef TUNIC_LOOKUP_H
+#define TUNIC_LOOKUP_H
+
+#include "tunic/lookup_hooks.h"
+#include "tunic/module.h"
+
+#include "lib/crypt_ops/crypto_curve25519.h"
+
+/* hsdir_trust.c */
+const curve25519_public_key_t *tunic_hsdir_attested_key(const node_t *node);
+
+/* store.rs */
+
+/** The secret of a lookup: never branch on it, index by it or log it. */
+typedef struct tunic_blinded_key_t {
+  uint8_t bytes[32];
+} tunic_blinded_key_t;
+
+/** A descriptor or its absence, padded. As secret as the key. */
+typedef struct tunic_reply_t tunic_reply_t;
+
+typedef struct tunic_store_usage_t {
+  size_t descriptors;
+  size_t bytes;
+  size_t evictions;
+} tunic_store_usage_t;
+
+bool tunic_store_insert(const uint8_t key[32], uint64_t revision,
+                        uint32_t lifetime, const char *descriptor,
+                        uint64_t now);
+void tunic_store_trim(size_t limit, uint64_t now);
+tunic_store_usage_t tunic_store_usage(void);
+bool tunic_store_wants_maintenance(void);
+void tunic_store_work(const tunic_blinded_key_t *keys,
+                      tunic_reply_t **replies_out, size_t n);
+bool tunic_blinded_key_from_base64(const char *text, tunic_blinded_key_t *out);
+const char *tunic_reply_padded(const tunic_reply_t *reply, size_t *len_out);
+const char *tunic_reply_reveal(const tunic_reply_t *reply, size_t *len_out);
+void tunic_reply_free(tunic_reply_t *reply);
+const char *tunic_reply_decode(const char *body, size_t *len_inout);
+
+#endif /* !defined(TUNIC_LOOKUP_H) */
