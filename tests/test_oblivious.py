@@ -55,6 +55,7 @@ def test_valgrind_catches_a_leaky_store(subject, finding):
 # general register or the flags, and the only register that they change counts the offset.
 HARMLESS = re.compile(
     r"""(vpbroadcastq|vmovaps|vpternlogq)\ (,?(zmm\d+|0x\w+|[QZM]+WORD\ PTR\ \[r[\w+*]+\]))+
+      | prefetcht0\ BYTE\ PTR\ \[r[\w+*]+\]
       | xor\ eax,eax | (add|cmp)\ rax,0x\w+ | jb\ .* | (data16\ |cs\ )*nop.* | xchg\ ax,ax""",
     re.VERBOSE,
 )

@@ -17,7 +17,7 @@ use crate::secret::Mask;
 /// How many blocks one call takes. Reading them side by side keeps more loads in flight.
 pub(crate) const GROUP: usize = 4;
 
-// The loops take 64 bytes a turn at most, and have no tail.
+// The loops take 64 bytes a turn, and have no tail.
 const _: () = assert!(BLOCK_LEN % 64 == 0 && align_of::<Block>() == 64);
 
 /// Block operations in an instruction set that this CPU has.
@@ -47,6 +47,12 @@ macro_rules! each_vector {
             "xor eax, eax",
             ".p2align 5",
             "2:",
+            // A prefetch past a block's end cannot fault.
+            "prefetcht0 [r8 + rax + 256]",
+            "prefetcht0 [r9 + rax + 256]",
+            "prefetcht0 [r10 + rax + 256]",
+            "prefetcht0 [r11 + rax + 256]",
+            concat!(".rept 64 / ", $width),
             concat!("vmovaps ", $reg, "0, [rdi + rax]"),
             concat!("tunic_pir_step r8, ", $reg, "1"),
             concat!("tunic_pir_step r9, ", $reg, "2"),
@@ -54,6 +60,7 @@ macro_rules! each_vector {
             concat!("tunic_pir_step r11, ", $reg, "4"),
             concat!("vmovaps [rdi + rax], ", $reg, "0"),
             concat!("add rax, ", $width),
+            ".endr",
             "cmp rax, {len}",
             "jb 2b",
             "vzeroupper",

@@ -26,6 +26,7 @@ mod catalog;
 mod cpu;
 pub mod oram;
 mod record;
+mod rows;
 pub mod scan;
 pub mod secret;
 mod store;

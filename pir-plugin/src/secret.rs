@@ -39,6 +39,7 @@ impl Mask {
         Mask::top_bit(a.wrapping_sub(b))
     }
 
+    #[inline]
     pub fn same_key(a: &Key, b: &Key) -> Mask {
         let word = |key: &Key, at: usize| u64::from_ne_bytes(std::array::from_fn(|i| key[at + i]));
         // Hiding each step keeps the compiler from seeing a comparison that could stop early.

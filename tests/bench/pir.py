@@ -16,7 +16,7 @@ from harness.tools import ROOT
 OURS = ROOT / "build/cargo/release/pir-bench"
 PEER = ROOT / "build/pir-peer/release/tunic-pir-peer"
 RESULTS = ROOT / "build/bench"
-ROUNDS = 9
+ROUNDS = 21
 PEAK_LOOKUPS = 213 * 10
 
 Figures = dict[str, float]
@@ -75,7 +75,7 @@ def against_best(rounds: list[Figures], ours: str, *baselines: str) -> tuple[flo
 def beside_peer(records: int) -> Figures:
     with running(OURS, "store", "auto", records, "16k") as ours, running(PEER, records) as peer:
         rounds = take_turns(
-            {"ours": (ours, "lookup", 200), "z2": (peer, "z2", 40), "z4": (peer, "z4", 40)}
+            {"ours": (ours, "lookup", 200), "z2": (peer, "z2", 30), "z4": (peer, "z4", 30)}
         )
         peer_ms, ratio = against_best(rounds, "ours", "z2", "z4")
         return {
@@ -89,14 +89,16 @@ def beside_peer(records: int) -> Figures:
 def scan() -> Figures:
     with running(OURS, "scan", 1702) as subject:
         kernels, batch = subject.facts["kernels"], subject.facts["batch"]
-        counts = {"read-1": 20, "read-4": 20}
-        counts |= {f"scan-{kernel}": 20 for kernel in reversed(kernels)}
-        counts |= {f"batch-{kernel}": 2 for kernel in kernels}
+        reads = ("read-1", "read-4")
+        counts = dict.fromkeys(reads, 10)
+        counts |= {f"scan-{kernel}": 10 for kernel in reversed(kernels)}
+        counts |= {f"batch-{kernel}": 1 for kernel in kernels}
         rounds = take_turns({verb: (subject, verb, count) for verb, count in counts.items()})
-    read_ms, ratio = against_best(rounds, f"scan-{subject.facts['best']}", "read-1", "read-4")
+    read_ms, ratio = against_best(rounds, f"scan-{subject.facts['best']}", *reads)
     figures = {"read_ms": read_ms, "scan_ratio_to_read": ratio}
     for kernel in kernels:
         figures[f"scan_ms_{kernel}"] = median(rounds, f"scan-{kernel}")
+        figures[f"scan_ratio_to_read_{kernel}"] = against_best(rounds, f"scan-{kernel}", *reads)[1]
         figures[f"batched_scan_ms_{kernel}"] = median(rounds, f"batch-{kernel}") / batch
     return figures
 
@@ -147,7 +149,7 @@ def main() -> None:
         figures = part()
         for key, value in figures.items():
             print(
-                f"{key:<30}{round(value, 3) if isinstance(value, float) else value!s:>10}",
+                f"{key:<32}{round(value, 3) if isinstance(value, float) else value!s:>10}",
                 flush=True,
             )
         results |= figures

@@ -13,12 +13,12 @@
 
 mod layout;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use layout::{BLOCKS_PER_LEAF, BUCKET, Layout, Move, Tag};
 use ring::rand::SystemRandom;
 
+use crate::rows::Rows;
 use crate::secret::{Mask, classify, declassify};
 use crate::{Block, Kernel, Key};
 
@@ -38,7 +38,8 @@ pub enum Fault {
     NoRandomness,
 }
 
-/// A row of the key index, which is also the position map.
+/// A row of the key index, which is also the position map. It is a 300th of a block, so a pass
+/// over all rows is cheap at any size that an HSDir reaches, and the map needs no recursion.
 struct Row {
     /// The id is public here, and the leaf is secret.
     tag: Tag,
@@ -49,7 +50,7 @@ struct Row {
 /// Blocks by key. Only [`Oram::read`] hides its key.
 pub struct Oram {
     kernel: Kernel,
-    index: BTreeMap<Key, Row>,
+    index: Rows<Row>,
     last_id: u64,
     layout: Layout,
     /// The layout's buckets, then those of the next level that are allocated so far.
@@ -64,11 +65,11 @@ impl Oram {
         let layout = Layout::new(stash);
         let buckets = (0..layout.buckets()).map(|_| empty_bucket()).collect();
         let hand = Box::new(Block::ZERO);
-        Oram { kernel, index: BTreeMap::new(), last_id: 0, layout, buckets, hand }
+        Oram { kernel, index: Rows::new(), last_id: 0, layout, buckets, hand }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.index.len()
+        self.index.all().len()
     }
 
     /// The number of leaves.
@@ -97,11 +98,11 @@ impl Oram {
     /// Adds or replaces a block.
     pub fn insert(&mut self, key: Key, block: Arc<Block>) -> Result<(), Fault> {
         self.remove(&key);
-        self.last_id += 1;
         self.hand.0.copy_from_slice(&block.0);
-        // The row comes first, so that a fault does not lose it.
-        let row = Row { tag: Tag { id: self.last_id, leaf: 0 }, original: block };
-        let row = self.index.entry(key).or_insert(row);
+        // The index comes first, so that a fault does not lose the block.
+        self.last_id += 1;
+        let row =
+            self.index.insert(key, Row { tag: Tag { id: self.last_id, leaf: 0 }, original: block });
         row.tag.leaf = random_leaf()?;
         let tag = row.tag;
         self.put_back(tag)
@@ -120,7 +121,7 @@ impl Oram {
     pub fn read(&mut self, wanted: &Key, out: &mut Block) -> Result<u32, Fault> {
         let fresh = random_leaf()?;
         let (mut id, mut leaf) = (0, u64::from(random_leaf()?));
-        for (key, Row { tag, .. }) in &mut self.index {
+        for (key, Row { tag, .. }) in self.index.iter_mut() {
             let found = Mask::same_key(key, wanted);
             id = found.select(tag.id, id);
             leaf = found.select(tag.leaf.into(), leaf);
@@ -138,9 +139,9 @@ impl Oram {
         Ok(shown)
     }
 
-    /// Every block, in the order of the keys. The tree is not read.
+    /// Every block as it was inserted. The tree is not read.
     pub fn into_rows(self) -> impl Iterator<Item = (Key, Arc<Block>)> {
-        self.index.into_iter().map(|(key, row)| (key, row.original))
+        self.index.into_vec().into_iter().map(|(key, row)| (key, row.original))
     }
 
     /// Makes public the bits of a leaf that the tree uses. The caller drops the leaf afterwards.

@@ -11,7 +11,7 @@ use tunic_pir::{BLOCK_LEN, Block, Kernel, Key, MAX_BATCH};
 use tunic_pir_probes::key;
 
 pub struct Bench {
-    /// In the order of the scan.
+    /// In the order of the scan, which is not that of their addresses.
     rows: Vec<(Key, Arc<Block>)>,
     scans: Vec<(&'static str, Scan)>,
 }
@@ -77,7 +77,7 @@ impl Bench {
 #[inline(always)]
 fn or_of_all<const STREAMS: usize>(rows: &[(Key, Arc<Block>)]) -> u8 {
     rows.chunks(STREAMS).fold(0, |all, group| {
-        let blocks: [&Block; STREAMS] = std::array::from_fn(|i| &*group[i % group.len()].1);
+        let blocks: [&Block; STREAMS] = std::array::from_fn(|i| &*group[i.min(group.len() - 1)].1);
         (0..BLOCK_LEN).fold(all, |all, at| blocks.iter().fold(all, |all, block| all | block.0[at]))
     })
 }
