@@ -6,8 +6,10 @@ import re
 import subprocess
 
 import pytest
+from harness.hsdir import REPLY_LEN
+from harness.lookups import WITHHELD, Client, log_requests, missing_address, saw, trust_lines
 from harness.pccs import Pccs
-from harness.tools import DEBIAN_TOR, IMAGE, ROOT, TUNIC, tunic, wait_for
+from harness.tools import DEBIAN_TOR, IMAGE, ROOT, TUNIC, curl, tunic, wait_for
 
 NETWORK = "--plain-authorities --relays 4 --with plain,tampered,debug,replay"
 HONEST = {"relay1", "relay2", "relay3", "relay4"}
@@ -77,3 +79,48 @@ def test_a_stranger_who_follows_the_manual_reaches_a_verdict(net, tmp_path, name
     else:
         assert done.returncode == 1, done.stdout + done.stderr
         assert re.search(r"tampered1 .*measurement", done.stdout)
+
+
+def test_a_client_verifies_hsdirs_from_their_full_descriptors(net):
+    address, honest = net.onion_url.split("/")[2], [net[name] for name in sorted(HONEST)]
+    with Client(net, "verifying", "PrivateLookups 1", *trust_lines(net)) as client:
+        client.wait_to_know(*honest)
+        # Eight of the eleven HSDirs hold the descriptor, so one of these does.
+        wait_for(lambda: any(client.ask(r, address) == "RECEIVED" for r in honest), "the lookup")
+        net.assert_fetches(client, net.onion_url)
+        assert set(client.reply_sizes()) == {REPLY_LEN}
+        assert set(client.asked(address)) <= {relay.fingerprint for relay in honest}
+
+        # The option decides between the two kinds of descriptor, even in a running tor.
+        client.controller.set_conf("PrivateLookups", "0")
+        wait_for(lambda: client.controller.get_info("md/all", ""), "microdescriptors")
+        client.controller.signal("NEWNYM")
+        net.assert_fetches(client, net.onion_url)
+
+
+def test_it_sends_no_lookup_to_an_hsdir_with_forged_evidence(net):
+    forged = {"tampered1": "measurement", "debug1": "debug", "replay1": "keys"}
+    log_requests(net["replay1"], net["plain1"])
+    with Client(net, "wary", "PrivateLookups 1", *trust_lines(net)) as client:
+        address = missing_address()
+        for name in [*forged, "plain1"]:
+            client.wait_to_know(net[name])
+            assert client.ask(net[name], address) == WITHHELD
+            # Which HSDirs a client has looked at tells which service it wants.
+            assert net[name].fingerprint not in client.tor.log
+        for check in forged.values():
+            assert f"Refused an HSDir: {check}" in client.tor.log
+        assert not saw(net["replay1"], client, address)
+        assert not saw(net["plain1"], client, address)
+
+
+def test_a_client_that_can_verify_no_hsdir_fails_closed(net):
+    with Client(net, "closed", "PrivateLookups 1") as client:
+        net.assert_fetches(client)
+        assert curl(net.onion_url, client.socks_port, timeout=60) is None
+        client.tor.wait_log("None of an onion service's HSDirs is attested for private lookups")
+        assert not client.seen
+
+        client.controller.set_conf("PrivateLookups", "auto")
+        net.assert_fetches(client, net.onion_url)
+        assert not client.reply_sizes()

@@ -1,0 +1,184 @@
+"""Private lookups by real clients, where authorities vote the flag and some HSDirs are plain."""
+
+import base64
+import datetime
+import re
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from harness.hsdir import REPLY_LEN
+from harness.lookups import WITHHELD, Client, log_requests, missing_address, saw
+from harness.tools import DEBIAN_TOR, curl, tunic, wait_for
+
+# Eight HSDirs: each holds every descriptor, and a client's six include both kinds.
+NETWORK = "--require none --authorities 1 --relays 4 --with plain,plain,plain"
+ATTESTED = ["auth1", "relay1", "relay2", "relay3", "relay4"]
+PLAIN = ["plain1", "plain2", "plain3"]
+
+# A test network's time period is 24 votes long, and starts half-way between two of these.
+PERIOD = 240
+AUTHORISED_CLIENTS = 300
+
+
+def fingerprints(net, names):
+    return {net[name].fingerprint for name in names}
+
+
+def vouched_for(net, client):
+    def microdescriptor(name):
+        return client.controller.get_info(f"md/id/{net[name].fingerprint}", "")
+
+    return [name for name in ATTESTED + PLAIN if "\ntunic-pir 1" in microdescriptor(name)]
+
+
+def base32(key):
+    return base64.b32encode(key).decode().rstrip("=")
+
+
+@pytest.fixture(scope="module")
+def services(net):
+    """Debian's tor with an open service and a restricted one, and a key to the latter."""
+    log_requests(*(net[name] for name in PLAIN))
+    host = net.outside("services")
+    keys = [X25519PrivateKey.generate() for _ in range(AUTHORISED_CLIENTS)]
+    for folder in ("", "restricted", "restricted/authorized_clients"):
+        (host.dir / folder).mkdir(mode=0o700)
+    for number, key in enumerate(keys):
+        line = f"descriptor:x25519:{base32(key.public_key().public_bytes_raw())}\n"
+        (host.dir / f"restricted/authorized_clients/{number}.auth").write_text(line)
+    lines = [*net.tor_options, "SocksPort 0"]
+    for name in ("open", "restricted"):
+        lines += [f"HiddenServiceDir {host.dir / name}", f"HiddenServicePort 80 {net.web_port}"]
+    host.start(DEBIAN_TOR, lines)
+    found = {n: (host.dir / n / "hostname").read_text().strip() for n in ("open", "restricted")}
+    return found | {"key": base64.b64encode(keys[0].private_bytes_raw()).decode()}
+
+
+@pytest.fixture(scope="module")
+def strict(net, services):
+    """It holds no policy, so it goes by the authorities."""
+    with Client(net, "strict", "PrivateLookups 1") as client:
+        client.wait_to_know(*(net[name] for name in ATTESTED + PLAIN))
+        wait_for(lambda: set(vouched_for(net, client)) >= set(ATTESTED), "the authorities' word")
+        yield client
+
+
+def period_of(client):
+    valid_after = datetime.datetime.fromisoformat(
+        client.controller.get_info("consensus/valid-after")
+    )
+    return (valid_after.replace(tzinfo=datetime.UTC).timestamp() - PERIOD / 2) // PERIOD
+
+
+def assert_was_private(net, client, address):
+    assert set(client.asked(address)) <= fingerprints(net, ATTESTED)
+    assert set(client.reply_sizes()) == {REPLY_LEN}
+    assert not [name for name in PLAIN if saw(net[name], client, address)]
+
+
+@pytest.fixture(scope="module")
+def first_lookup(net, strict, services):
+    """Made early, so that the other tests run while its time period passes."""
+    net.assert_fetches(strict, f"http://{services['open']}/")
+    return period_of(strict), strict.events("RECEIVED", services["open"])[0].descriptor_id
+
+
+def test_debians_service_is_found_in_private(net, strict, services, first_lookup):
+    assert_was_private(net, strict, services["open"])
+
+
+def test_the_ability_is_in_the_evidence_and_in_the_microdescriptor(net, strict):
+    assert net["relay1"].claims["pir"] is True
+    assert "pir" not in net["onion1"].claims
+    report = tunic(
+        "verify", "--policy", net.policy, "--relay", f"127.0.0.1:{net['relay1'].or_port}"
+    )
+    assert re.search(r"private lookups +yes", report.stdout)
+    assert vouched_for(net, strict) == ATTESTED
+
+
+def test_debians_client_finds_our_service_in_the_oblivious_store(net):
+    address = net.onion_url.split("/")[2]
+    with Client(net, "debian", program=DEBIAN_TOR) as client:
+        client.wait_to_know(net["relay1"])
+        wait_for(lambda: client.ask(net["relay1"], address) == "RECEIVED", "the descriptor")
+        net.assert_fetches(client, net.onion_url)
+
+
+def test_client_authorisation_with_a_large_descriptor(net, strict, services):
+    address, name = services["restricted"], services["restricted"].removesuffix(".onion")
+    wait_for(lambda: strict.ask(net["relay2"], address) == "RECEIVED", "the descriptor")
+    assert curl(f"http://{address}/", strict.socks_port, timeout=60) is None
+
+    added = strict.controller.msg(f"ONION_CLIENT_AUTH_ADD {name} x25519:{services['key']}")
+    assert "decrypted desc" in str(added)
+    net.assert_fetches(strict, f"http://{address}/")
+    assert len(strict.controller.get_info(f"hs/client/desc/id/{name}")) > 40_000
+    assert_was_private(net, strict, address)
+
+
+def test_a_missing_service_is_sought_at_attested_hsdirs_only(net, strict):
+    address = missing_address()
+    assert curl(f"http://{address}/", strict.socks_port, timeout=120) is None
+    wait_for(lambda: len(strict.events("FAILED", address)) >= 3, "three answers")
+    assert {event.reason for event in strict.events("FAILED", address)} == {"NOT_FOUND"}
+    assert_was_private(net, strict, address)
+
+
+def test_not_even_a_controller_gets_the_key_to_a_plain_hsdir(net, strict):
+    address = missing_address()
+    assert strict.ask(net["plain1"], address) == WITHHELD
+    assert not saw(net["plain1"], strict, address)
+
+
+def test_by_default_attested_hsdirs_are_asked_first_and_plain_ones_last(net, services):
+    with Client(net, "default") as client:
+        client.wait_to_know(*(net[name] for name in ATTESTED + PLAIN))
+        net.assert_fetches(client, f"http://{services['open']}/")
+        assert client.asked(services["open"])[0] in fingerprints(net, ATTESTED)
+        assert set(client.reply_sizes()) == {REPLY_LEN}
+
+        address = missing_address()
+        assert curl(f"http://{address}/", client.socks_port, timeout=120) is None
+        assert set(client.asked(address)[:3]) <= fingerprints(net, ATTESTED)
+        assert [name for name in PLAIN if saw(net[name], client, address)]
+
+        client.controller.set_conf("PrivateLookups", "0")
+        answered = len(client.reply_sizes())
+        wait_for(lambda: client.ask(net["relay1"], services["open"]) == "RECEIVED", "an answer")
+        assert len(client.reply_sizes()) == answered
+
+
+def test_a_retired_ntor_key_gets_no_lookup(net, strict):
+    """tor prefers the key in a cached descriptor to the consensus's, and the relay honours it."""
+    old, new = net["relay4"], net.folder("successor")
+    stale = net.directory(f"server/fp/{old.fingerprint}")
+    tunic("handover", old.dir, new.dir)
+    ntor_key = base64.b64encode(bytes.fromhex(new.start().claims["relay"]["ntor_key"])).decode()
+
+    def knows_new_key(client):
+        held = client.controller.get_info(f"md/id/{new.fingerprint}", "")
+        return ntor_key.rstrip("=") in held and "tunic-pir 1" in held
+
+    wait_for(lambda: knows_new_key(strict), "the new microdescriptor")
+    for folder in ("misled", "misled/data"):
+        (net.dir / folder).mkdir(mode=0o700)
+    (net.dir / "misled/data/cached-descriptors").write_bytes(stale)
+    with Client(net, "misled", "PrivateLookups 1") as misled:
+        wait_for(lambda: knows_new_key(misled), "the new microdescriptor")
+        assert misled.ask(new, missing_address()) == WITHHELD
+    assert strict.ask(new, missing_address()) == "FAILED"
+
+
+def test_a_service_is_found_again_in_the_next_time_period(net, strict, services, first_lookup):
+    period, blinded_key = first_lookup
+    wait_for(lambda: period_of(strict) > period, "the next time period", timeout=2 * PERIOD)
+    since = len(strict.seen)
+    strict.controller.signal("NEWNYM")
+
+    def found_anew():
+        body = curl(f"http://{services['open']}/", strict.socks_port)
+        return body == net.file and strict.events("RECEIVED", services["open"], since)
+
+    assert wait_for(found_anew, "the service")[-1].descriptor_id != blinded_key
+    assert_was_private(net, strict, services["open"])
