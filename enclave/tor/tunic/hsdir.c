@@ -19,17 +19,15 @@
 #include "app/config/config.h"
 #include "core/mainloop/connection.h"
 #include "core/mainloop/cpuworker.h"
-#include "core/or/edge_connection_st.h"
 #include "core/or/connection_edge.h"
+#include "core/or/edge_connection_st.h"
 #include "feature/dircommon/dir_connection_st.h"
 #include "feature/dircommon/directory.h"
 #include "feature/hs/hs_descriptor.h"
-#include "feature/relay/routermode.h"
 #include "feature/stats/rephist.h"
 #include "lib/crypt_ops/crypto_util.h"
 #include "lib/evloop/compat_libevent.h"
 #include "lib/evloop/workqueue.h"
-#include "lib/metrics/metrics_store.h"
 
 /** This many lookups may be unanswered: in all, and from one circuit. tor
  * builds a circuit for each lookup, so only a flood meets the second limit. */
@@ -64,7 +62,7 @@ static struct {
 static bool worker_is_busy;
 
 /** Counts that do not depend on what was asked for. None may count hits. */
-static int64_t n_private, n_plain, n_refused;
+static size_t n_private, n_plain, n_refused;
 
 static void start_job(void);
 
@@ -234,44 +232,10 @@ tunic_hsdir_store(const char *descriptor)
   return stored ? 0 : -1;
 }
 
-static metrics_store_entry_t *
-add_metric(metrics_store_t *store, metrics_type_t type, const char *name,
-           const char *help, int64_t value)
+/** Return what the metrics may say of us. */
+tunic_hsdir_totals_t
+tunic_hsdir_totals(void)
 {
-  metrics_store_entry_t *entry =
-      metrics_store_add(store, type, name, help, 0, NULL);
-  metrics_store_entry_update(entry, value);
-  return entry;
-}
-
-static void
-add_lookups(metrics_store_t *store, const char *format, int64_t value)
-{
-  metrics_store_entry_t *entry =
-      add_metric(store, METRICS_TYPE_COUNTER, "tunic_hsdir_lookups_total",
-                 "Onion descriptor lookups taken, by their format", value);
-  metrics_store_entry_add_label(entry, metrics_format_label("format", format));
-}
-
-/** Add the HSDir's totals to <b>store</b>, if we can be an HSDir. */
-void
-tunic_hsdir_add_metrics(metrics_store_t *store)
-{
-  if (!tunic_hsdir_is_oblivious() || !public_server_mode(get_options()))
-    return;
-  const tunic_store_usage_t usage = tunic_store_usage();
-  add_lookups(store, "private", n_private);
-  add_lookups(store, "plain", n_plain);
-  add_metric(store, METRICS_TYPE_COUNTER, "tunic_hsdir_refused_total",
-             "Lookups refused because too many were waiting", n_refused);
-  add_metric(store, METRICS_TYPE_GAUGE, "tunic_hsdir_queue_length",
-             "Lookups that wait for the store", n_queued);
-  add_metric(store, METRICS_TYPE_GAUGE, "tunic_hsdir_descriptors",
-             "Onion descriptors in the store", usage.descriptors);
-  add_metric(store, METRICS_TYPE_GAUGE, "tunic_hsdir_store_bytes",
-             "Memory that counts against the store's limit", usage.bytes);
-  add_metric(store, METRICS_TYPE_GAUGE, "tunic_hsdir_store_limit_bytes",
-             "The store's limit", store_limit());
-  add_metric(store, METRICS_TYPE_COUNTER, "tunic_hsdir_evictions_total",
-             "Descriptors dropped to make room for an upload", usage.evictions);
+  return (tunic_hsdir_totals_t){n_private, n_plain, n_refused, n_queued,
+                                store_limit()};
 }

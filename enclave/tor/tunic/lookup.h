@@ -12,6 +12,13 @@
 
 #include "lib/crypt_ops/crypto_curve25519.h"
 
+/* hsdir.c */
+typedef struct tunic_hsdir_totals_t {
+  size_t private_lookups, plain_lookups, refused, queued, limit_bytes;
+} tunic_hsdir_totals_t;
+
+tunic_hsdir_totals_t tunic_hsdir_totals(void);
+
 /* hsdir_trust.c */
 const curve25519_public_key_t *tunic_hsdir_attested_key(const node_t *node);
 

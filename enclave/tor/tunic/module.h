@@ -78,7 +78,7 @@ bool tunic_relay_has_flag(const char *identity);
 bool tunic_link_is_attested(const or_connection_t *conn);
 void tunic_links_verify_again(void);
 
-/* hsdir.c */
+/* hsdir_metrics.c */
 struct metrics_store_t;
 void tunic_hsdir_add_metrics(struct metrics_store_t *store);
 
