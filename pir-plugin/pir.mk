@@ -2,12 +2,18 @@
 
 PIR_PEER_DIR := $(BUILD)/pir-peer
 
-.PHONY: pir-probes bench-pir bench-stash
+.PHONY: pir-probes lint-pir-peer bench-pir bench-stash
 
 pir-probes: | setup
 	$(CARGO) build --release --locked -p tunic-pir-probes
 
 test: pir-probes
+
+# The peer is outside the workspace, and only the benchmark builds it.
+lint-pir-peer: | setup-lint
+	$(CARGO) fmt --check --manifest-path pir-plugin/peer/Cargo.toml
+
+lint: lint-pir-peer
 
 # The peer uses AVX2 only where the compiler may. It is built with `-r`, because for `--release`
 # scripts/cargo replaces the flags.

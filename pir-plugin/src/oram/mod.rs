@@ -54,7 +54,6 @@ pub struct Oram {
     last_id: u64,
     layout: Layout,
     /// The layout's buckets, then those of the next level that are allocated so far.
-    #[expect(clippy::vec_box, reason = "growing must not copy the tree")]
     buckets: Vec<Box<[Block; BUCKET]>>,
     hand: Box<Block>,
 }
