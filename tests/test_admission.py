@@ -65,6 +65,17 @@ def test_an_out_of_date_cpu_has_the_flag_only_while_the_policy_gives_grace(net):
     assert_refused(net, relay, "tcb-status")
 
 
+def microdescriptor(net, relay):
+    """As the first authority votes for it, beside the flag."""
+
+    def voted():
+        entry = net.document("authority").routers.get(relay.fingerprint)
+        if entry and "SGX" in entry.flags:
+            return net.directory(f"micro/d/{entry.microdescriptor_hashes[-1][1]['sha256']}")
+
+    return wait_for(voted, f"the microdescriptor of {relay.name}")
+
+
 def test_an_imported_identity_gets_the_flag_only_if_the_policy_allows(net):
     plain, relay = net.outside("before"), net.folder("imported")
     plain.start(DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0"]).kill()
@@ -73,6 +84,9 @@ def test_an_imported_identity_gets_the_flag_only_if_the_policy_allows(net):
     publish(net, lambda: net.sign(setting("allow_imported", "true")))
     net.follow(relay).start()
     net.wait_flag(relay)
+    # Its ntor key may be known outside, so it gets no private lookups even then.
+    assert b"tunic-pir" not in microdescriptor(net, relay)
+    assert b"tunic-pir" in microdescriptor(net, net["relay1"])
     publish(net, lambda: net.sign(setting("allow_imported", "false")))
     assert_refused(net, relay, "origin")
 

@@ -21,8 +21,9 @@ from harness.processes import family
 from harness.tools import DEBIAN_TOR
 
 MAX_QUEUED, MAX_QUEUED_PER_CIRCUIT = 128, 4
-# tor's smallest, both sides of the store's record boundaries, and the largest that tor accepts.
-SIZES = [14_200, 16_384, 16_385, 27_700, 33_400, 41_300, 49_999]
+FIT_IN_2_MB = 24
+# tor's smallest, both sides of the store's block boundaries, and the largest that tor accepts.
+SIZES = [14_200, 16_892, 16_893, 33_788, 33_789, 49_999]
 
 
 @pytest.fixture(scope="module")
@@ -48,11 +49,11 @@ def ask(debian, ours):
     return lambda request, hsdir=ours: DirectoryCircuit(debian, hsdir).ask(request)
 
 
-def publish(ask, size=14_200, **options):
+def publish(ask, size=14_200):
     service = Service()
     descriptor = service.descriptor(size)
     assert len(descriptor) == size
-    assert ask(upload(descriptor), **options).status == 200
+    assert ask(upload(descriptor)).status == 200
     return service.key, descriptor
 
 
@@ -118,43 +119,50 @@ def test_a_lookup_over_one_hop_is_refused(ours):
         assert DirectoryCircuit(ours).ask(lookup(Service().key)).status == 503
 
 
-def test_lookups_leave_no_trace_and_save_no_descriptor_from_eviction(lab, ask):
-    small = lab.node("small")
-    lab.sign(
-        lambda draft: draft.replace("tor_options = [", 'tor_options = ["MaxHSDirCacheBytes 2 MB",'),
-        out=lab.dir / "small.json",
-    ).rename(small.dir / "policy.json")
-    small.start()
+def test_lookups_leave_no_trace_and_save_no_descriptor_from_eviction(lab, debian):
+    """Two small HSDirs get the same uploads, and only one of them any lookups."""
+    watched = lab.node("watched")
+    nodes = [watched, lab.node("twin")]
+    for node in nodes:
+        lab.sign(
+            lambda text: text.replace(
+                "tor_options = [", 'tor_options = ["MaxHSDirCacheBytes 2 MB",'
+            ),
+            out=lab.dir / "small.json",
+        ).rename(node.dir / "policy.json")
+    circuits = [DirectoryCircuit(debian, node.start()) for node in nodes]
+    logged = len(watched.log)
 
-    (popular, _), (ignored, kept) = (publish(ask, hsdir=small) for _ in range(2))
-    logged = len(small.log)
-    for lookup in [private_lookup, plain_lookup] * 17:
-        assert ask(lookup(popular), small).status == 200
+    services = [Service() for _ in range(2 * FIT_IN_2_MB)]
+    for number, service in enumerate(services):
+        request = upload(service.descriptor())
+        assert [circuit.ask(request).status for circuit in circuits] == [200, 200]
+        if number % 8 in (0, 7):
+            client = DirectoryCircuit(debian, watched)
+            for lookup in (private_lookup, private_lookup, plain_lookup):
+                assert client.ask(lookup(service.key)).status == 200
+    survivors = [[c.ask(plain_lookup(s.key)).status == 200 for s in services] for c in circuits]
+    assert survivors[0] == survivors[1]
+    assert sum(survivors[0]) == FIT_IN_2_MB
+
     # A first circuit from another relay is news of its own.
-    assert not [line for line in small.log[logged:].splitlines() if "Self-testing" not in line]
-
-    uploads = 2
-    while ask(plain_lookup(popular), small).status == 200:
-        publish(ask, hsdir=small)
-        uploads += 1
-        assert uploads < 200
-    assert ask(plain_lookup(ignored), small).body == kept
-
-    metrics = metrics_of(small)
-    assert metrics.pop("store_bytes") in (1 << 20, 2 << 20)
-    assert metrics == {
+    assert not [line for line in watched.log[logged:].splitlines() if "Self-testing" not in line]
+    # Rounded down from 24 and 60 lookups, and from 24 descriptors held and as many evicted.
+    assert metrics_of(watched) == {
         'lookups_total{format="private"}': 16,
-        'lookups_total{format="plain"}': (17 + uploads) // 16 * 16,
+        'lookups_total{format="plain"}': 48,
         "refused_total": 0,
         "queue_length": 0,
-        "descriptors": (uploads - 1) // 16 * 16,
+        "descriptors": 16,
+        "store_bytes": 1 << 20,
         "store_limit_bytes": 2 << 20,
-        "evictions_total": 0,
+        "evictions_total": 16,
     }
 
-    files = [path for path in small.dir.rglob("*") if path.is_file() and "image" not in path.parts]
-    held = b"".join([small.metrics().encode(), *map(Path.read_bytes, [small.log_file, *files])])
-    for spelling in (popular, base64.b64encode(popular)[:40], popular.hex().encode()):
+    files = [p for p in watched.dir.rglob("*") if p.is_file() and "image" not in p.parts]
+    held = b"".join([watched.metrics().encode(), *map(Path.read_bytes, [watched.log_file, *files])])
+    key = services[0].key
+    for spelling in (key, base64.b64encode(key)[:40], key.hex().encode()):
         assert spelling.lower() not in held.lower()
 
 
@@ -176,10 +184,10 @@ def workers_stopped(node):
         yield
 
 
-def test_overload_is_refused_while_relaying_goes_on(lab, debian, ask):
+def test_overload_is_refused_while_relaying_goes_on(lab, debian):
     busy = lab.node("busy").start()
-    wanted = [publish(ask, hsdir=busy) for _ in range(MAX_QUEUED // MAX_QUEUED_PER_CIRCUIT)]
-    circuits = [DirectoryCircuit(debian, busy) for _ in wanted]
+    circuits = [DirectoryCircuit(debian, busy) for _ in range(MAX_QUEUED // MAX_QUEUED_PER_CIRCUIT)]
+    wanted = [publish(circuit.ask) for circuit in circuits]
     latecomer, refusal = DirectoryCircuit(debian, busy), "503 Too many lookups; try another HSDir"
 
     with workers_stopped(busy):
@@ -195,10 +203,16 @@ def test_overload_is_refused_while_relaying_goes_on(lab, debian, ask):
         assert latecomer.ask(upload(descriptor)).status == 200
         metrics = metrics_of(busy)
         assert (metrics["queue_length"], metrics["refused_total"]) == (MAX_QUEUED, 32)
-        # A client that gives up must cost no other its reply.
-        circuits[0].link.tls.close()
 
-    for circuit, (_, descriptor) in list(zip(circuits, wanted, strict=True))[1:]:
+        # Of these two, the first has a lookup with the worker. They make room, and harm nobody.
+        for circuit in (circuits[0], circuits[-1]):
+            circuit.give_up()
+            assert circuit.ask(upload(Service().descriptor())).status == 200
+        for _ in range(MAX_QUEUED_PER_CIRCUIT + 1):
+            latecomer.request(private_lookup(wanted[0][0]))
+        assert latecomer.next_response().status == 503
+
+    served = [*list(zip(circuits, wanted, strict=True))[1:-1], (latecomer, wanted[0])]
+    for circuit, (_, descriptor) in served:
         for _ in range(MAX_QUEUED_PER_CIRCUIT):
             assert circuit.next_response().body == padded(descriptor)
-    assert latecomer.ask(private_lookup(wanted[0][0])).body == padded(wanted[0][1])

@@ -7,7 +7,7 @@ import re
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from harness.hsdir import REPLY_LEN
-from harness.lookups import WITHHELD, Client, log_requests, missing_address, saw
+from harness.lookups import WITHHELD, Client, log_requests, missing_address, saw, trust_lines
 from harness.tools import DEBIAN_TOR, curl, tunic, wait_for
 
 # Eight HSDirs: each holds every descriptor, and a client's six include both kinds.
@@ -138,10 +138,18 @@ def test_by_default_attested_hsdirs_are_asked_first_and_plain_ones_last(net, ser
         assert client.asked(services["open"])[0] in fingerprints(net, ATTESTED)
         assert set(client.reply_sizes()) == {REPLY_LEN}
 
+        # As when a service's introduction points fail: more refetches than attested HSDirs.
+        found = services["restricted"]
+        wait_for(lambda: client.ask(net["relay2"], found) == "RECEIVED", "the descriptor")
+        since = len(client.seen)
+        for _ in range(len(ATTESTED) + 1):
+            client.controller.msg(f"HSFETCH {found.removesuffix('.onion')}")
+
         address = missing_address()
         assert curl(f"http://{address}/", client.socks_port, timeout=120) is None
         assert set(client.asked(address)[:3]) <= fingerprints(net, ATTESTED)
         assert [name for name in PLAIN if saw(net[name], client, address)]
+        assert set() < set(client.asked(found, since)) <= fingerprints(net, ATTESTED)
 
         client.controller.set_conf("PrivateLookups", "0")
         answered = len(client.reply_sizes())
@@ -149,10 +157,31 @@ def test_by_default_attested_hsdirs_are_asked_first_and_plain_ones_last(net, ser
         assert len(client.reply_sizes()) == answered
 
 
-def test_a_retired_ntor_key_gets_no_lookup(net, strict):
+def test_a_client_with_a_policy_takes_no_authoritys_word_unasked(net):
+    lines = ["PrivateLookups 1", "UseMicrodescriptors 1", *trust_lines(net)]
+    with Client(net, "doubting", *lines) as client:
+        client.wait_to_know(net["relay1"])
+        assert client.ask(net["relay1"], missing_address()) == WITHHELD
+        client.controller.set_conf("PathSGXOnly", "1")
+        assert client.ask(net["relay1"], missing_address()) == "FAILED"
+
+
+@pytest.fixture
+def lagging(net):
+    """It verifies full descriptors, but after the first it puts off fetching new ones."""
+    with Client(net, "lagging", "PrivateLookups 1", *trust_lines(net)) as client:
+        client.wait_to_know(net["relay4"])
+        late = {"FetchDirInfoEarly": "0", "FetchDirInfoExtraEarly": "0"}
+        client.controller.set_options(late | {"TestingClientMaxIntervalWithoutRequest": "3600"})
+        assert client.ask(net["relay4"], missing_address()) == "FAILED"
+        yield client
+
+
+def test_a_retired_ntor_key_gets_no_lookup(net, strict, lagging):
     """tor prefers the key in a cached descriptor to the consensus's, and the relay honours it."""
     old, new = net["relay4"], net.folder("successor")
     stale = net.directory(f"server/fp/{old.fingerprint}")
+    listed = lagging.controller.get_network_status(old.fingerprint).digest
     tunic("handover", old.dir, new.dir)
     ntor_key = base64.b64encode(bytes.fromhex(new.start().claims["relay"]["ntor_key"])).decode()
 
@@ -168,6 +197,13 @@ def test_a_retired_ntor_key_gets_no_lookup(net, strict):
         wait_for(lambda: knows_new_key(misled), "the new microdescriptor")
         assert misled.ask(new, missing_address()) == WITHHELD
     assert strict.ask(new, missing_address()) == "FAILED"
+
+    def sees_new_listing():
+        status = lagging.controller.get_network_status(new.fingerprint, None)
+        return status and status.digest != listed
+
+    wait_for(sees_new_listing, "a consensus with the new descriptor")
+    assert lagging.ask(new, missing_address()) == WITHHELD
 
 
 def test_a_service_is_found_again_in_the_next_time_period(net, strict, services, first_lookup):

@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness.cells import Closed
 from harness.hsdir import CELL_LEN, DirectoryCircuit, Service, plain_lookup, private_lookup, upload
 from harness.lookups import Client
 from harness.network import Network, network
@@ -23,36 +24,43 @@ from harness.tools import DEBIAN_TOR, PLATFORM, ROOT, wait_for
 
 # At most eight HSDirs, so that each holds every service's descriptor.
 PLAN = "--require none --authorities 1 --relays 4 --with plain,plain"
-DESCRIPTORS = 1702
+DESCRIPTORS, UPLOADS_AT_ONCE = 1702, 100
 SIZES, SHARES = [14_200, 27_700, 41_300], [81, 7, 12]
-SERVICES = 15
+SERVICES = 11
 CPU_ROUNDS, CIRCUITS_PER_ROUND, LOOKUPS_PER_CIRCUIT = 5, 4, 9
 
 # For each way: the HSDir, and whether the lookup is private.
 WAYS = {"debian": ("plain1", False), "plain": ("relay1", False), "private": ("relay1", True)}
 
 
+def circuit_to(net: Network, name: str) -> DirectoryCircuit:
+    def build() -> DirectoryCircuit | None:
+        # A busy relay refuses handshakes.
+        with contextlib.suppress(Closed):
+            return DirectoryCircuit(net["plain2"], net[name])
+        return None
+
+    return wait_for(build, f"a circuit to {name}")
+
+
 def fill(net: Network) -> list[bytes]:
     """Uploads the same descriptors to both HSDirs. Returns the keys of the smallest."""
-    circuits: list[DirectoryCircuit] = []
-    keys = []
-    for number, size in enumerate(random.Random(0).choices(SIZES, SHARES, k=DESCRIPTORS)):
-        if number % 100 == 0:
-            circuits = [DirectoryCircuit(net["plain2"], net[name]) for name in ("plain1", "relay1")]
-        service = Service()
-        request = upload(service.descriptor(size))
-        for circuit in circuits:
-            circuit.request(request)
-        assert all(circuit.next_response().status == 200 for circuit in circuits)
-        if size == SIZES[0]:
-            keys.append(service.key)
-    return keys
+    sizes = random.Random(0).choices(SIZES, SHARES, k=DESCRIPTORS)
+    services = [(Service(), size) for size in sizes]
+    for at in range(0, DESCRIPTORS, UPLOADS_AT_ONCE):
+        requests = [upload(s.descriptor(size)) for s, size in services[at : at + UPLOADS_AT_ONCE]]
+        for name in ("plain1", "relay1"):
+            circuit = circuit_to(net, name)
+            for request in requests:
+                circuit.request(request)
+            assert all(circuit.next_response().status == 200 for _ in requests)
+    return [service.key for service, size in services if size == SIZES[0]]
 
 
 def cost(net: Network, way: str, keys: list[bytes]) -> tuple[float, int]:
     """The HSDir's CPU milliseconds for a lookup, and the bytes of its stream's cells."""
     name, is_private = WAYS[way]
-    circuits = [DirectoryCircuit(net["plain2"], net[name]) for _ in range(CIRCUITS_PER_ROUND)]
+    circuits = [circuit_to(net, name) for _ in range(CIRCUITS_PER_ROUND)]
     processes, cells = family(net[name].pid), []
     before = cpu_seconds(processes)
     for circuit in circuits * LOOKUPS_PER_CIRCUIT:
@@ -114,12 +122,13 @@ def connect_times(net: Network, addresses: list[str]) -> dict[str, list[float]]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:  # noqa: SIM117
-        with network(Path(scratch) / "net", *PLAN.split()) as net:
-            addresses = start_services(net)
-            keys = fill(net)
-            times = connect_times(net, addresses)
-            rounds = [{way: cost(net, way, keys) for way in WAYS} for _ in range(CPU_ROUNDS)]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        network(Path(scratch) / "net", *PLAN.split()) as net,
+    ):
+        keys = fill(net)
+        rounds = [{way: cost(net, way, keys) for way in WAYS} for _ in range(CPU_ROUNDS)]
+        times = connect_times(net, start_services(net))
 
     results = {}
     for way in WAYS:

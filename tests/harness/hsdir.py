@@ -127,6 +127,11 @@ class DirectoryCircuit(Circuit):
                 elif command == cells.END:
                     return self.pending.pop(stream)
 
+    def give_up(self):
+        """Ends every stream that has no response yet."""
+        while self.pending:
+            self.send(cells.END, b"\x01", self.pending.popitem()[0])
+
     def ask(self, request):
         self.request(request)
         return self.next_response()

@@ -36,8 +36,8 @@
 
 #define MAX_BATCH 32
 
-/** The store's memory. Unlike in tor it does not follow MaxMemInQueues, with
- * which the host could evict descriptors. The enclave has 4 GB. */
+/** The store's memory. Unlike in tor it does not follow MaxMemInQueues, which
+ * is the host's to choose. The enclave has 4 GB. */
 #define MAX_STORE_LIMIT (UINT64_C(1) << 30)
 
 typedef struct lookup_t {
@@ -53,7 +53,8 @@ typedef struct lookup_t {
 static lookup_t queue[MAX_QUEUED];
 static size_t n_queued;
 
-/** The first <b>n</b> of the queue. A worker owns this while it is busy. */
+/** The first <b>n</b> of the queue. A busy worker reads this, and
+ * writes the replies. */
 static struct {
   size_t n;
   tunic_blinded_key_t keys[MAX_BATCH];
@@ -101,6 +102,16 @@ send_reply(const lookup_t *lookup, const tunic_reply_t *reply)
   connection_buf_add(body, len, conn);
 }
 
+/** Remove <b>n</b> lookups, from the one at <b>first</b> on. */
+static void
+dequeue(size_t first, size_t n)
+{
+  n_queued -= n;
+  memmove(queue + first, queue + first + n,
+          (n_queued - first) * sizeof(*queue));
+  memwipe(queue + n_queued, 0, n * sizeof(*queue));
+}
+
 static workqueue_reply_t
 run_job(void *state, void *arg)
 {
@@ -118,9 +129,7 @@ finish_job(void *arg)
     send_reply(&queue[i], batch.replies[i]);
     tunic_reply_free(batch.replies[i]);
   }
-  n_queued -= batch.n;
-  memmove(queue, queue + batch.n, n_queued * sizeof(*queue));
-  memwipe(queue + n_queued, 0, batch.n * sizeof(*queue));
+  dequeue(0, batch.n);
   memwipe(&batch, 0, sizeof(batch));
   worker_is_busy = false;
   start_job();
@@ -195,6 +204,19 @@ tunic_hsdir_take_private_lookup(dir_connection_t *conn, const char *url,
   else
     write_short_http_response(conn, 400, "The body must be a 32-byte key");
   return true;
+}
+
+/** Free the place of the lookup on <b>conn</b>, which is closing, unless a
+ * worker has it. Or three cells would buy a lookup that nobody must receive. */
+void
+tunic_hsdir_forget(const dir_connection_t *conn)
+{
+  for (size_t i = batch.n; i < n_queued; ++i) {
+    if (queue[i].conn_id == conn->base_.global_identifier) {
+      dequeue(i, 1);
+      return;
+    }
+  }
 }
 
 static void

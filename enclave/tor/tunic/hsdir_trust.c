@@ -47,20 +47,31 @@ tunic_microdesc_add_lookups(const routerinfo_t *ri, smartlist_t *chunks)
     smartlist_add_strdup(chunks, MICRODESC_LINE);
 }
 
-/** Return true iff "UseMicrodescriptors auto" means full descriptors: we make
- * lookups, can verify evidence, and do not go by the authorities' flag. */
+/** Return true iff we can verify evidence, and were not told to go by the
+ * authorities' flag. */
+static bool
+we_verify_hsdirs(void)
+{
+  return !tunic_options()->PathSGXOnly && tunic_trust_terms().generation;
+}
+
+/** Return true iff "UseMicrodescriptors auto" means full descriptors. */
 bool
 tunic_lookup_needs_descriptors(const or_options_t *options)
 {
+  const int wanted = tunic_options()->PrivateLookups;
+  const bool is_client =
+      options_any_client_port_set(options) && !server_mode(options);
   return options->UseMicrodescriptors == -1 &&
-         tunic_options()->PrivateLookups && !tunic_options()->PathSGXOnly &&
-         options_any_client_port_set(options) && !server_mode(options) &&
-         tunic_trust_terms().generation;
+         (wanted == 1 || (wanted && is_client)) && we_verify_hsdirs();
 }
 
 static const curve25519_public_key_t *
 key_by_authorities(const node_t *node)
 {
+  /* Whoever requires privacy and gave us a policy relies on that policy. */
+  if (tunic_options()->PrivateLookups == 1 && we_verify_hsdirs())
+    return NULL;
   const microdesc_t *md = node->md;
   const bool vouched_for =
       node->rs->is_sgx && md && md->body &&

@@ -26,6 +26,11 @@
 #include "feature/nodelist/nodelist.h"
 #include "feature/nodelist/routerset.h"
 #include "feature/nodelist/routerstatus_st.h"
+#include "lib/crypt_ops/crypto_format.h"
+
+/** Stands in tor's history of requests for "found in private", so that the
+ * note expires and is purged with them. */
+static routerstatus_t found_in_private;
 
 static bool
 privacy_is_required(void)
@@ -52,16 +57,34 @@ is_attested_end(const char *identity, const curve25519_public_key_t *ntor_key)
          tor_memeq(attested, ntor_key, sizeof(*attested));
 }
 
+/** Return true iff tor's history has a request that it will not repeat yet. */
+static bool
+was_asked(routerstatus_t *hsdir, const char *request_key)
+{
+  return hs_lookup_last_hid_serv_request(hsdir, request_key, 0, 0) +
+             hs_hsdir_requery_period(get_options()) >=
+         time(NULL);
+}
+
 /** Return true iff hs_pick_hsdir() would gladly pick <b>hsdir</b>. */
 static bool
 is_worth_asking(routerstatus_t *hsdir, const char *request_key)
 {
-  const or_options_t *options = get_options();
-  const time_t asked =
-      hs_lookup_last_hid_serv_request(hsdir, request_key, 0, 0);
-  return asked + hs_hsdir_requery_period(options) < time(NULL) &&
-         !routerset_contains_node(options->ExcludeNodes,
+  return !was_asked(hsdir, request_key) &&
+         !routerset_contains_node(get_options()->ExcludeNodes,
                                   node_get_by_id(hsdir->identity_digest));
+}
+
+static const char *
+advice(void)
+{
+  if (!tunic_trust_terms().generation)
+    return "Where authorities vote no SGX flag, we need a policy and "
+           "collateral to verify HSDirs.";
+  if (get_options()->UseMicrodescriptors == 1)
+    return "With UseMicrodescriptors 1 we cannot verify HSDirs; remove it.";
+  return "Check that the policy and the collateral are current, or wait: a "
+         "service's HSDirs change daily.";
 }
 
 static void
@@ -76,16 +99,13 @@ explain_failure(void)
             "None of an onion service's HSDirs is attested for private "
             "lookups, so none was asked. %s \"PrivateLookups auto\" would "
             "ask them anyway.",
-            tunic_trust_terms().generation
-                ? "Check that the policy and the collateral are current, or "
-                  "wait: a service's HSDirs change daily."
-                : "Where authorities vote no SGX flag, we need a policy and "
-                  "collateral to verify HSDirs.");
+            advice());
 }
 
 /** Of the <b>hsdirs</b> that are responsible for <b>request_key</b>, keep
- * those that answer privately. If that is only our preference, and none of
- * them is left to ask, keep all. */
+ * those that answer privately. If that is only our preference, and they have
+ * all failed us, keep all. A service that we found but cannot reach is not
+ * their failure. */
 void
 tunic_lookup_narrow_hsdirs(smartlist_t *hsdirs, const char *request_key)
 {
@@ -104,7 +124,8 @@ tunic_lookup_narrow_hsdirs(smartlist_t *hsdirs, const char *request_key)
   }
   SMARTLIST_FOREACH_END(hsdir);
 
-  if (any_is_left || privacy_is_required()) {
+  if (any_is_left || privacy_is_required() ||
+      was_asked(&found_in_private, request_key)) {
     smartlist_clear(hsdirs);
     smartlist_add_all(hsdirs, attested);
   }
@@ -175,7 +196,13 @@ tunic_lookup_unwrap_reply(const dir_connection_t *conn, int *status, char *body,
     return -1;
   memmove(body, descriptor, *body_len);
   body[*body_len] = '\0';
-  if (!*body_len)
+  if (!*body_len) {
     *status = 404;
+    return 0;
+  }
+  char request_key[ED25519_BASE64_LEN + 1];
+  ed25519_public_to_base64(request_key, &conn->hs_ident->blinded_pk);
+  hs_lookup_last_hid_serv_request(&found_in_private, request_key, time(NULL),
+                                  1);
   return 0;
 }

@@ -19,6 +19,7 @@ int tunic_hsdir_store(const char *descriptor);
 bool tunic_hsdir_take_plain_lookup(dir_connection_t *conn, const char *query);
 bool tunic_hsdir_take_private_lookup(dir_connection_t *conn, const char *url,
                                      const char *body, size_t body_len);
+void tunic_hsdir_forget(const dir_connection_t *conn);
 
 /* hsdir_trust.c */
 void tunic_microdesc_add_lookups(const routerinfo_t *ri, smartlist_t *chunks);
