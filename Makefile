@@ -18,6 +18,7 @@ include enclave/tor/tor.mk
 include host/host.mk
 include manifests/image.mk
 include packaging/packaging.mk
+include pir-plugin/pir.mk
 include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
 include tests/hosts/hosts.mk

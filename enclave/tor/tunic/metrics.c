@@ -154,21 +154,21 @@ add_public_facts(metrics_store_t *store)
     add(store, &expiry, "voting", voting->expires);
 }
 
-/** Return our stores for the MetricsPort, or NULL if we verify nothing. */
+/** Return our stores for the MetricsPort. */
 const smartlist_t *
 tunic_metrics_get_stores(void)
 {
   static smartlist_t *stores;
-  if (!tunic_trust_terms().generation)
-    return NULL;
   if (!stores) {
     stores = smartlist_new();
     smartlist_add(stores, metrics_store_new());
   }
   metrics_store_t *store = smartlist_get(stores, 0);
   metrics_store_reset(store);
-  add_verdicts(store);
+  if (tunic_trust_terms().generation)
+    add_verdicts(store);
   add_public_facts(store);
+  tunic_hsdir_add_metrics(store);
   return stores;
 }
 
