@@ -15,8 +15,10 @@ include enclave/net/net.mk
 include enclave/tor/tor.mk
 include host/host.mk
 include manifests/image.mk
+include smm-firmware/firmware.mk
 include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
+include tests/guest/guest.mk
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z][a-z%-]*:.*## / { printf "  %-20s %s\n", $$1, $$2 }' \

@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+
+#define __SIMPLE_DEVICE__
+
+#include <device/pci_ops.h>
+#include <mainboard/emulation/qemu-q35/q35.h>
+
+#include "../../coreboot/chipset.h"
+
+#define LPC_BRIDGE PCI_DEV(0, 0x1f, 0)
+#define GEN_PMCON_1 0xa0
+#define SMI_LOCK (1 << 4)
+
+bool
+chipset_lock(void)
+{
+  /* coreboot locks SMRAM on this board, but not the SMI's enable bit. */
+  pci_or_config16(LPC_BRIDGE, GEN_PMCON_1, SMI_LOCK);
+  return pci_read_config16(LPC_BRIDGE, GEN_PMCON_1) & SMI_LOCK &&
+         pci_read_config8(HOST_BRIDGE, SMRAMC) & D_LCK;
+}

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+
+#ifndef TUNIC_CHIPSET_H
+#define TUNIC_CHIPSET_H
+
+/* What differs between boards. Each folder in boards/ supplies these. */
+
+#include <stdbool.h>
+#include <stdint.h>
+
+extern const uint16_t chipset_pm_timer_port, chipset_serial_port;
+
+/** In the ramstage: lock the SMI controls, and return whether they and SMRAM
+ * are locked. */
+bool chipset_lock(void);
+
+#endif

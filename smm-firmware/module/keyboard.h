@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+
+#ifndef TUNIC_KEYBOARD_H
+#define TUNIC_KEYBOARD_H
+
+#include "protocol.h"
+#include "speaker.h"
+
+/** Play the melody and read a line. Every CPU must be held. text and length are
+ * written only on success. */
+enum status keyboard_read_line(const struct melody *melody, unsigned seconds,
+                               uint8_t text[DATA_SIZE], uint8_t *length);
+
+#endif

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+
+#ifndef TUNIC_SESSION_H
+#define TUNIC_SESSION_H
+
+#include "noise.h"
+
+/** Answer a frame into out, which starts as zeros. An error changes no session,
+ * and leaves nothing in out that may be sent. */
+enum error session_answer(const struct key_pair *identity,
+                          const struct frame *in, struct frame *out);
+
+#endif
