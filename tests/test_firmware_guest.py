@@ -51,7 +51,9 @@ def config_byte(machine, device, offset, write=None):
 
 
 def test_the_module_stays_under_2500_lines():
-    files = [ROOT.glob(f"smm-firmware/{part}/**/*.[ch]") for part in ("module", "coreboot", "boards")]
+    files = [
+        ROOT.glob(f"smm-firmware/{part}/**/*.[ch]") for part in ("module", "coreboot", "boards")
+    ]
     assert 1000 < sum(path.read_text().count("\n") for part in files for path in part) < 2500
 
 
@@ -75,14 +77,13 @@ def test_root_cannot_open_or_read_smram(machine):
     assert config_byte(machine, HOST_BRIDGE, 0x9D, write=0x4A) == 0x1A, "D_OPEN was set"
     assert config_byte(machine, HOST_BRIDGE, 0x9E, write=0) & 1, "TSEG was switched off"
     # The handler is in the top megabyte.
-    assert machine.run("probe distinct 0x3ff00000 0x100000").split() == ["ff"]
-    assert len(machine.run("probe distinct 0xf00000 0x1000").split()) > 1
+    assert machine.run("probe words 0x3ff00000 0x100000").split() == ["ffffffff"]
+    assert len(machine.run("probe words 0xf00000 0x1000").split()) > 1
 
 
 def test_root_cannot_switch_smis_off(machine):
     assert config_byte(machine, LPC_BRIDGE, 0xA0, write=0) & 0x10, "SMI_LOCK was cleared"
-    enables = int(machine.run("probe in 0x630"))
-    assert int(machine.run(f"probe out 0x630 {enables & ~1}; probe in 0x630")) & 1
+    assert int(machine.run("probe clear 0x630 1")) & 1, "GBL_SMI_EN was cleared"
 
 
 def test_a_call_leaves_the_sse_registers_as_they_were(machine):

@@ -23,79 +23,70 @@
 /** What Intel advises before RDRAND is taken to have failed. */
 #define RDRAND_ATTEMPTS 10
 
-uint8_t
-board_inb(uint16_t port)
+uint8_t board_inb(uint16_t port)
 {
-  return inb(port);
+	return inb(port);
 }
 
-void
-board_outb(uint16_t port, uint8_t value)
+void board_outb(uint16_t port, uint8_t value)
 {
-  outb(value, port);
+	outb(value, port);
 }
 
-uint16_t
-board_serial_port(void)
+uint16_t board_serial_port(void)
 {
-  return chipset_serial_port;
+	return chipset_serial_port;
 }
 
-uint64_t
-board_tsc(void)
+uint64_t board_tsc(void)
 {
-  static bool known, has_adjust;
+	static bool known, has_adjust;
 
-  if (!known) {
-    has_adjust = cpuid_get_max_func() >= 7 &&
-                 cpuid_ext(7, 0).ebx & CPUID_7_TSC_ADJUST;
-    known = true;
-  }
-  /* A write to either register changes the other by as much. */
-  return rdtscll() - (has_adjust ? rdmsr(TSC_ADJUST_MSR).raw : 0);
+	if (!known) {
+		has_adjust =
+			cpuid_get_max_func() >= 7 && cpuid_ext(7, 0).ebx & CPUID_7_TSC_ADJUST;
+		known = true;
+	}
+	/* A write to either register changes the other by as much. */
+	return rdtscll() - (has_adjust ? rdmsr(TSC_ADJUST_MSR).raw : 0);
 }
 
-uint32_t
-board_start_hpet(void)
+uint32_t board_start_hpet(void)
 {
-  write32p(HPET_CONFIG, read32p(HPET_CONFIG) | HPET_RUN);
-  return read32p(HPET_PERIOD);
+	write32p(HPET_CONFIG, read32p(HPET_CONFIG) | HPET_RUN);
+	return read32p(HPET_PERIOD);
 }
 
-uint64_t
-board_hpet(void)
+uint64_t board_hpet(void)
 {
-  uint32_t high = read32p(HPET_COUNTER + 4), low = read32p(HPET_COUNTER);
-  uint32_t high_after = read32p(HPET_COUNTER + 4);
+	uint32_t high = read32p(HPET_COUNTER + 4), low = read32p(HPET_COUNTER);
+	uint32_t high_after = read32p(HPET_COUNTER + 4);
 
-  /* After a carry, the low half was about zero at some time in between. */
-  return (uint64_t)high_after << 32 | (high == high_after ? low : 0);
+	/* After a carry, the low half was about zero at some time in between. */
+	return (uint64_t)high_after << 32 | (high == high_after ? low : 0);
 }
 
-uint32_t
-board_pm_timer(void)
+uint32_t board_pm_timer(void)
 {
-  return inl(chipset_pm_timer_port);
+	return inl(chipset_pm_timer_port);
 }
 
-void
-board_pause(void)
+void board_pause(void)
 {
-  cpu_relax();
+	cpu_relax();
 }
 
-bool
-board_random(uint8_t *out, size_t size)
+bool board_random(uint8_t *out, size_t size)
 {
-  for (size_t i = 0; i < size; i++) {
-    uint32_t word = 0;
-    bool ready = false;
+	for (size_t i = 0; i < size; i++) {
+		uint32_t word = 0;
+		bool ready = false;
 
-    for (int attempt = 0; !ready && attempt < RDRAND_ATTEMPTS; attempt++)
-      asm volatile("rdrand %0" : "=r"(word), "=@ccc"(ready));
-    if (!ready)
-      return false;
-    out[i] = (uint8_t)word;
-  }
-  return true;
+		for (int attempt = 0; !ready && attempt < RDRAND_ATTEMPTS; attempt++)
+			asm volatile("rdrand %0" : "=r"(word), "=@ccc"(ready));
+		if (!ready)
+			return false;
+		out[i] = (uint8_t)word;
+	}
+	return true;
 }

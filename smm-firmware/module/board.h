@@ -36,7 +36,6 @@ bool board_random(uint8_t *out, size_t size);
 bool board_hold_cpus(void);
 
 /** Send the TPM a command. Return the size of its response, or 0. */
-size_t board_tpm(const uint8_t *command, size_t size, uint8_t *response,
-                 size_t capacity);
+size_t board_tpm(const uint8_t *command, size_t size, uint8_t *response, size_t capacity);
 
 #endif

@@ -47,136 +47,125 @@
 #define TYPING_PAUSE_MS 3000
 #define OVERTIME_MS 30000
 
-static bool
-send(uint16_t port, uint8_t byte)
+static bool send(uint16_t port, uint8_t byte)
 {
-  uint64_t deadline = clock_deadline(ANSWER_MS);
+	uint64_t deadline = clock_deadline(ANSWER_MS);
 
-  while (board_inb(COMMAND_PORT) & INPUT_BUSY) {
-    if (!clock_wait(deadline))
-      return false;
-  }
-  board_outb(port, byte);
-  return true;
+	while (board_inb(COMMAND_PORT) & INPUT_BUSY) {
+		if (!clock_wait(deadline))
+			return false;
+	}
+	board_outb(port, byte);
+	return true;
 }
 
 /** The next byte that is not the mouse's, or -1. */
-static int
-receive(uint64_t deadline)
+static int receive(uint64_t deadline)
 {
-  do {
-    uint8_t status = board_inb(COMMAND_PORT);
-    if (status & HAS_OUTPUT) {
-      uint8_t byte = board_inb(DATA_PORT);
-      if (!(status & FROM_MOUSE))
-        return byte;
-    }
-  } while (clock_wait(deadline));
-  return -1;
+	do {
+		uint8_t status = board_inb(COMMAND_PORT);
+		if (status & HAS_OUTPUT) {
+			uint8_t byte = board_inb(DATA_PORT);
+			if (!(status & FROM_MOUSE))
+				return byte;
+		}
+	} while (clock_wait(deadline));
+	return -1;
 }
 
-static bool
-drain(void)
+static bool drain(void)
 {
-  for (int i = 0; i < 1024; i++) {
-    if (receive(clock_deadline(QUIET_MS)) < 0)
-      return true;
-  }
-  return false;
+	for (int i = 0; i < 1024; i++) {
+		if (receive(clock_deadline(QUIET_MS)) < 0)
+			return true;
+	}
+	return false;
 }
 
-static bool
-write_config(uint8_t config)
+static bool write_config(uint8_t config)
 {
-  return send(COMMAND_PORT, WRITE_CONFIG) && send(DATA_PORT, config);
+	return send(COMMAND_PORT, WRITE_CONFIG) && send(DATA_PORT, config);
 }
 
 /** Send the keyboard a byte, and drop all up to its acknowledgement. */
-static bool
-tell_keyboard(uint8_t byte)
+static bool tell_keyboard(uint8_t byte)
 {
-  if (!send(DATA_PORT, byte))
-    return false;
+	if (!send(DATA_PORT, byte))
+		return false;
 
-  uint64_t deadline = clock_deadline(ANSWER_MS);
-  while (receive(deadline) != ACKNOWLEDGE) {
-    if (!clock_wait(deadline))
-      return false;
-  }
-  return true;
+	uint64_t deadline = clock_deadline(ANSWER_MS);
+	while (receive(deadline) != ACKNOWLEDGE) {
+		if (!clock_wait(deadline))
+			return false;
+	}
+	return true;
 }
 
 /** The OS's configuration, or -1. Both devices are left disabled. */
-static int
-take_controller(void)
+static int take_controller(void)
 {
-  if (!send(COMMAND_PORT, DISABLE_KEYBOARD) ||
-      !send(COMMAND_PORT, DISABLE_MOUSE) || !drain() ||
-      !send(COMMAND_PORT, READ_CONFIG))
-    return -1;
-  return receive(clock_deadline(ANSWER_MS));
+	if (!send(COMMAND_PORT, DISABLE_KEYBOARD) || !send(COMMAND_PORT, DISABLE_MOUSE) ||
+	    !drain() || !send(COMMAND_PORT, READ_CONFIG))
+		return -1;
+	return receive(clock_deadline(ANSWER_MS));
 }
 
 /** The first byte may be taken as the rest of a command that the OS began. */
-static bool
-take_keyboard(void)
+static bool take_keyboard(void)
 {
-  return write_config(CONFIG_SYSTEM | CONFIG_NO_MOUSE | CONFIG_TRANSLATE) &&
-         send(DATA_PORT, STOP_SCANNING) && drain() &&
-         tell_keyboard(STOP_SCANNING) && tell_keyboard(SELECT_SCANCODES) &&
-         tell_keyboard(2) && drain();
+	return write_config(CONFIG_SYSTEM | CONFIG_NO_MOUSE | CONFIG_TRANSLATE) &&
+	       send(DATA_PORT, STOP_SCANNING) && drain() && tell_keyboard(STOP_SCANNING) &&
+	       tell_keyboard(SELECT_SCANCODES) && tell_keyboard(2) && drain();
 }
 
-static enum status
-collect(struct line *line, unsigned seconds)
+static enum status collect(struct line *line, unsigned seconds)
 {
-  uint64_t time_out = clock_deadline(1000 * seconds);
-  uint64_t limit = clock_deadline(1000 * seconds + OVERTIME_MS);
-  uint64_t typing_until = clock_deadline(0);
+	uint64_t time_out = clock_deadline(1000 * seconds);
+	uint64_t limit = clock_deadline(1000 * seconds + OVERTIME_MS);
+	uint64_t typing_until = clock_deadline(0);
 
-  while (clock_wait(limit)) {
-    int scancode = receive(time_out);
-    if (scancode < 0 && (scancode = receive(typing_until)) < 0)
-      break;
-    typing_until = clock_deadline(TYPING_PAUSE_MS);
+	while (clock_wait(limit)) {
+		int scancode = receive(time_out);
+		if (scancode < 0 && (scancode = receive(typing_until)) < 0)
+			break;
+		typing_until = clock_deadline(TYPING_PAUSE_MS);
 
-    enum line_event event = line_feed(line, (uint8_t)scancode);
-    if (event == LINE_CANCELLED)
-      return STATUS_CANCELLED;
-    if (event == LINE_ENTERED)
-      return line->length > DATA_SIZE ? STATUS_TOO_LONG : STATUS_DONE;
-  }
-  return STATUS_TIMED_OUT;
+		enum line_event event = line_feed(line, (uint8_t)scancode);
+		if (event == LINE_CANCELLED)
+			return STATUS_CANCELLED;
+		if (event == LINE_ENTERED)
+			return line->length > DATA_SIZE ? STATUS_TOO_LONG : STATUS_DONE;
+	}
+	return STATUS_TIMED_OUT;
 }
 
-enum status
-keyboard_read_line(const struct melody *melody, unsigned seconds,
-                   uint8_t text[DATA_SIZE], uint8_t *length)
+enum status keyboard_read_line(const struct melody *melody, unsigned seconds,
+			       uint8_t text[DATA_SIZE], uint8_t *length)
 {
-  struct line line = {0};
-  enum status status = STATUS_DEVICE;
-  int config = take_controller();
+	struct line line = {0};
+	enum status status = STATUS_DEVICE;
+	int config = take_controller();
 
-  if (config < 0) {
-    send(COMMAND_PORT, ENABLE_KEYBOARD);
-    send(COMMAND_PORT, ENABLE_MOUSE);
-    return status;
-  }
-  if (take_keyboard()) {
-    speaker_play(melody);
-    if (drain() && tell_keyboard(START_SCANNING))
-      status = collect(&line, seconds);
-    tell_keyboard(STOP_SCANNING);
-    speaker_play_end();
-    drain();
-  }
-  tell_keyboard(START_SCANNING);
-  write_config((uint8_t)(config & ~(CONFIG_NO_KEYBOARD | CONFIG_NO_MOUSE)));
+	if (config < 0) {
+		send(COMMAND_PORT, ENABLE_KEYBOARD);
+		send(COMMAND_PORT, ENABLE_MOUSE);
+		return status;
+	}
+	if (take_keyboard()) {
+		speaker_play(melody);
+		if (drain() && tell_keyboard(START_SCANNING))
+			status = collect(&line, seconds);
+		tell_keyboard(STOP_SCANNING);
+		speaker_play_end();
+		drain();
+	}
+	tell_keyboard(START_SCANNING);
+	write_config((uint8_t)(config & ~(CONFIG_NO_KEYBOARD | CONFIG_NO_MOUSE)));
 
-  if (status == STATUS_DONE) {
-    memcpy(text, line.text, line.length);
-    *length = (uint8_t)line.length;
-  }
-  WIPE(line);
-  return status;
+	if (status == STATUS_DONE) {
+		memcpy(text, line.text, line.length);
+		*length = (uint8_t)line.length;
+	}
+	WIPE(line);
+	return status;
 }

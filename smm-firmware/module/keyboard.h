@@ -9,6 +9,6 @@
 /** Play the melody and read a line. Every CPU must be held. text and length are
  * written only on success. */
 enum status keyboard_read_line(const struct melody *melody, unsigned seconds,
-                               uint8_t text[DATA_SIZE], uint8_t *length);
+			       uint8_t text[DATA_SIZE], uint8_t *length);
 
 #endif

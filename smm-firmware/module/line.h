@@ -12,12 +12,12 @@
 
 /** Starts as zeros. */
 struct line {
-  uint8_t text[DATA_SIZE];
-  /** Counts on past the end of the text, so that Backspace stays exact. */
-  size_t length;
-  bool left_shift, right_shift, caps_lock, caps_lock_down, extended;
-  /** Bytes of the Pause key's sequence that are yet to come. */
-  int pause;
+	uint8_t text[DATA_SIZE];
+	/** Counts on past the end of the text, so that Backspace stays exact. */
+	size_t length;
+	bool left_shift, right_shift, caps_lock, caps_lock_down, extended;
+	/** Bytes of the Pause key's sequence that are yet to come. */
+	int pause;
 };
 
 enum line_event { LINE_OPEN, LINE_ENTERED, LINE_CANCELLED };

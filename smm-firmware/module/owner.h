@@ -21,8 +21,7 @@ const uint8_t *owner_client(unsigned place);
 enum role owner_role_of(const uint8_t key[KEY_SIZE]);
 
 /* A change takes effect only once the TPM has stored it. */
-enum status owner_enrol(const uint8_t key[KEY_SIZE],
-                        const struct melody *melody);
+enum status owner_enrol(const uint8_t key[KEY_SIZE], const struct melody *melody);
 enum status owner_allow(const uint8_t key[KEY_SIZE]);
 enum status owner_revoke(const uint8_t key[KEY_SIZE]);
 

@@ -9,14 +9,13 @@
 
 /** What a session knows of its other end. */
 struct client {
-  uint8_t key[KEY_SIZE];
-  /** The text gathered for printing. */
-  uint8_t text[TEXT_SIZE];
-  size_t text_length;
+	uint8_t key[KEY_SIZE];
+	/** The text gathered for printing. */
+	uint8_t text[TEXT_SIZE];
+	size_t text_length;
 };
 
 /** Carry out an authentic request, if the client's role allows it. */
-void request_serve(struct client *client, const struct payload *request,
-                   struct payload *reply);
+void request_serve(struct client *client, const struct payload *request, struct payload *reply);
 
 #endif

@@ -10,7 +10,6 @@
 
 /** Play the melody and send the text, on lines of its own. Every CPU must be
  * held. */
-enum status serial_print(const struct melody *melody, const uint8_t *text,
-                         size_t length);
+enum status serial_print(const struct melody *melody, const uint8_t *text, size_t length);
 
 #endif

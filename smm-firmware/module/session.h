@@ -7,7 +7,7 @@
 
 /** Answer a frame into out, which starts as zeros. An error changes no session,
  * and leaves nothing in out that may be sent. */
-enum error session_answer(const struct key_pair *identity,
-                          const struct frame *in, struct frame *out);
+enum error session_answer(const struct key_pair *identity, const struct frame *in,
+			  struct frame *out);
 
 #endif

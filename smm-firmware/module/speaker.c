@@ -25,43 +25,39 @@
 #define REST_MS 30
 #define END_MS 500
 
-static void
-sound(uint16_t hz, uint32_t milliseconds)
+static void sound(uint16_t hz, uint32_t milliseconds)
 {
-  uint16_t divisor = (uint16_t)((PIT_HZ + hz / 2) / hz);
-  uint8_t quiet = board_inb(CONTROL_PORT) & CONTROL_NMI_MASKS;
+	uint16_t divisor = (uint16_t)((PIT_HZ + hz / 2) / hz);
+	uint8_t quiet = board_inb(CONTROL_PORT) & CONTROL_NMI_MASKS;
 
-  board_outb(PIT_MODE, CHANNEL_2_SQUARE_WAVE);
-  board_outb(PIT_CHANNEL_2, (uint8_t)divisor);
-  board_outb(PIT_CHANNEL_2, (uint8_t)(divisor >> 8));
-  board_outb(CONTROL_PORT, quiet | CONTROL_SOUND);
-  clock_sleep(milliseconds);
-  board_outb(CONTROL_PORT, quiet);
+	board_outb(PIT_MODE, CHANNEL_2_SQUARE_WAVE);
+	board_outb(PIT_CHANNEL_2, (uint8_t)divisor);
+	board_outb(PIT_CHANNEL_2, (uint8_t)(divisor >> 8));
+	board_outb(CONTROL_PORT, quiet | CONTROL_SOUND);
+	clock_sleep(milliseconds);
+	board_outb(CONTROL_PORT, quiet);
 }
 
-bool
-melody_is_valid(const struct melody *melody)
+bool melody_is_valid(const struct melody *melody)
 {
-  if (melody->length < FEWEST_NOTES || melody->length > MOST_NOTES)
-    return false;
-  for (int i = 0; i < melody->length; i++) {
-    if (melody->hz[i] < LOWEST_HZ || melody->hz[i] > HIGHEST_HZ)
-      return false;
-  }
-  return true;
+	if (melody->length < FEWEST_NOTES || melody->length > MOST_NOTES)
+		return false;
+	for (int i = 0; i < melody->length; i++) {
+		if (melody->hz[i] < LOWEST_HZ || melody->hz[i] > HIGHEST_HZ)
+			return false;
+	}
+	return true;
 }
 
-void
-speaker_play(const struct melody *melody)
+void speaker_play(const struct melody *melody)
 {
-  for (int i = 0; i < melody->length; i++) {
-    clock_sleep(REST_MS);
-    sound(melody->hz[i], NOTE_MS);
-  }
+	for (int i = 0; i < melody->length; i++) {
+		clock_sleep(REST_MS);
+		sound(melody->hz[i], NOTE_MS);
+	}
 }
 
-void
-speaker_play_end(void)
+void speaker_play_end(void)
 {
-  sound(END_HZ, END_MS);
+	sound(END_HZ, END_MS);
 }

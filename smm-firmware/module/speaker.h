@@ -10,8 +10,8 @@
 #define MOST_NOTES 16
 
 struct melody {
-  uint16_t length;
-  uint16_t hz[MOST_NOTES];
+	uint16_t length;
+	uint16_t hz[MOST_NOTES];
 };
 
 bool melody_is_valid(const struct melody *melody);

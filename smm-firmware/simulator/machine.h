@@ -11,16 +11,16 @@
 enum timer { TIMER_TSC, TIMER_HPET, TIMER_PM, TIMER_RTC, TIMERS };
 
 extern struct machine {
-  /** Time passes only in busy waits, and there at once. */
-  bool virtual_time;
-  bool cpu_missing, keyboard_missing;
-  int64_t shift_ns[TIMERS];
-  /** The RTC's register B. */
-  uint8_t rtc_mode;
-  /** When set, the RTC's 16 registers, which then stand still. */
-  const uint8_t *rtc_registers;
-  /** Where notes and printed lines are reported; may be NULL. */
-  void (*report)(const char *what, const char *text);
+	/** Time passes only in busy waits, and there at once. */
+	bool virtual_time;
+	bool cpu_missing, keyboard_missing;
+	int64_t shift_ns[TIMERS];
+	/** The RTC's register B. */
+	uint8_t rtc_mode;
+	/** When set, the RTC's 16 registers, which then stand still. */
+	const uint8_t *rtc_registers;
+	/** Where notes and printed lines are reported; may be NULL. */
+	void (*report)(const char *what, const char *text);
 } machine;
 
 /** Queue what the owner types after one melody. */

@@ -1,7 +1,10 @@
 # Each benchmark prints a table, and writes its medians to $(BUILD)/bench/NAME.json.
 
-.PHONY: bench-attest
+.PHONY: bench-attest bench-smm
 
 bench-attest: build $(VENV) | setup-test ## Measure what verification and attested links cost
 	$(CARGO) build --release --locked -p tunic-attest --example bench_verify
 	PYTHONPATH=tests $(ISOLATED) $(PYTHON) tests/bench/attest.py
+
+bench-smm: build guest $(VENV) ## Measure the firmware's clock, in QEMU
+	PYTHONPATH=tests $(ISOLATED) $(PYTHON) tests/bench/smm.py

@@ -4,8 +4,9 @@
  *   probe mailbox          write the mailbox to stdout
  *   probe in PORT          print a port's byte
  *   probe out PORT BYTE... write bytes to a port
+ *   probe clear PORT BITS  clear bits of a 32-bit port, and print its value
  *   probe poll             print each new byte at the keyboard's port, in hex
- *   probe distinct AT SIZE print the byte values in physical memory, in hex
+ *   probe words AT SIZE    print physical memory in hex, without repeats
  *   probe sse              fail if a call to the module changes a register */
 
 #include <err.h>
@@ -75,19 +76,16 @@ poll_keyboard(void)
 }
 
 static void
-print_distinct(off_t address, size_t size)
+print_words(off_t address, size_t size)
 {
-  const volatile unsigned char *memory = mmap(
-      NULL, size, PROT_READ, MAP_SHARED, open("/dev/mem", O_RDONLY), address);
-  unsigned char seen[256] = {0};
+  const volatile uint32_t *memory = mmap(NULL, size, PROT_READ, MAP_SHARED,
+                                         open("/dev/mem", O_RDONLY), address);
 
   if (memory == MAP_FAILED)
     err(2, "/dev/mem");
-  for (size_t i = 0; i < size; i++) {
-    unsigned char byte = memory[i];
-    if (!seen[byte])
-      printf("%02x ", byte);
-    seen[byte] = 1;
+  for (size_t i = 0; i < size / 4; i++) {
+    if (i == 0 || memory[i] != memory[i - 1])
+      printf("%08x ", memory[i]);
   }
 }
 
@@ -122,10 +120,13 @@ main(int argc, char **argv)
   } else if (!strcmp(command, "out") && argc > 3) {
     for (int i = 3; i < argc; i++)
       outb((unsigned char)number(argv[i]), number(argv[2]));
+  } else if (!strcmp(command, "clear") && argc == 4) {
+    outl(inl(number(argv[2])) & ~number(argv[3]), number(argv[2]));
+    printf("%u\n", inl(number(argv[2])));
   } else if (!strcmp(command, "poll")) {
     poll_keyboard();
-  } else if (!strcmp(command, "distinct") && argc == 4) {
-    print_distinct(number(argv[2]), number(argv[3]));
+  } else if (!strcmp(command, "words") && argc == 4) {
+    print_words(number(argv[2]), number(argv[3]));
   } else if (!strcmp(command, "sse")) {
     return !sse_survives();
   } else {

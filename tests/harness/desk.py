@@ -67,7 +67,9 @@ class Desk:
 def type_keys(guest, text):
     """At a fast typist's pace. A keyboard queues only 16 bytes."""
     for character in text:
-        keys = [{"type": "qcode", "data": k} for k in KEY_NAMES.get(character, character).split("-")]
+        keys = [
+            {"type": "qcode", "data": k} for k in KEY_NAMES.get(character, character).split("-")
+        ]
         guest.qmp("send-key", keys=keys, **{"hold-time": 60})
         time.sleep(0.15)
 
@@ -104,9 +106,10 @@ class Spy:
             type_keys(self.guest, f"{text}\n")
             return text in self.learnt
 
-        with self.guest.shell("echo ready; exec cat /dev/tty1") as prompt:
-            prompt.readline()
-            return wait_for(typed_and_learnt, lambda: f"{text!r} in {self.learnt!r}", PATIENCE)
+        prompt = self.guest.start("cat /dev/tty1", "/dev/null")
+        wait_for(typed_and_learnt, lambda: f"{text!r} in {self.learnt!r}", PATIENCE)
+        self.guest.run(f"kill {prompt}")
+        return True
 
 
 def ordinary_prompt(guest, text):

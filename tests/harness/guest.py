@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import tarfile
+import time
 from pathlib import Path
 
 from .firmware import FIRMWARE, FRAME_SIZE, stopping, swtpm
@@ -155,11 +156,16 @@ class Guest(contextlib.ExitStack):
         """Leaves a command running, and returns its process ID."""
         return int(self.run(f"setsid {command} >{log} 2>&1 & echo $!"))
 
-    def wait_output(self, script, text):
-        def output():
-            return self.run(f"{script} || true")
+    def wait_output(self, script, *texts):
+        """Returns the script's output, once one of the texts is in it."""
 
-        wait_for(lambda: text in output(), lambda: f"{text!r} in:\n{output()}", PATIENCE)
+        def shown():
+            # Each look costs the emulated machine two processes.
+            time.sleep(0.5)
+            output = self.run(f"{script} || true")
+            return any(text in output for text in texts) and output
+
+        return wait_for(shown, lambda: f"{texts} in:\n{self.run(script)}", PATIENCE)
 
     def set_clocks_back_a_year(self):
         """The kernel's clock and the RTC."""
@@ -177,7 +183,7 @@ class Guest(contextlib.ExitStack):
 
     def send(self, frame):
         if not self._relay:
-            self._relay = self.enter_context(self.shell("probe call"))
+            self._relay = self.enter_context(self.shell("taskset 1 probe call"))
             assert self._relay.readline() == b"ready\n"
         self._relay.write(frame)
         self._relay.flush()

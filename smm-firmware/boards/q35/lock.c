@@ -11,11 +11,10 @@
 #define GEN_PMCON_1 0xa0
 #define SMI_LOCK (1 << 4)
 
-bool
-chipset_lock(void)
+bool chipset_lock(void)
 {
-  /* coreboot locks SMRAM on this board, but not the SMI's enable bit. */
-  pci_or_config16(LPC_BRIDGE, GEN_PMCON_1, SMI_LOCK);
-  return pci_read_config16(LPC_BRIDGE, GEN_PMCON_1) & SMI_LOCK &&
-         pci_read_config8(HOST_BRIDGE, SMRAMC) & D_LCK;
+	/* coreboot locks SMRAM on this board, but not the SMI's enable bit. */
+	pci_or_config16(LPC_BRIDGE, GEN_PMCON_1, SMI_LOCK);
+	return pci_read_config16(LPC_BRIDGE, GEN_PMCON_1) & SMI_LOCK &&
+	       pci_read_config8(HOST_BRIDGE, SMRAMC) & D_LCK;
 }
