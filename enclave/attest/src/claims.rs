@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::ClockSource;
 use crate::{Check, Hex, PolicyRoot, Refusal, require};
 
 /// What a node is for. It is fixed at birth.
@@ -117,6 +118,12 @@ pub struct Claims {
     pub policy_version: u64,
     /// Where its identity comes from.
     pub origin: Origin,
+    /// What anchors the firmware's clock. `None` on the host's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock: Option<ClockSource>,
+    /// The key that a machine's owner allows to use the keyboard and the serial port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub console_key: Option<Hex<32>>,
     /// The keys of a relay, bridge or authority.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relay: Option<RelayKeys>,
@@ -152,6 +159,8 @@ impl Claims {
             policy_root,
             policy_version,
             origin,
+            clock: None,
+            console_key: None,
             relay: None,
             voting: None,
             onion_addresses: Vec::new(),

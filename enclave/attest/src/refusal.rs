@@ -45,6 +45,8 @@ pub enum Check {
     Keys,
     /// The identity may be known outside an enclave.
     Origin,
+    /// The enclave is not on the clock that the policy demands.
+    Clock,
     /// The peer or document shows no evidence.
     NoEvidence,
     /// The descriptor or link that carries the evidence is not signed as tor requires.
@@ -73,6 +75,7 @@ impl Check {
             Self::Role => "role",
             Self::Keys => "keys",
             Self::Origin => "origin",
+            Self::Clock => "clock",
             Self::NoEvidence => "no-evidence",
             Self::Signature => "signature",
         }

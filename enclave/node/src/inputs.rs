@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tunic_attest::{Collateral, SignedPolicy};
+use tunic_smm::daemon::Daemon;
 use tunic_torrc::{Paths, judge, offline, quote};
 
 use crate::files::{self, Files};
@@ -43,6 +44,14 @@ pub fn collateral(folder: &Path) -> Result<Collateral> {
         Some(bytes) => Collateral::parse(&bytes).context("the collateral is refused"),
         None => Ok(Collateral::default()),
     }
+}
+
+/// The daemon that the host names. It only carries messages.
+pub fn daemon(folder: &Path) -> Result<Box<Daemon>> {
+    let json = files::read(&folder.join(layout::SMM_ENDPOINT), files::SMALL)?
+        .context("there is no way to the firmware; start `tunic smm daemon` first")?;
+    let endpoint = serde_json::from_slice(&json).context("the daemon's endpoint is malformed")?;
+    Ok(Box::new(Daemon::new(endpoint)))
 }
 
 /// The operator's torrc, not yet judged.

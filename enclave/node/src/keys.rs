@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::files::{self, Files};
+use crate::lock;
 
 /// A relay's RSA identity.
 pub const RSA_IDENTITY: &str = "keys/secret_id_key";
@@ -77,6 +78,9 @@ pub(crate) fn onion_addresses(keys: &Files) -> BTreeMap<String, String> {
 /// which tor honours through its grace period. That period starts now, as the state forgets the
 /// last rotation.
 pub(crate) fn rotate(keys: &mut Files, data: &mut Files) {
+    if lock::is_locked(keys) {
+        lock::defer_rotation(keys);
+    }
     for name in ONION_KEYS {
         if let Some(key) = keys.remove(name) {
             keys.insert(format!("{name}.old"), key);

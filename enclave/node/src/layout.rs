@@ -16,6 +16,8 @@ pub const POLICY: &str = "input/policy.json";
 pub const COLLATERAL: &str = "input/collateral.json";
 /// The simulated CPU. Hardware enclaves never read it.
 pub const SIMULATED_CPU: &str = "input/cpu.json";
+/// Where `tunic smm daemon` listens.
+pub const SMM_ENDPOINT: &str = "input/smm.json";
 /// A successor's offer.
 pub const OFFER_IN: &str = "input/offer";
 /// A parcel for this node.

@@ -12,10 +12,12 @@
 //!
 //! The host can still put back an older copy of the whole folder: see docs/security.md.
 
+pub mod clock;
 mod files;
 mod inputs;
 pub mod keys;
 pub mod layout;
+mod lock;
 pub mod mailbox;
 mod node;
 pub mod parcel;

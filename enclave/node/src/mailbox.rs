@@ -37,7 +37,12 @@ pub enum Order {
     Init {
         /// The onion services that need keys.
         onion_services: Vec<String>,
+        /// First have the owner choose a passphrase, if there is none.
+        #[serde(default)]
+        passphrase: bool,
     },
+    /// Have the owner set or change the passphrase.
+    Passphrase,
     /// Run tor. The response comes when it is about to use the network.
     #[default]
     Run,
@@ -84,4 +89,7 @@ pub struct Status {
     pub identity: Identity,
     /// The version of the policy that it holds; 0 for none.
     pub policy_version: u64,
+    /// Whether its keys are under a passphrase.
+    #[serde(default)]
+    pub has_passphrase: bool,
 }

@@ -42,6 +42,9 @@ pub struct State {
     pub(crate) policy: Secret,
     pub(crate) keys: Files,
     pub(crate) data: Files,
+    /// So that the owner need not allow a successor anew. Older releases send none.
+    #[serde(default)]
+    pub(crate) console_seed: Option<Secret>,
 }
 
 /// An enclave whose offer is verified. Nothing else can be sent a parcel.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Hex, Origin};
+use tunic_smm::ClientKey;
 
 use crate::mailbox::Setup;
 use crate::{Files, Secret, TorKeys, keys};
@@ -77,6 +78,8 @@ pub struct Record {
     pub policy: Option<Secret>,
     /// The seed of the key that opens the next parcel.
     pub receive_seed: Secret,
+    /// The key by which the firmware knows the node.
+    pub console_seed: Secret,
     /// The key of the encrypted mount.
     pub data_key: Secret,
     /// tor's data directory, in the encrypted mount.
@@ -97,11 +100,16 @@ impl Record {
             identity: Identity::default(),
             policy: None,
             receive_seed: Secret::random(32)?,
+            console_seed: Secret::random(32)?,
             data_key: Secret::random(16)?,
             data_folder: new_folder_name("data")?,
             key_folder: new_folder_name("keys")?,
             key_digests: BTreeMap::new(),
         })
+    }
+
+    pub fn console_key(&self) -> Result<ClientKey> {
+        Ok(ClientKey(<[u8; 32]>::try_from(&*self.console_seed)?.into()))
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {

@@ -13,6 +13,7 @@ use tunic_attest::seal::{seal, unseal};
 use tunic_attest::{Hex, Platform};
 
 use crate::files::{self, Files, Secret};
+use crate::lock::{self, Lock};
 use crate::mailbox::Setup;
 use crate::platform::PlatformKind;
 use crate::record::{Record, new_folder_name};
@@ -28,7 +29,9 @@ pub struct Vault {
     pub kind: PlatformKind,
     pub platform: Box<dyn Platform>,
     record: Record,
+    /// In their locked form, while they are locked.
     keys: Files,
+    lock: Option<Lock>,
 }
 
 impl Vault {
@@ -51,7 +54,7 @@ impl Vault {
         );
         kind.set_data_key(&record.data_key)?;
 
-        let mut vault = Self { folder: folder.into(), kind, platform, record, keys: Files::new() };
+        let mut vault = Self::without_keys(folder, kind, platform, record);
         vault.keys = vault.read_keys()?;
         let torn = vault.find_torn_data()?;
 
@@ -79,6 +82,7 @@ impl Vault {
             (self.record.clone(), self.keys.clone(), self.lasting_data()?);
         keys::rotate(&mut keys, &mut data);
         record.receive_seed = Secret::random(32)?;
+        record.console_seed = Secret::random(32)?;
         if let Some(origin) = &mut record.origin {
             origin.was_on(record.model, earlier);
         }
@@ -103,9 +107,18 @@ impl Vault {
         )?;
         let record = Record::new(setup, own_model(&*platform)?)?;
         kind.set_data_key(&record.data_key)?;
-        let vault = Self { folder: folder.into(), kind, platform, record, keys: Files::new() };
+        let vault = Self::without_keys(folder, kind, platform, record);
         vault.write_record(&vault.record)?;
         Ok(vault)
+    }
+
+    fn without_keys(
+        folder: &Path,
+        kind: PlatformKind,
+        platform: Box<dyn Platform>,
+        record: Record,
+    ) -> Self {
+        Self { folder: folder.into(), kind, platform, record, keys: Files::new(), lock: None }
     }
 
     pub fn record(&self) -> &Record {
@@ -114,6 +127,38 @@ impl Vault {
 
     pub fn keys(&self) -> &Files {
         &self.keys
+    }
+
+    /// Whether the keys cannot be read now.
+    pub fn is_locked(&self) -> bool {
+        lock::is_locked(&self.keys)
+    }
+
+    pub fn has_passphrase(&self) -> bool {
+        self.is_locked() || self.lock.is_some()
+    }
+
+    /// Returns whether the passphrase is the right one.
+    pub fn unlock(&mut self, passphrase: &[u8]) -> Result<bool> {
+        let Some((lock, keys)) = Lock::open(&self.keys, passphrase)? else { return Ok(false) };
+        (self.lock, self.keys) = (Some(lock), keys);
+        Ok(true)
+    }
+
+    /// Commits the keys, which must be readable, under `lock`.
+    pub fn set_lock(&mut self, lock: Lock) -> Result<()> {
+        self.lock = Some(lock);
+        self.finish(self.record.clone(), self.keys.clone(), true)
+    }
+
+    /// `keys` as they may leave the enclave's memory. No change takes a lock off.
+    pub fn as_stored(&self, keys: &Files) -> Result<Files> {
+        match &self.lock {
+            _ if lock::is_locked(keys) => Ok(keys.clone()),
+            Some(lock) => lock.close(keys),
+            None if self.is_locked() => bail!("these keys lack this node's passphrase"),
+            None => Ok(keys.clone()),
+        }
     }
 
     /// tor's data directory.
@@ -155,10 +200,11 @@ impl Vault {
 
     fn finish(&mut self, mut record: Record, keys: Files, rewrite_keys: bool) -> Result<()> {
         if rewrite_keys {
+            let stored = self.as_stored(&keys)?;
             record.key_folder = new_folder_name("keys")?;
             record.key_digests =
-                keys.iter().map(|(name, key)| (name.clone(), files::sha256(key))).collect();
-            files::write_all(&self.sealed(&record.key_folder), &keys)?;
+                stored.iter().map(|(name, key)| (name.clone(), files::sha256(key))).collect();
+            files::write_all(&self.sealed(&record.key_folder), &stored)?;
         }
         self.write_record(&record)?;
         (self.record, self.keys) = (record, keys);

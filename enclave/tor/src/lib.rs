@@ -5,6 +5,7 @@
 //! panic cannot cross into C; it aborts.
 
 mod bandwidth;
+mod clock;
 mod entries;
 mod evidence;
 mod ffi;

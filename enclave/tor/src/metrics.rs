@@ -6,6 +6,7 @@
 use std::ffi::c_char;
 use std::sync::Mutex;
 
+use crate::clock;
 use crate::ffi::{self, Text, lock};
 
 const SNAPSHOT_LIFETIME: u64 = 60;
@@ -47,7 +48,7 @@ extern "C" fn tunic_metrics_coarse(exact: Text, now: u64) -> *mut c_char {
     let mut snapshot = lock(&SNAPSHOT);
     snapshot.take_if(|(taken_at, _)| now.abs_diff(*taken_at) >= SNAPSHOT_LIFETIME);
     let take = || (now, exact.get().unwrap_or_default().lines().filter_map(coarsen).collect());
-    ffi::give(Some(snapshot.get_or_insert_with(take).1.clone()))
+    ffi::give(Some(snapshot.get_or_insert_with(take).1.clone() + &clock::metrics()))
 }
 
 #[cfg(test)]

@@ -68,7 +68,7 @@ pub fn log(severity: c_int, message: &str) {
     }
 }
 
-/// The host's clock.
+/// The trusted clock if it is on, and else the host's.
 pub fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs())
 }

@@ -46,6 +46,13 @@ log_for_node(int severity, const char *message)
 static char *
 configure_for_node(const char *text)
 {
+  /* tor noted the time as it started, before the node could switch clocks. */
+  static bool configured;
+  update_approx_time(time(NULL));
+  if (!configured)
+    time_of_process_start = approx_time();
+  configured = true;
+
   char *error = NULL;
   if (options_init_from_string("", text, CMD_RUN_TOR, NULL, &error) < 0)
     return error ? error : tor_strdup("see the warnings above");

@@ -24,29 +24,38 @@ pub struct TrustArgs {
 }
 
 impl TrustArgs {
-    /// Loads the policy and the collateral. Without a root, warns on standard error.
-    pub fn verifier(&self) -> Result<Verifier> {
-        let path = self.policy.as_ref().context("name the signed policy with --policy FILE")?;
+    fn policy_path(&self) -> Result<&PathBuf> {
+        self.policy.as_ref().context("name the signed policy with --policy FILE")
+    }
+
+    /// Loads the policy. Without a root, warns on standard error.
+    pub fn signed_policy(&self) -> Result<SignedPolicy> {
+        let path = self.policy_path()?;
         let bytes = files::read("policy", path, SignedPolicy::MAX_LEN)?;
         let policy = self
             .root
             .map_or_else(|| SignedPolicy::dangerously_unverified_root(&bytes), Ok)
             .and_then(|root| SignedPolicy::verify(&bytes, &root))
             .with_context(|| format!("cannot use {}", path.display()))?;
-
-        let path = self.collateral.clone().unwrap_or(path.with_file_name("collateral.json"));
-        let json = files::read("collateral", &path, Collateral::MAX_LEN).context(
-            "no collateral; fetch it with `tunic collateral`, or name it with --collateral",
-        )?;
-        let collateral =
-            Collateral::parse(&json).with_context(|| format!("cannot use {}", path.display()))?;
-
         if self.root.is_none() {
             eprintln!(
                 "warning: the policy root was not checked, and anyone can make a policy; \
                  get the root from its signers and pass --root"
             );
         }
+        Ok(policy)
+    }
+
+    /// Loads the policy, as [`Self::signed_policy`] does, and the collateral.
+    pub fn verifier(&self) -> Result<Verifier> {
+        let policy = self.signed_policy()?;
+        let beside = self.policy_path()?.with_file_name("collateral.json");
+        let path = self.collateral.clone().unwrap_or(beside);
+        let json = files::read("collateral", &path, Collateral::MAX_LEN).context(
+            "no collateral; fetch it with `tunic collateral`, or name it with --collateral",
+        )?;
+        let collateral =
+            Collateral::parse(&json).with_context(|| format!("cannot use {}", path.display()))?;
         Ok(Verifier::new(policy, collateral))
     }
 }

@@ -50,6 +50,9 @@ enum Command {
     Policy(tunic_trust::policy::Command),
     /// Refresh Intel's collateral from a PCCS
     Collateral(tunic_trust::collateral::Args),
+    /// Use the firmware's trusted clock, keyboard and serial port
+    #[command(subcommand)]
+    Smm(node::console::Command),
     /// Print the measurement of a build
     Measure(measure::Args),
     /// Make simulated CPUs and collateral under a throwaway root
@@ -84,6 +87,7 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Torrc(command) => command.run(&Image::find(None)?.program()),
         Command::Policy(command) => command.run(),
         Command::Collateral(args) => args.run(),
+        Command::Smm(command) => command.run(),
         Command::Measure(args) => args.run(),
         Command::Simulate(command) => command.run(),
         Command::SocketHelper => node::helper::serve(),

@@ -5,6 +5,7 @@ mod signed;
 #[cfg(feature = "vendor")]
 mod signer;
 mod terms;
+mod trusted_path;
 
 use std::collections::BTreeMap;
 
@@ -15,6 +16,7 @@ pub use signed::SignedPolicy;
 #[cfg(feature = "vendor")]
 pub use signer::PolicyKey;
 pub use terms::{AttestationRoot, Bandwidth, BirthMinimum, Release};
+pub use trusted_path::{ClockSource, ClockTerms, TimeServer, TrustedPath};
 
 use crate::claims::is_name;
 use crate::text::utc;
@@ -52,6 +54,9 @@ pub struct Policy {
     pub max_relays_per_cpu: Option<u32>,
     /// How attested traffic caps a relay's weight.
     pub bandwidth: Option<Bandwidth>,
+    /// The firmware that nodes believe. Left out when unset, so that older releases read the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trusted_path: Option<TrustedPath>,
     /// The network's own tor options, one torrc line each.
     pub tor_options: Vec<String>,
 }
@@ -72,6 +77,7 @@ impl Policy {
             min_birth: BirthMinimum::default(),
             max_relays_per_cpu: None,
             bandwidth: None,
+            trusted_path: None,
             tor_options: Vec::new(),
         }
     }
@@ -157,6 +163,7 @@ impl Policy {
         require!(self.max_relays_per_cpu != Some(0), Policy, "max_relays_per_cpu must be above 0");
         let percent = self.bandwidth.map(|bandwidth| bandwidth.percent_of_peak);
         require!(percent != Some(0), Policy, "bandwidth.percent_of_peak must be above 0");
+        self.trusted_path.iter().try_for_each(TrustedPath::validate)?;
         for line in &self.tor_options {
             let single = !line.contains(char::is_control) && !line.ends_with('\\');
             require!(single, Policy, "tor option {line:?} must be one line, with no continuation");

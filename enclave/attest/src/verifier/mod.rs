@@ -7,7 +7,7 @@
 //! [`Verifier::appraise`] is cheap, and is repeated on every use:
 //! 3. The collateral and, where it counts, the policy are still valid.
 //! 4. The enclave obeys our policy root, and has the expected program and role.
-//! 5. The policy accepts its build and its CPU's TCB.
+//! 5. The policy accepts its build, its CPU's TCB and its clock.
 //! 6. Its keys are the peer's, and were never outside an enclave unless the policy allows that.
 
 mod expect;
@@ -135,6 +135,7 @@ impl Verifier {
              refresh with `tunic collateral`"
         );
         policy.accepts_tcb(quote.tcb_status, now)?;
+        policy.accepts_clock(claims)?;
 
         expect.keys.check(claims)?;
         let shortfall = policy.min_birth.shortfall(&claims.origin);

@@ -6,5 +6,6 @@ mod parsers;
 mod platform;
 mod policy;
 mod seal;
+mod trusted_path;
 mod verifier;
 mod world;

@@ -1,7 +1,9 @@
 //! The node: it opens the state, answers the host, and keeps its evidence current.
 
+mod console;
 mod orders;
 mod publish;
+mod timekeeping;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +15,7 @@ use crate::files;
 use crate::mailbox::{Order, Request, Response};
 use crate::platform::PlatformKind;
 use crate::vault::Vault;
-use crate::{Severity, Stage, Tor, layout};
+use crate::{Severity, Stage, Tor, clock, layout};
 
 /// What tor should do next. The numbers are those of the C side.
 #[repr(C)]
@@ -52,6 +54,7 @@ pub struct Node {
     /// Signs TLS sessions for a node that has no identity on its links.
     link_key: LinkKey,
     publication: publish::Publication,
+    logged_of_clock: timekeeping::Logged,
 }
 
 impl Node {
@@ -85,6 +88,7 @@ impl Node {
             request_id: id,
             link_key: LinkKey::generate(),
             publication: publish::Publication::default(),
+            logged_of_clock: timekeeping::Logged::default(),
         };
         let next = match node.obey_at_start(request.order, now) {
             Ok(Some(errand)) => {
@@ -108,12 +112,16 @@ impl Node {
                 Next::Continue
             }),
         };
+        if result.is_ok() {
+            self.announce();
+        }
         self.respond(result, Next::Failed)
     }
 
     /// Answers the host's request, if there is a new one.
     pub fn poll(&mut self, now: u64) -> Next {
         self.commit_keys_if_due(now);
+        self.report_on_clock(now);
         // A request that cannot be read has no id to answer to.
         let request = read_request(&self.vault.folder).ok().flatten();
         let Some(request) = request.filter(|request| request.id != self.request_id) else {
@@ -123,7 +131,7 @@ impl Node {
         // Part of a reload can take effect although another part is refused.
         let otherwise =
             if request.order == Order::Reload { Next::Reloaded } else { Next::Continue };
-        let result = self.obey_while_running(request.order, now);
+        let result = self.obey_while_running(request.order, clock::fresh().unwrap_or(now));
         self.respond(result, otherwise)
     }
 

@@ -7,7 +7,7 @@ use super::{Errand, Next, Node};
 use crate::mailbox::Order;
 use crate::parcel::Parcel;
 use crate::transfer::{self, Taken};
-use crate::{PROGRAM, Severity, Stage, files, inputs, keys, layout};
+use crate::{PROGRAM, Severity, Stage, clock, files, inputs, keys, layout};
 
 const NO_POLICY: &str = "this node has no policy; put one under its root in policy.json";
 
@@ -18,6 +18,10 @@ impl Node {
             self.trust(SignedPolicy::verify(held, &self.vault.record().setup.root)?);
         }
         self.load_collateral().unwrap_or_else(|error| self.warn(&error));
+        // A node can retire without its firmware.
+        let needs_time = !matches!(order, Order::Retire | Order::Stop);
+        self.follow_clock(self.newest_policy().as_ref().filter(|_| needs_time))?;
+        let now = clock::fresh().unwrap_or(now);
         if order == Order::Run {
             return self.begin_run(now).map(|()| Some(Errand::Run));
         }
@@ -27,8 +31,15 @@ impl Node {
             Err(error) if self.policy().is_some() => self.warn(&error),
             Err(error) => return Err(error),
         }
+        self.follow_clock(self.policy().filter(|_| needs_time))?;
+        let now = clock::fresh().unwrap_or(now);
         match order {
-            Order::Init { onion_services } if self.stage() != Stage::Dormant => {
+            Order::Passphrase => self.unlock().and_then(|()| self.set_passphrase()).map(|()| None),
+            Order::Init { onion_services, passphrase } if self.stage() != Stage::Dormant => {
+                self.unlock()?;
+                if passphrase && !self.vault.has_passphrase() {
+                    self.set_passphrase()?;
+                }
                 let origin = platform::birth(&*self.vault.platform, self.policy_version())?;
                 self.load_keys(&onion_services, Some(origin)).map(Some)
             }
@@ -36,6 +47,7 @@ impl Node {
                 ensure!(self.stage() != Stage::Unborn, "this node has taken over no identity");
                 let measurement = self.vault.platform.report()?.measurement;
                 self.policy().context(NO_POLICY)?.policy().accepts(PROGRAM, &measurement, now)?;
+                self.unlock()?;
                 self.load_keys(&[], None).map(Some)
             }
             Order::Take => match self.take(now)? {
@@ -88,6 +100,7 @@ impl Node {
                 return Ok(Next::Done);
             }
             Order::Stop => return Ok(Next::Done),
+            Order::Passphrase => bail!("stop the node before you change its passphrase"),
             // What these ask for is so already.
             Order::Init { .. } | Order::Promote | Order::Reload | Order::Run | Order::Take => {}
         }
@@ -103,6 +116,7 @@ impl Node {
                  nowhere else, wake it with `tunic handover promote`"
             ),
         }
+        self.unlock()?;
         files::write(&self.vault.folder.join(layout::RUNNING), b"")?;
         match self.configure(now) {
             // A refused policy stops no node that holds an earlier one.
@@ -117,6 +131,7 @@ impl Node {
     fn configure(&mut self, now: u64) -> Result<()> {
         let mut problems = Vec::new();
         let offered = inputs::new_policy(&self.vault, self.policy(), now);
+        let offered = offered.and_then(|it| self.follow_clock(it.as_ref()).map(|()| it));
         let offered = offered.map_err(|error| problems.push(error)).ok().flatten();
         let torrc = inputs::torrc(&self.vault.folder).map_err(|error| problems.push(error)).ok();
         let policies: Vec<_> = offered.into_iter().chain(self.policy().cloned()).collect();
@@ -125,7 +140,8 @@ impl Node {
 
         let pairs = policies.iter().flat_map(|policy| torrcs.iter().map(move |t| (policy, t)));
         for (policy, torrc) in pairs {
-            match inputs::configure(&self.vault, &*self.tor, policy, torrc) {
+            let clock = self.follow_clock(Some(policy));
+            match clock.and_then(|()| inputs::configure(&self.vault, &*self.tor, policy, torrc)) {
                 Ok(()) => {
                     self.adopt(policy.clone())?;
                     self.torrc = Some(torrc.clone());
@@ -162,6 +178,10 @@ impl Node {
     }
 
     fn take(&mut self, now: u64) -> Result<Taken> {
+        // A standby takes its original's keys as they are, locked or not.
+        if self.stage() != Stage::Dormant {
+            self.unlock()?;
+        }
         let bytes = files::read(&self.vault.folder.join(layout::PARCEL_IN), Parcel::MAX_LEN)?;
         let parcel = Parcel::parse(&bytes.unwrap_or_default())?;
         transfer::take(&mut self.vault, &parcel, self.verifier.as_deref(), &*self.tor, now)

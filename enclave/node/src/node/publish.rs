@@ -119,6 +119,7 @@ impl Node {
             origin: record.origin.clone(),
             identity: record.identity.clone(),
             policy_version: self.policy_version(),
+            has_passphrase: self.vault.has_passphrase(),
         };
         files::replace(&self.vault.folder.join(layout::STATUS), &serde_json::to_vec(&status)?)
     }

@@ -9,7 +9,7 @@ use tunic_attest::{Claims, Evidence, Origin, Role, SignedPolicy, Verifier, platf
 use crate::files::{self, Files, Secret};
 use crate::parcel::{self, Contents, Parcel, Receiver, State};
 use crate::vault::Vault;
-use crate::{PROGRAM, Stage, Tor, keys, layout};
+use crate::{PROGRAM, Stage, Tor, clock, keys, layout};
 
 /// The claims that all of a node's evidence has.
 pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
@@ -18,13 +18,15 @@ pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
         Some(origin) => origin.clone(),
         None => platform::birth(&*vault.platform, policy_version)?,
     };
-    Ok(Claims::new(PROGRAM, record.setup.role, record.setup.root, policy_version, origin))
+    let claims = Claims::new(PROGRAM, record.setup.role, record.setup.root, policy_version, origin);
+    Ok(Claims { clock: clock::health().map(|health| health.source), ..claims })
 }
 
 /// Evidence for the key that opens this node's next parcel.
 pub fn offer(vault: &Vault, policy_version: u64) -> Result<Evidence> {
     let receive_key = Some(parcel::receive_key(&vault.record().receive_seed));
-    let claims = Claims { receive_key, ..base_claims(vault, policy_version)? };
+    let console_key = Some(vault.record().console_key()?.public());
+    let claims = Claims { receive_key, console_key, ..base_claims(vault, policy_version)? };
     Ok(Evidence::issue(&*vault.platform, &claims)?)
 }
 
@@ -39,8 +41,9 @@ pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> R
         origin,
         identity: record.identity.clone(),
         policy: verifier.policy().as_bytes().to_vec().into(),
-        keys: vault.keys().clone(),
+        keys: vault.as_stored(vault.keys())?,
         data: vault.lasting_data()?,
+        console_seed: Some(record.console_seed.clone()),
     };
     let mut parcel = successor.seal(&Contents::State(Box::new(state)))?;
     let claims = base_claims(vault, verifier.policy().policy().version)?;
@@ -118,6 +121,7 @@ fn take_state(
     record.stage = Stage::Dormant;
     record.origin = Some(state.origin);
     record.identity = state.identity;
+    record.console_seed = state.console_seed.unwrap_or(record.console_seed);
     record.receive_seed = Secret::random(32)?;
     vault.install(record, state.keys, &state.data)
 }
@@ -126,6 +130,7 @@ fn take_state(
 fn take_family_keys(vault: &mut Vault, family_keys: Files) -> Result<()> {
     let mut record = vault.record().clone();
     ensure!(record.identity.relay.is_some(), "a family key needs a relay with an identity");
+    ensure!(!vault.is_locked(), "a standby under a passphrase gets its keys from its original");
     let mut keys = vault.keys().clone();
     keys.extend(family_keys.clone());
     record.receive_seed = Secret::random(32)?;

@@ -107,6 +107,7 @@ impl World {
             policy: verifier.policy().as_bytes().to_vec().into(),
             keys: Files::new(),
             data: Files::new(),
+            console_seed: None,
         };
         let receiver = Receiver::verify(&offer(taker, 1).unwrap(), Role::Relay, &verifier, NOW);
         receiver.unwrap().seal(&Contents::State(Box::new(state))).unwrap()

@@ -5,9 +5,11 @@ use std::fmt::Display;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Deserializer, de};
-use tunic_attest::policy::{Bandwidth, BirthMinimum, Release};
+use tunic_attest::policy::{Bandwidth, BirthMinimum, Release, TrustedPath};
 use tunic_attest::text::{parse_utc, utc};
 use tunic_attest::{AttestationRoot, Measurement, Policy, TcbStatus};
+
+use super::draft_trusted_path;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,6 +30,8 @@ struct Draft {
     min_birth: BirthMinimum,
     max_relays_per_cpu: Option<u32>,
     bandwidth: Option<Bandwidth>,
+    #[serde(default, deserialize_with = "draft_trusted_path::parse")]
+    trusted_path: Option<TrustedPath>,
     #[serde(default)]
     tor_options: Vec<String>,
 }
@@ -85,6 +89,7 @@ pub fn parse(bytes: &[u8], now: u64) -> Result<Policy> {
         min_birth: draft.min_birth,
         max_relays_per_cpu: draft.max_relays_per_cpu,
         bandwidth: draft.bandwidth,
+        trusted_path: draft.trusted_path,
         tor_options: draft.tor_options,
         ..base
     };
@@ -122,6 +127,7 @@ pub fn render(policy: &Policy) -> String {
         }
         None => "\n# [bandwidth]\n# percent_of_peak = 105\n# floor_kb = 100".into(),
     });
+    lines.push(draft_trusted_path::render(policy.trusted_path.as_ref()));
     for (program, releases) in &policy.programs {
         let table = if program.contains('.') { quoted(program) } else { program.clone() };
         for Release { measurement, until, note } in releases {

@@ -1,6 +1,7 @@
 //! `tunic policy`: makes, signs and shows policies.
 
 pub mod draft;
+mod draft_trusted_path;
 mod init;
 mod keys;
 mod show;

@@ -101,6 +101,8 @@ impl fmt::Display for Report<'_> {
         field(f, "CPU", facts.cpu)?;
         field(f, "TCB status", tcb(facts.tcb_status, &facts.advisories))?;
         field(f, "holds policy", claims.policy_version)?;
+        let anchored = claims.clock.map(|source| format!("the firmware's, anchored by {source}"));
+        field(f, "clock", anchored.as_deref().unwrap_or("the host's"))?;
         field(f, "identity", facts.origin)?;
         if let Origin::Born { policy_version, cpu_svn } = &claims.origin {
             field(f, "born under", format!("policy {policy_version}"))?;
@@ -122,6 +124,7 @@ impl fmt::Display for Report<'_> {
             field(f, "onion address", address)?;
         }
         let optional = [
+            ("console key", claims.console_key),
             ("link key", claims.link_key),
             ("receive key", claims.receive_key),
             ("parcel digest", claims.parcel_digest),

@@ -9,7 +9,7 @@ use tunic_node::parcel::Parcel;
 use tunic_node::{Stage, layout};
 
 use super::folder::{COLLATERAL, CPU, Folder, MAX_TEXT_LEN, NewNode, POLICY, TORRC};
-use super::report;
+use super::{console, report};
 use crate::Refused;
 
 #[derive(clap::Args)]
@@ -115,7 +115,7 @@ impl Step {
             Self::Give { offer, out, .. } => give(&folder, &offer, &out)?,
             Self::Take { parcel, .. } => take(&folder, &parcel)?,
             Self::Retire { .. } => folder.ask(Order::Retire)?,
-            Self::Promote { .. } => folder.ask(Order::Promote)?,
+            Self::Promote { .. } => promote(&folder)?,
         };
         Ok((folder, status))
     }
@@ -201,5 +201,10 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
         return Ok(status);
     }
     old.ask(Order::Retire)?;
-    new.ask(Order::Promote)
+    promote(new)
+}
+
+fn promote(folder: &Folder) -> Result<Status> {
+    console::explain_prompts(folder, false);
+    folder.ask(Order::Promote)
 }

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tunic_attest::Role;
 use tunic_common::Outcome;
 use tunic_node::mailbox::{Order, Status};
 
 use super::folder::{Folder, NewNode, TORRC};
-use super::report;
+use super::{console, report};
 
 /// Run again, it shows the same identity.
 #[derive(clap::Args)]
@@ -17,6 +17,9 @@ pub struct Args {
     dir: PathBuf,
     #[command(flatten)]
     new: NewNode,
+    /// First put the keys under a passphrase, typed at the firmware's keyboard
+    #[arg(long)]
+    passphrase: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -25,15 +28,23 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let folder = Folder::prepare(&self.dir, &self.new)?;
-        report::print(&folder, init(&folder)?, self.json)
+        let has_one = folder.status().is_some_and(|status| status.has_passphrase);
+        console::explain_prompts(&folder, self.passphrase && !has_one);
+        let status = init_with(&folder, self.passphrase)?;
+        ensure!(status.has_passphrase || !self.passphrase, "this node's build has no passphrases");
+        report::print(&folder, status, self.json)
     }
 }
 
 /// Makes the keys that the node in `folder` lacks.
 pub fn init(folder: &Folder) -> Result<Status> {
+    init_with(folder, false)
+}
+
+fn init_with(folder: &Folder, passphrase: bool) -> Result<Status> {
     let mut onion_services = Vec::new();
     if folder.settings.setup.role == Role::Onion && folder.path(TORRC).exists() {
         onion_services.extend(folder.read_torrc()?.authorized_clients.into_keys());
     }
-    folder.ask(Order::Init { onion_services })
+    folder.ask(Order::Init { onion_services, passphrase })
 }

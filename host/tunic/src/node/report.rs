@@ -64,6 +64,9 @@ impl fmt::Display for Report {
             }
             None => {}
         }
+        if status.has_passphrase {
+            writeln!(f, "keys         under a passphrase")?;
+        }
         if let Some(fingerprint) = &self.fingerprint {
             writeln!(f, "fingerprint  {fingerprint}")?;
         }

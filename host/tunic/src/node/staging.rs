@@ -1,6 +1,7 @@
 //! Copies the operator's files to where the enclave reads them.
 
 use std::fs;
+use std::io::ErrorKind;
 
 use anyhow::Result;
 use tunic_attest::policy::PolicyFile;
@@ -13,7 +14,8 @@ use super::folder::{COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
 use crate::Refused;
 
 impl Folder {
-    /// Stages the policy, the collateral and the simulated CPU. The enclave judges them.
+    /// Stages the policy, the collateral, the simulated CPU and the way to the firmware. The
+    /// enclave judges them.
     pub fn stage_trust(&self) -> Result<()> {
         for (what, from, to, limit) in [
             ("policy", POLICY, layout::POLICY, SignedPolicy::MAX_LEN),
@@ -24,7 +26,16 @@ impl Folder {
                 self.stage(to, &files::read(what, &self.path(from), limit)?)?;
             }
         }
-        Ok(())
+        // Most hosts run no daemon, and a node that needs one says so.
+        let endpoint = tunic_host_smm::endpoint::path();
+        match fs::read(&endpoint) {
+            Ok(json) => self.stage(layout::SMM_ENDPOINT, &json),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            Err(error) => {
+                eprintln!("tunic: cannot read {} ({error}); join its group", endpoint.display());
+                Ok(())
+            }
+        }
     }
 
     /// Reads the torrc and the files that it names, and judges it as the enclave will.

@@ -1,0 +1,192 @@
+//! The commands of a machine's owner. They check the firmware as an enclave does, so they can run
+//! on another computer, through a tunnel to the daemon, and the machine's OS learns neither the
+//! owner's key nor the melody.
+
+use std::fmt;
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use tunic_attest::{Evidence, Expect, ExpectKeys, Hex, Purpose, Role, SignedPolicy};
+use tunic_common::{files, now, print_report};
+use tunic_smm::operation::Status;
+use tunic_smm::{ClientKey, Fault, Firmware};
+use tunic_trust::TrustArgs;
+use zeroize::Zeroizing;
+
+use crate::{endpoint, terms_of};
+
+const KEY_LABEL: &str = "tunic-smm-owner-key-1";
+
+#[derive(clap::Args)]
+struct Owner {
+    /// The owner's secret key; keep it off the machine
+    #[arg(long, value_name = "FILE")]
+    key: PathBuf,
+    #[command(flatten)]
+    trust: TrustArgs,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A key file that does not exist is made. The first to enrol owns the machine."
+)]
+pub struct Enrol {
+    #[command(flatten)]
+    owner: Owner,
+    /// The secret melody: 4 to 16 notes, from 100 to 4000 Hz
+    #[arg(long, value_name = "HZ,…", required = true, value_delimiter = ',', value_parser = note)]
+    melody: Vec<u16>,
+    /// Pass the machine to this key, which then has to allow each node anew
+    #[arg(long, value_name = "FILE")]
+    new_key: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Allow {
+    #[command(flatten)]
+    owner: Owner,
+    /// What `tunic smm request` wrote
+    #[arg(long, value_name = "FILE")]
+    evidence: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Revoke {
+    #[command(flatten)]
+    owner: Owner,
+    /// The node's console key, as `tunic smm list` shows it
+    #[arg(value_name = "HEX")]
+    console_key: Hex<32>,
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    owner: Owner,
+}
+
+#[derive(Serialize)]
+struct Report {
+    simulated: bool,
+    owner: Hex<32>,
+    allowed: Vec<Hex<32>>,
+}
+
+fn note(text: &str) -> Result<u16, &'static str> {
+    let hertz = text.trim().parse().ok().filter(|hertz| (100..=4000).contains(hertz));
+    hertz.ok_or("a note is a whole number from 100 to 4000, as in 440,660,880,660")
+}
+
+impl Enrol {
+    pub(crate) fn run(self) -> Result<()> {
+        ensure!((4..=16).contains(&self.melody.len()), "a melody has from 4 to 16 notes");
+        let policy = self.owner.trust.signed_policy()?;
+        let key = load_or_create(&self.owner.key)?;
+        let next = self.new_key.as_deref().map_or(Ok(key.clone()), load_or_create)?;
+        let mut firmware = attach(&policy, &key)?;
+        if firmware.standing()?.owner.is_some() {
+            require_owner(&mut firmware, &key)?;
+        }
+        firmware.enrol(next.public(), &self.melody)?;
+        firmware.close();
+        self.owner.act(&policy, &next, |_| Ok(()))
+    }
+}
+
+impl Allow {
+    pub(crate) fn run(self) -> Result<()> {
+        let verifier = self.owner.trust.verifier()?;
+        let evidence = Evidence::from_document(&files::read("evidence", &self.evidence, 1 << 20)?)?;
+        let fix = "that file is no request; `tunic smm request` writes one";
+        let roles = &[Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client];
+        let expect =
+            Expect { program: "tor", roles, keys: ExpectKeys::None, purpose: Purpose::Transfer };
+        let node = verifier.verify(&evidence.context(fix)?, &expect, now());
+        let console_key = node.context("the node is refused")?.claims.console_key.context(fix)?;
+        self.owner.act(verifier.policy(), &load(&self.owner.key)?, |it| it.allow(console_key))
+    }
+}
+
+impl Revoke {
+    pub(crate) fn run(self) -> Result<()> {
+        let (policy, key) = (self.owner.trust.signed_policy()?, load(&self.owner.key)?);
+        self.owner.act(&policy, &key, |firmware| firmware.revoke(self.console_key))
+    }
+}
+
+impl List {
+    pub(crate) fn run(self) -> Result<()> {
+        self.owner.act(&self.owner.trust.signed_policy()?, &load(&self.owner.key)?, |_| Ok(()))
+    }
+}
+
+impl Owner {
+    /// Makes a change, and reports what holds after it.
+    fn act(
+        &self,
+        policy: &SignedPolicy,
+        key: &ClientKey,
+        change: impl FnOnce(&mut Firmware) -> Result<(), Fault>,
+    ) -> Result<()> {
+        let mut firmware = attach(policy, key)?;
+        require_owner(&mut firmware, key)?;
+        change(&mut firmware)?;
+        let simulated = firmware.measured().simulated || policy.policy().is_simulated();
+        let report = Report { simulated, owner: key.public(), allowed: firmware.allowed()? };
+        firmware.close();
+        print_report(&report, self.json)
+    }
+}
+
+fn attach(policy: &SignedPolicy, key: &ClientKey) -> Result<Firmware> {
+    Ok(Firmware::attach(endpoint::daemon()?, terms_of(policy)?, key.clone())?)
+}
+
+fn require_owner(firmware: &mut Firmware, key: &ClientKey) -> Result<()> {
+    let cause = match firmware.standing()?.owner {
+        Some(owner) if owner == key.public() => return Ok(()),
+        Some(owner) => format!("the machine's owner is {owner}, and this key {}", key.public()),
+        None => "the machine has no owner yet; run `tunic smm enrol`".into(),
+    };
+    Err(Fault::Refused(Status::NotAllowed)).context(cause)
+}
+
+fn load(path: &Path) -> Result<ClientKey> {
+    let bytes = Zeroizing::new(files::read("owner's key", path, 4096)?);
+    let read = || {
+        let text = std::str::from_utf8(&bytes).ok()?.trim_start_matches('\u{feff}');
+        text.trim().strip_prefix(KEY_LABEL)?.trim().parse::<Hex<32>>().ok()
+    };
+    let secret = read().with_context(|| format!("{} is not an owner's key", path.display()))?;
+    Ok(ClientKey(secret.0.into()))
+}
+
+fn load_or_create(path: &Path) -> Result<ClientKey> {
+    if !path.exists() {
+        let text = Zeroizing::new(format!("{KEY_LABEL} {}\n", Hex(*ClientKey::generate()?.0)));
+        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+        file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
+            .with_context(|| format!("cannot make the key {}", path.display()))?;
+    }
+    load(path)
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.simulated {
+            writeln!(f, "SIMULATED: the firmware or the enclaves are, so this protects nothing.")?;
+        }
+        writeln!(f, "owner    {}", self.owner)?;
+        if self.allowed.is_empty() {
+            writeln!(f, "allowed  no node")?;
+        }
+        self.allowed.iter().try_for_each(|key| writeln!(f, "allowed  {key}"))
+    }
+}

@@ -1,0 +1,143 @@
+//! The module of one boot, attested, behind a session that is opened again when it fails.
+
+use std::time::Duration;
+
+use tunic_attest::Hex;
+use tunic_attest::policy::TrustedPath;
+use zeroize::Zeroizing;
+
+use crate::boot::{BootReport, Measured, ModuleKey};
+use crate::crypto::random;
+use crate::operation::{MAX_DATA_LEN, Operation, Reading};
+use crate::session::{Frame, Handshake, Session, Standing};
+use crate::{Call, ClientKey, Fault, Host};
+
+/// For what the module answers at once.
+pub(crate) const BRIEF: Duration = Duration::from_secs(5);
+/// For what needs the TPM or plays the melody.
+const SLOW: Duration = Duration::from_secs(40);
+
+/// The most text that the module prints at once.
+const MAX_TEXT_LEN: usize = 512;
+
+/// The SMM module, as one client sees it.
+pub struct Firmware {
+    pub(crate) host: Box<dyn Host>,
+    measured: Measured,
+    module: ModuleKey,
+    client: ClientKey,
+    session: Option<Session>,
+}
+
+impl Firmware {
+    /// What a fresh quote says of this boot, before any policy has judged it.
+    pub fn measure(host: &mut dyn Host) -> Result<Measured, Fault> {
+        let nonce = random()?;
+        BootReport::parse(&host.call(&Call::Attest(nonce), SLOW)?)?.verify(&nonce)
+    }
+
+    /// Refuses any firmware or TPM that `terms` do not list. The module's key dies with the boot,
+    /// so one quote serves every later session.
+    pub fn attach(
+        mut host: Box<dyn Host>,
+        terms: &TrustedPath,
+        client: ClientKey,
+    ) -> Result<Self, Fault> {
+        let measured = Self::measure(&mut *host)?;
+        Ok(Self { host, module: measured.appraise(terms)?, measured, client, session: None })
+    }
+
+    /// What was attested.
+    pub fn measured(&self) -> &Measured {
+        &self.measured
+    }
+
+    /// What the module says of this client.
+    pub fn standing(&mut self) -> Result<Standing, Fault> {
+        let session = self.take_session()?;
+        Ok(self.session.insert(session).standing)
+    }
+
+    /// Reads the timers.
+    pub fn read_clock(&mut self) -> Result<Reading, Fault> {
+        Reading::parse(&self.ask(Operation::Clock, &[], BRIEF)?)
+    }
+
+    /// Plays the melody, and reads a line while the OS stands still.
+    pub fn input(&mut self, seconds: u8) -> Result<Zeroizing<Vec<u8>>, Fault> {
+        self.ask(Operation::Input, &[seconds], SLOW + Duration::from_secs(seconds.into()))
+    }
+
+    /// Plays the melody, and writes lines of printable ASCII to the serial port.
+    pub fn print(&mut self, text: &str) -> Result<(), Fault> {
+        for page in text.as_bytes().chunks(MAX_TEXT_LEN) {
+            let mut pieces = page.chunks(MAX_DATA_LEN - 1).peekable();
+            while let Some(piece) = pieces.next() {
+                let more = u8::from(pieces.peek().is_some());
+                self.ask(Operation::Print, &[&[more], piece].concat(), SLOW)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes `owner` the machine's owner, with a melody of notes in Hz.
+    pub fn enrol(&mut self, owner: Hex<32>, melody: &[u16]) -> Result<(), Fault> {
+        let notes = melody.iter().flat_map(|note| note.to_le_bytes());
+        let data = Zeroizing::new(owner.0.into_iter().chain(notes).collect::<Vec<_>>());
+        self.ask(Operation::Enrol, &data, SLOW).map(drop)
+    }
+
+    /// Lets `client` use the keyboard and the serial port.
+    pub fn allow(&mut self, client: Hex<32>) -> Result<(), Fault> {
+        self.ask(Operation::Allow, &client.0, SLOW).map(drop)
+    }
+
+    /// Undoes [`Self::allow`].
+    pub fn revoke(&mut self, client: Hex<32>) -> Result<(), Fault> {
+        self.ask(Operation::Revoke, &client.0, SLOW).map(drop)
+    }
+
+    /// The clients that are allowed.
+    pub fn allowed(&mut self) -> Result<Vec<Hex<32>>, Fault> {
+        let mut clients = Vec::new();
+        for place in 0..8 {
+            let key = self.ask(Operation::List, &[place], SLOW)?;
+            clients.extend(key[..].try_into().ok().map(Hex));
+        }
+        Ok(clients)
+    }
+
+    /// Frees the session's place in the module, and with it the module's copy of the keys.
+    pub fn close(mut self) {
+        if self.session.is_some() {
+            self.ask(Operation::Close, &[], BRIEF).ok();
+        }
+    }
+
+    fn ask(
+        &mut self,
+        operation: Operation,
+        data: &[u8],
+        patience: Duration,
+    ) -> Result<Zeroizing<Vec<u8>>, Fault> {
+        let request = operation.request(data)?;
+        // Only a session whose reply has opened goes back: after any doubt, there is a new one.
+        let mut session = self.take_session()?;
+        let (pending, frame) = session.seal(&request)?;
+        let reply = pending.open(&self.exchange(frame, patience)?)?;
+        self.session = Some(session);
+        operation.reply(&reply)
+    }
+
+    fn take_session(&mut self) -> Result<Session, Fault> {
+        if let Some(session) = self.session.take() {
+            return Ok(session);
+        }
+        let (handshake, hello) = Handshake::begin(&self.module, &self.client)?;
+        handshake.finish(&self.exchange(hello, BRIEF)?)
+    }
+
+    fn exchange(&mut self, frame: Frame, patience: Duration) -> Result<Frame, Fault> {
+        self.host.call(&Call::Frame(frame), patience)?.try_into().map_err(|_| Fault::Forged)
+    }
+}

@@ -1,0 +1,92 @@
+//! What a clock reports about itself.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+use tunic_attest::policy::ClockSource;
+
+use crate::{Fault, SECOND};
+
+/// How often each source of time was caught out. None of it was followed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Tampering {
+    /// The RTC was wrong at boot, or has been set since.
+    pub rtc: u32,
+    /// The HPET disagreed. Linux resets it as it boots, so this counts from the clock's start.
+    pub hpet: u32,
+    /// The ACPI PM timer disagreed, since the clock's start.
+    pub pm: u32,
+    /// The TSC broke since boot. Each time, the clock needs a new anchor.
+    pub tsc: u32,
+    /// A signed answer contradicted the anchor.
+    pub roughtime: u32,
+}
+
+impl Tampering {
+    /// The counts by name.
+    pub fn by_source(&self) -> [(&'static str, u32); 5] {
+        let Self { rtc, hpet, pm, tsc, roughtime } = *self;
+        [("rtc", rtc), ("hpet", hpet), ("pm", pm), ("tsc", tsc), ("roughtime", roughtime)]
+    }
+}
+
+/// A clock's state at its newest reading.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    /// The latest time given out, since 1970.
+    pub time: u64,
+    /// What anchors it.
+    pub source: ClockSource,
+    /// The anchor's age.
+    pub anchor_age: u64,
+    /// The age at which the clock is lost; `None` for the RTC.
+    pub max_anchor_age: Option<u64>,
+    /// How wrong the time can be, before interpolation; `None` for the RTC.
+    pub uncertainty: Option<u64>,
+    /// What was caught.
+    pub tampering: Tampering,
+    /// How many readings and Roughtime answers failed.
+    pub faults: u64,
+    /// The newest of those.
+    pub last_fault: Option<Fault>,
+    /// The firmware is the simulator, and protects nothing.
+    pub simulated: bool,
+}
+
+impl Health {
+    /// Prometheus text. The host knows all of it already. `host_time` is its own time since 1970.
+    pub fn metrics(&self, host_time: u64) -> String {
+        let seconds = |time: u64| i128::from(time / SECOND);
+        let offset = (i128::from(host_time) - i128::from(self.time)) / i128::from(SECOND);
+        let uncertainty = self.uncertainty.map(|error| error.div_ceil(SECOND).into());
+        let gauges = [
+            ("trusted", "1 while the node is on the firmware's clock", Some(1)),
+            ("time_seconds", "The trusted time", Some(seconds(self.time))),
+            ("host_offset_seconds", "How far the host's clock is ahead", Some(offset)),
+            ("anchor_age_seconds", "Time since the last anchor", Some(seconds(self.anchor_age))),
+            (
+                "anchor_max_age_seconds",
+                "The anchor's age at which the node stops",
+                self.max_anchor_age.map(seconds),
+            ),
+            ("uncertainty_seconds", "How wrong the trusted time can be", uncertainty),
+        ];
+        let mut text = String::new();
+        let mut add = |name: &str, kind: &str, help: &str, series: &[(String, i128)]| {
+            let name = format!("tunic_clock_{name}");
+            writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}").ok();
+            for (labels, value) in series {
+                writeln!(text, "{name}{labels} {value}").ok();
+            }
+        };
+        for (name, help, value) in gauges {
+            value.inspect(|value| add(name, "gauge", help, &[(String::new(), *value)]));
+        }
+        let label = |(source, count): (_, u32)| (format!("{{source=\"{source}\"}}"), count.into());
+        let tampering = self.tampering.by_source().map(label);
+        add("tampering_total", "counter", "Times that a source was caught out", &tampering);
+        let faults = [(String::new(), self.faults.into())];
+        add("faults_total", "counter", "Readings and Roughtime answers that failed", &faults);
+        text
+    }
+}
