@@ -27,10 +27,11 @@ setup-test: setup
 $(TOR_TARBALL): FORCE | setup
 	@scripts/download tor $(@D)
 
+# roughly, the tests' Roughtime server, asks for Python 3.12 but runs on Debian's 3.11.
 $(VENV): requirements.txt | setup
 	@scripts/install-packages python3-venv
 	/usr/bin/python3 -m venv --clear $(@D)
-	$(PYTHON) -m pip install --quiet --no-deps --requirement $<
+	$(PYTHON) -m pip install --quiet --no-deps --ignore-requires-python --requirement $<
 	touch $@
 
 debian-tor: | setup

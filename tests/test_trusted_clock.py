@@ -1,0 +1,200 @@
+"""Nodes on the firmware's clock, on a SIMULATED board.
+
+The true time is the Roughtime server's, so setting that ahead puts the host's clock behind.
+"""
+
+import datetime
+import os
+import re
+import subprocess
+import time
+
+import pytest
+from harness.firmware import REQUEST
+from harness.tools import OUR_TOR, refusal, tunic, wait_for
+from harness.trusted_path import ENDPOINT, FRAME, Machine, flipped, without_terms
+
+DAY = 24 * 3600
+ON = "The clock is the firmware's, anchored by"
+LOST = "the trusted clock is lost"
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    with Machine(tmp_path / "machine", monkeypatch) as made:
+        yield made
+
+
+def metrics(node):
+    def scrape():
+        try:
+            return node.metrics()
+        except AttributeError:
+            assert node.process.poll() is None, node.log
+
+    lines = re.findall(r"(?m)^tunic_clock_(\S+) (\S+)$", wait_for(scrape, "the metrics"))
+    return {name: int(value) for name, value in lines}
+
+
+def wait_metric(node, name, is_right):
+    wait_for(lambda: is_right(metrics(node)[name]), lambda: f"{name} in {metrics(node)}")
+
+
+def tampering(source):
+    return f'tampering_total{{source="{source}"}}'
+
+
+def logged_at(node, text):
+    """The time of the last log line with text, which has no year."""
+    line = [line for line in node.log.splitlines() if text in line][-1]
+    years = (datetime.date.today().year + step for step in (-1, 0, 1))
+    dates = [f"{year} {line[:15]} +0000" for year in years if year % 4 == 0 or "Feb 29" not in line]
+    times = [datetime.datetime.strptime(date, "%Y %b %d %H:%M:%S %z").timestamp() for date in dates]
+    return min(times, key=lambda it: abs(it - time.time()))
+
+
+def assert_right(machine, node):
+    before, found = time.time(), metrics(node)
+    slack, reading = found["uncertainty_seconds"] + 2, found["time_seconds"]
+    assert before - slack <= reading - machine.time_server.offset <= time.time() + slack
+
+
+def end_of(node):
+    assert node.process.wait(120) != 0
+    return node.log
+
+
+def test_every_library_takes_the_time_from_the_program():
+    env = {"LD_BIND_NOW": "1", "LD_DEBUG": "bindings"}
+    trace = subprocess.run([OUR_TOR, "--version"], env=env, capture_output=True, text=True).stderr
+    clocks = "time|gettimeofday|clock_gettime|timespec_get|ftime|ntp_gettimex?|adjtimex"
+    bindings = re.findall(rf"binding file (\S+) .* to (\S+) .* symbol `({clocks})'", trace)
+    libraries = {
+        (os.path.basename(user).split(".")[0].split("-")[0], name): definer
+        for user, definer, name in bindings
+        if user != str(OUR_TOR)
+    }
+    assert set(libraries.values()) == {str(OUR_TOR)}
+    assert {("libssl", "time"), ("libcrypto", "time"), ("libevent", "clock_gettime")} <= {
+        *libraries
+    }
+    imports = subprocess.run(["nm", "-Du", OUR_TOR], capture_output=True, text=True).stdout
+    assert imports and not re.search(rf" ({clocks})@", imports)
+
+
+def test_nodes_keep_the_right_time_and_report_tampering(lab, machine):
+    machine.time_server.offset = 3 * DAY
+    lab.sign(machine.terms())
+    node, other = lab.node("relay").start(), lab.node("other").start()
+    assert f"{ON} Roughtime" in node.log and "The firmware is SIMULATED" in node.log
+    assert abs(logged_at(node, "Running in the") - time.time() - 3 * DAY) < 300
+    assert abs(metrics(node)["host_offset_seconds"] + 3 * DAY) < 60
+    assert lab.verify("--evidence", node.dir / "output/evidence")["claims"]["clock"] == "roughtime"
+    assert_right(machine, other)
+    other.stop()
+
+    for source in ("rtc", "hpet", "pm", "tsc"):
+        count = metrics(node)[tampering(source)]
+        machine.board.tell(f"shift {source} {1000 * DAY + 1500}")
+        wait_metric(node, tampering(source), lambda now, before=count: now > before)
+        node.wait_log(f"Tampering with the time: {source}")
+        assert_right(machine, node)
+
+    # The host's clock misses two hours. The node does not, and renews its anchor.
+    answered = machine.time_server.answered
+    machine.pass_time(7200)
+    wait_for(lambda: machine.time_server.answered > answered, "a new question")
+    wait_metric(node, "anchor_age_seconds", lambda age: age < 3600)
+    assert_right(machine, node)
+    node.stop()
+
+
+def test_a_node_outlasts_a_bad_frame_and_a_restart_of_the_daemon(lab, machine):
+    lab.sign(machine.terms(max_outage=120))
+    node = lab.node("relay").start()
+    assert metrics(node)["trusted"] == 1
+
+    def once(call, forward):
+        if call[:2] != bytes([FRAME, REQUEST]):
+            return forward(call)
+        machine.os.behave()
+        return flipped(forward(call), 30)
+
+    machine.os.meddle = once
+    wait_metric(node, "faults_total", bool)
+    faults = metrics(node)["faults_total"]
+    node.wait_log("got past a fault")
+
+    machine.stop_daemon()
+    machine.start_daemon()
+    wait_metric(node, "faults_total", lambda now: now > faults)
+    assert_right(machine, node)
+    node.stop()
+
+
+def test_a_node_stops_without_its_clock_and_the_host_cannot_switch_it_off(
+    lab, machine, monkeypatch
+):
+    older = lab.sign(out=lab.dir / "older.json")
+    lab.sign()
+    lab.sign(machine.terms(max_outage=5))
+    node = lab.node("relay").start()
+    machine.stop_daemon()
+    assert f"{LOST}: `tunic smm daemon` does not answer" in end_of(node)
+    assert "demands the firmware's clock" in refusal("run", node.dir)
+
+    monkeypatch.setenv(ENDPOINT, str(machine.dir / "missing"))
+    (node.dir / "input/smm.json").unlink()
+    (node.dir / "policy.json").unlink()
+    (node.dir / "policy.json").symlink_to(older)
+    assert "there is no way to the firmware" in refusal("run", node.dir)
+
+    # Its signers can.
+    (node.dir / "policy.json").unlink()
+    (node.dir / "policy.json").symlink_to(lab.sign(without_terms))
+    assert "clock" not in node.start().claims and not metrics(node)
+
+
+def test_a_server_that_changes_its_story_is_not_followed(lab, machine):
+    lab.sign(machine.terms(max_outage=5, max_anchor_age=4000))
+    node = lab.node("relay").start()
+    machine.board.tell(f"shift all {1000 * 1200}")
+    wait_metric(node, tampering("roughtime"), bool)
+    assert abs(metrics(node)["time_seconds"] - time.time() - 1200) < 60
+    machine.board.tell(f"shift all {1000 * 3000}")
+    assert f"{LOST}: the Roughtime answer contradicts" in end_of(node)
+
+
+def test_a_new_policy_switches_the_clock_on_and_verifiers_demand_it(lab, machine):
+    node = lab.node("relay").start()
+    evidence, on_hosts_clock = node.dir / "output/evidence", lab.dir / "evidence"
+    on_hosts_clock.write_text(evidence.read_text())
+
+    lab.sign(machine.terms(roles=["authority"]))
+    node.wait_log("Now under policy version 3")
+    assert ON not in node.log and lab.verify("--evidence", on_hosts_clock)["ok"]
+
+    lab.sign(machine.terms(servers=[], allow_rtc=True))
+    node.wait_log(f"{ON} the RTC at boot")
+    wait_for(lambda: node.claims.get("clock") == "rtc", "new evidence")
+    assert lab.verify("--evidence", on_hosts_clock)["check"] == "clock"
+    on_rtc = lab.dir / "rtc"
+    on_rtc.write_text(evidence.read_text())
+
+    lab.sign(machine.terms())
+    wait_for(lambda: node.claims.get("clock") == "roughtime", "new evidence")
+    assert lab.verify("--evidence", evidence)["ok"]
+    assert "rests on the RTC" in lab.verify("--evidence", on_rtc)["detail"]
+
+    lab.sign(machine.terms(firmware="ab" * 32))
+    node.wait_log("which the policy does not list")
+    node.stop()
+    assert "which the policy does not list" in refusal("run", node.dir)
+
+
+def test_a_host_cannot_keep_a_policy_from_expiring(lab, machine):
+    lab.sign(machine.terms())
+    node, successor = lab.node("relay"), lab.folder("next")
+    tunic("handover", node.dir, successor.dir, "--standby")
+    machine.pass_time(100 * DAY)
+    assert "expired" in refusal("handover", node.dir, successor.dir, "--standby")
