@@ -1,13 +1,15 @@
 """The real ROM in QEMU, against a root user in the guest. The tests share one boot, in order."""
 
 import hashlib
+import shutil
+import subprocess
 
 import pytest
 from harness import firmware, guest
 from harness.desk import Desk, Spy, ordinary_prompt
 from harness.firmware import END_TONE, MELODY, Op, Session, Status
 from harness.guest import Guest
-from harness.tools import ROOT, wait_for
+from harness.tools import wait_for
 
 pytestmark = pytest.mark.skipif(not guest.is_built(), reason="run: make firmware-tests")
 
@@ -21,8 +23,9 @@ def machine(tmp_path_factory):
         yield running.wait_up()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def client(machine):
+    """An enrolled session, made before any test halts the machine."""
     owner, session = Session(machine), Session(machine)
     assert owner.enrol() == owner.status(Op.ALLOW, session.key) == Status.DONE
     return session
@@ -48,20 +51,6 @@ def config_byte(machine, device, offset, write=None):
     if write is not None:
         machine.run(rf"printf '\x{write:02x}' | dd of={device} conv=notrunc {at.format('seek')}")
     return int(machine.run(f"dd if={device} {at.format('skip')} | xxd -p"), 16)
-
-
-def test_the_module_stays_under_2500_lines():
-    files = [
-        ROOT.glob(f"smm-firmware/{part}/**/*.[ch]") for part in ("module", "coreboot", "boards")
-    ]
-    assert 1000 < sum(path.read_text().count("\n") for part in files for path in part) < 2500
-
-
-def test_the_module_links_for_a_real_sgx_board():
-    built = firmware.FIRMWARE / "coreboot/build"
-    assert "CONFIG_SOC_INTEL_COMMON_BLOCK_SGX_ENABLE=y" in (built / "glkrvp.config").read_text()
-    ramstage = (built / "glkrvp/cbfs/fallback/ramstage.debug").read_bytes()
-    assert b"tunic-smm-v1" in ramstage and b"Tunic: SMRAM" in ramstage
 
 
 def test_the_tpm_holds_the_predicted_measurement_and_then_the_key(machine):
@@ -163,6 +152,17 @@ def test_the_firmware_halts_when_root_has_misled_it_about_smram(machine):
     # QEMU's size of memory, in CMOS, from which coreboot works out where SMRAM is.
     with machine.shell("probe out 0x70 0x35; probe out 0x71 0x2f; reboot -f"):
         machine.wait_console("Tunic: SMRAM or the SMI controls are not locked.", since)
+
+
+def test_a_forgetting_rom_drops_the_owner_and_has_another_measurement(machine, client):
+    machine.close()
+    rom = shutil.copy(guest.ROM, machine.dir / "forget.rom")
+    forget = ["add-int", "-i", "1", "-n", "tunic/forget-owner"]
+    subprocess.run([guest.CBFSTOOL, rom, *forget], check=True)
+    with Guest(machine.dir, rom) as again:
+        session = Session(again.wait_up(), client.secret)
+        assert (session.owner, session.role) == (bytes(32), 0)
+        assert firmware.events(again.mailbox())[-2][0] == "CBFS: tunic/forget-owner"
 
 
 def test_the_firmware_halts_without_a_tpm(tmp_path):

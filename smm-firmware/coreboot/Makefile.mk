@@ -8,7 +8,7 @@ include $(tunic)/bearssl.mk
 smm-y += smi.c pc.c tis.c ../boards/$(TUNIC_BOARD)/ports.c
 smm-y += $(addprefix ../module/,$(notdir $(wildcard $(tunic)/module/*.c)))
 smm-y += $(addprefix ../bearssl/src/,$(BEARSSL_SOURCES))
-ramstage-y += start.c ../boards/$(TUNIC_BOARD)/lock.c
+ramstage-y += start.c ../boards/$(TUNIC_BOARD)/ramstage.c
 
 $(obj)/smm/tunic/%.o: CFLAGS_smm += -O2 -I$(tunic)/bearssl/inc -Wno-undef -Wno-redundant-decls
 # BearSSL needs the compiler's intrinsics, but not their allocator, and has its own MIN and MAX.

@@ -30,6 +30,7 @@
 #define START_MS 60000
 
 _Static_assert(CONFIG_PCR_SRTM == MEASUREMENT_PCR, "the key follows the code");
+_Static_assert(!CONFIG(VGA_ROM_RUN), "a card's unmeasured code would run before the module");
 
 static struct mailbox *const mailbox = (struct mailbox *)MAILBOX_ADDRESS;
 

@@ -22,6 +22,7 @@
 #define STATUS_VALID 0x80
 #define STATUS_BURST 0xffff00
 
+#define LOCALITY_MS 2000
 #define COMMAND_MS 20000
 
 static bool wait_for(uintptr_t reg, uint8_t bits, uint64_t deadline)
@@ -84,7 +85,7 @@ size_t board_tpm(const uint8_t *command, size_t size, uint8_t *response, size_t 
 	size_t received = 0;
 
 	write8p(TIS_ACCESS, ACCESS_REQUEST);
-	if (wait_for(TIS_ACCESS, ACCESS_VALID | ACCESS_ACTIVE, deadline) &&
+	if (wait_for(TIS_ACCESS, ACCESS_VALID | ACCESS_ACTIVE, clock_deadline(LOCALITY_MS)) &&
 	    send(command, size, deadline))
 		received = receive(response, capacity, deadline);
 	/* Leaves the OS no response to read, and no command to finish. */

@@ -1,7 +1,7 @@
 # The guest in which the tests, the demo and the benchmark boot the firmware.
 
 GUEST := $(BUILD)/firmware/guest
-GUEST_PACKAGES := busybox-static cpio qemu-system-x86 swtpm xz-utils
+GUEST_PACKAGES := cpio qemu-system-x86 swtpm xz-utils
 
 .PHONY: guest firmware-tests demo-firmware setup-guest
 
@@ -9,7 +9,7 @@ setup-guest: setup-test
 	@scripts/install-packages $(GUEST_PACKAGES)
 
 $(GUEST)/vmlinux: | setup-guest
-	@scripts/unpack-debian-kernel $(@D)
+	@scripts/unpack-debian-guest $(@D)
 
 $(GUEST)/probe: tests/guest/probe.c smm-firmware/module/protocol.h | setup
 	@mkdir -p $(@D)

@@ -46,7 +46,7 @@ def changed_rom(path):
 
 
 def make_initrd(folder, with_tunic):
-    files = {"init": ROOT / "tests/guest/init", "bin/busybox": "/bin/busybox"}
+    files = {"init": ROOT / "tests/guest/init", "bin/busybox": PARTS / "busybox"}
     files |= {"bin/probe": PARTS / "probe", "e1000.ko": PARTS / "e1000.ko"}
     if with_tunic:
         files |= {"bin/tunic": TUNIC, "image/bin/tor": OUR_TOR}
@@ -77,8 +77,11 @@ class Guest(contextlib.ExitStack):
         folder.mkdir(parents=True, exist_ok=True)
         self.dir, self.port, self._relay = folder, free_port(), None
         initrd = make_initrd(folder, with_tunic)
+        size = initrd.stat().st_size
         kernel_options = (
-            f"initrdmem={INITRD_ADDRESS:#x},{initrd.stat().st_size} console=ttyS0 quiet "
+            # -initrd would put it over SMRAM. initrdmem does not reserve the place that it names.
+            f"initrdmem={INITRD_ADDRESS:#x},{size} memmap={size // 2**20 + 1}M${INITRD_ADDRESS:#x} "
+            "console=ttyS0 quiet "
             # The TSC of an emulator on a busy host looks broken, and mitigations only slow it.
             "iomem=relaxed tsc=reliable no_timer_check mitigations=off cryptomgr.notests"
         )

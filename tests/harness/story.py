@@ -125,12 +125,13 @@ def a_passphrase_unlocks_an_onion_service_unseen(site):
             service = machine.start("tunic run /onion", "/tmp/onion.log")
             desk.answer("not the one")
             desk.answer(PASSPHRASE)
+            wait_for(lambda: address in machine.printed, "the serial port", guest.PATIENCE)
             site.wait_log("onion", "Tunic: Running in the")
         prompts = desk.notes.count(END_TONE)
         assert prompts >= 4 and desk.notes == [*MELODY, END_TONE] * prompts
         assert spy.learnt == ""
         assert spy.overhears(PASSPHRASE.lower())
-    assert address in machine.printed and site.lab.measure(IMAGE) in machine.printed
+    assert site.lab.measure(IMAGE) in machine.printed
     machine.run(f"kill {service}")
     return (
         f"{address} is printed on the serial port; root's poll of the keyboard learnt nothing, "
