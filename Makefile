@@ -19,8 +19,10 @@ include host/host.mk
 include manifests/image.mk
 include packaging/packaging.mk
 include pir-plugin/pir.mk
+include smm-firmware/firmware.mk
 include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
+include tests/guest/guest.mk
 include tests/hosts/hosts.mk
 
 help: ## List these targets

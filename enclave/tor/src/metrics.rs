@@ -8,7 +8,7 @@ use std::ffi::c_char;
 use std::sync::Mutex;
 
 use crate::ffi::{self, Text, lock};
-use crate::node;
+use crate::{clock, node};
 
 const SNAPSHOT_LIFETIME: u64 = 60;
 const COUNT_STEP: i64 = 16;
@@ -78,7 +78,8 @@ fn filter(snapshot: &mut Option<(u64, String)>, exact: &str, now: u64) -> String
 extern "C" fn tunic_metrics_coarse(exact: Text, now: u64) -> *mut c_char {
     let standing = node::with_node(|node| node.standing(now)).flatten();
     let standing = standing.map(|standing| standing.to_string()).unwrap_or_default();
-    ffi::give(Some(standing + &filter(&mut lock(&SNAPSHOT), &exact.get().unwrap_or_default(), now)))
+    let filtered = filter(&mut lock(&SNAPSHOT), &exact.get().unwrap_or_default(), now);
+    ffi::give(Some(standing + &filtered + &clock::metrics()))
 }
 
 #[cfg(test)]

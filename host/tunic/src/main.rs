@@ -56,6 +56,9 @@ enum Command {
     Policy(tunic_trust::policy::Command),
     /// Refresh Intel's collateral from a PCCS
     Collateral(tunic_trust::collateral::Args),
+    /// Use the firmware's trusted clock, keyboard and serial port
+    #[command(subcommand)]
+    Smm(node::console::Command),
     /// Print the measurement of a build
     Measure(measure::Args),
     /// Check that this host can run an enclave and have it quoted, and give the fix for each fault
@@ -98,6 +101,7 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Torrc(command) => command.run(&Image::find(None)?.program()),
         Command::Policy(command) => command.run(),
         Command::Collateral(args) => args.run(),
+        Command::Smm(command) => command.run(),
         Command::Measure(args) => args.run(),
         Command::Doctor(args) => args.run(),
         Command::Status(args) => args.run(),
