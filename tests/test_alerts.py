@@ -33,6 +33,8 @@ RELAY = {
     'tor_relay_exit_dns_error_total{reason="notexist"}': 3200,
     'tor_relay_load_onionskins_total{action="processed"}': 32000,
     'tor_relay_load_onionskins_total{action="dropped"}': 0,
+    "tunic_bootstrapped": 1,
+    "tunic_consensus_expiry_timestamp_seconds": -60,
     "tunic_attested": 1,
     'tunic_attestation_info{verdict="attested"}': 1,
     'tunic_tcb_info{status="SWHardeningNeeded"}': 1,
@@ -90,12 +92,14 @@ STANDBY = 'tunic_standby_ready{instance="b",node="r",identity="X"}'
 ON_THE_METRICS_PORT = {
     "healthy": Case("", {}),
     "not listed": Case("NotRunning", {RUNNING: 0, GUARD: 0}),
+    "never connected": Case("CutOff", {"tunic_bootstrapped": 0}),
+    "no new consensus": Case("CutOff", {"tunic_consensus_expiry_timestamp_seconds": -2 * HOUR}),
     "sybil": Case("SybilFlag", {'tor_relay_flag{type="Sybil"}': 1}),
     "guard lost": Case("FlagLost", {GUARD: 0}),
     "hsdir lost": Case("", {'tor_relay_flag{type="HSDir"}': 0}),
     "sgx flag lost": Case("FlagLost", {SGX_FLAG: 0}, {SGX_FLAG: 1}),
     "sgx flag never had": Case("", {}, {SGX_FLAG: 0}),
-    "no free port": Case("PortsExhausted", {"tor_relay_load_tcp_exhaustion_total": 16}),
+    "no free port": Case("PortsExhausted", {"tor_relay_load_tcp_exhaustion_total": 1}),
     "dns slow": Case("DnsTimeouts", {TIMEOUTS: 16000}),
     "dns a little slow": Case("", {TIMEOUTS: 448}),
     "one step on an idle exit": Case("", {TIMEOUTS: 1}, {"tor_relay_exit_dns_query_total": 1}),
@@ -135,6 +139,12 @@ ELSEWHERE = {
         "CollectorStale", {'tunic_status_timestamp_seconds{instance="a"}': -200}
     ),
     "no textfile": Case("CollectorStale", {'tunic_status_timestamp_seconds{instance="a"}': GONE}),
+    "transport down": Case("TransportDown", {"tunic_node_transport_up": 0}),
+    "idle client": Case(
+        "",
+        {"tunic_consensus_expiry_timestamp_seconds": -2 * HOUR},
+        replacing('tunic_node_info{role="relay",platform="sgx"}', 'tunic_node_info{role="client"}'),
+    ),
     "restart loop": Case("RestartLoop", {"tunic_node_restarts_total": 6}),
     "no aesmd": Case("SgxUnavailable", {'tunic_sgx_support{instance="a",part="aesmd"}': 0}),
     "bridge": Case(

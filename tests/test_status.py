@@ -19,7 +19,7 @@ from harness.tools import IMAGE, curl, tunic
 def status(tmp_path):
     def run(*nodes, form="--json"):
         options = ["--state", tmp_path / "state", *filter(None, [form])]
-        done = tunic("status", *options, *(node.dir for node in nodes), check=False)
+        done = tunic("status", *options, *(node.dir for node in nodes), check=False, timeout=120)
         assert done.returncode < 2, done.stderr
         return json.loads(done.stdout) if form == "--json" else done.stdout
 
@@ -27,8 +27,8 @@ def status(tmp_path):
 
 
 def alerts(report):
-    """A relay without a network is never listed, which these tests are not about."""
-    return {alert for alert, _ in verdicts(report)} - {"TunicNotRunning"}
+    """A relay without a network never joins one, which these tests are not about."""
+    return {alert for alert, _ in verdicts(report)} - {"TunicNotRunning", "TunicCutOff"}
 
 
 def change(node, edit):
@@ -42,7 +42,7 @@ def test_a_relay_reports_at_once_how_the_policy_and_the_collateral_judge_it(lab,
     (row,) = status(relay)["nodes"]
     assert (row["state"], row["attestation"], row["tcb_status"]) == ("up", "attested", "UpToDate")
     assert (row["identity"], row["measurement"]) == (relay.fingerprint, ours)
-    assert alerts(status(relay)) == set()
+    assert {it["alert"] for it in row["problems"]} == {"TunicNotRunning", "TunicCutOff"}
     signing = re.search(r'certificate_expiry\S+"signing"} (\d+)', relay.metrics())
     assert 29 < (int(signing[1]) - now) / 86400 < 31
 
@@ -81,8 +81,13 @@ def test_a_node_that_hangs_or_has_stopped_is_down_and_is_judged_by_its_files(lab
     assert re.search(r"client +client +DOWN +\w{8} +revoked \(SIMULATED\)", table)
     assert "CRITICAL  client: it is not running (TunicNodeDown)" in table
 
-    (client.dir / "output/status.json").write_text("damaged")
-    assert alerts(status(client)) == {"TunicNodeDown"}
+    file = client.dir / "output/status.json"
+    if os.geteuid() == 0:
+        os.chown(file, 65534, 65534)
+        assert "holds no node" in status(client, form=None)
+    file.unlink()
+    os.mkfifo(file)
+    assert "holds no node" in status(client, form=None)
 
 
 def test_node_exporter_takes_the_textfile_with_text_as_text_and_no_secret_name(

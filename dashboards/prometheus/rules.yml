@@ -40,6 +40,25 @@ groups:
     annotations:
       summary: '{{ $labels.node }} on {{ $labels.instance }} is down'
       runbook_url: runbooks.md#tunicnodedown
+  - alert: TunicCutOff
+    expr: (tunic_bootstrapped{job="tunic"} == 0 or (tunic_consensus_expiry_timestamp_seconds{job="tunic"}
+      - time()) < -3600) unless on (instance, node) tunic_node_info{job="tunic",role="client"}
+    for: 15m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} runs, but does not reach the network'
+      runbook_url: runbooks.md#tuniccutoff
+  - alert: TunicTransportDown
+    expr: tunic_node_transport_up{job="tunic"} == 0
+    for: 3m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: The obfs4 of {{ $labels.node }} on {{ $labels.instance }} is down
+      runbook_url: runbooks.md#tunictransportdown
   - alert: TunicRestartLoop
     expr: increase(tunic_node_restarts_total{job="tunic"}[900s]) >= 3
     for: 1m

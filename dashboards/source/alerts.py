@@ -70,6 +70,22 @@ AVAILABILITY = [
     ),
     Alert("TunicNodeDown", "critical", "3m", f"{NODE} is down", "tunic_node_up{@scope} == 0"),
     Alert(
+        "TunicCutOff",
+        "critical",
+        "15m",
+        f"{NODE} runs, but does not reach the network",
+        # An idle client stops fetching the consensus.
+        f"""(tunic_bootstrapped{{@scope}} == 0 or {time_left("consensus")} < -@consensus_grace)
+        unless on (instance, node) tunic_node_info{{@scope,role="client"}}""",
+    ),
+    Alert(
+        "TunicTransportDown",
+        "critical",
+        "3m",
+        f"The obfs4 of {NODE} is down",
+        "tunic_node_transport_up{@scope} == 0",
+    ),
+    Alert(
         "TunicRestartLoop",
         "critical",
         "1m",

@@ -34,7 +34,7 @@ def fill(query: str, *matchers: str) -> str:
 
 
 def time_left(what: str) -> str:
-    """Seconds until the policy, the collateral, a certificate or the measurement expires."""
+    """Seconds until `what` expires: the policy, the collateral, a certificate and so on."""
     return f"(tunic_{what}_expiry_timestamp_seconds{{@scope}} - time())"
 
 

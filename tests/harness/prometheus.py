@@ -67,8 +67,8 @@ def serving(command, folder, path):
 
 def exporter(textfiles):
     command = [installed(EXPORTER), f"--collector.textfile.directory={textfiles}"]
-    # Debian's build would otherwise ask this machine's systemd.
-    return serving([*command, "--no-collector.systemd"], textfiles, "/")
+    used = ["disable-defaults", "textfile", "cpu", "filesystem", "meminfo", "sockstat"]
+    return serving([*command, *(f"--collector.{name}" for name in used)], textfiles, "/")
 
 
 class Prometheus:

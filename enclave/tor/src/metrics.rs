@@ -14,19 +14,24 @@ const SNAPSHOT_LIFETIME: u64 = 60;
 const COUNT_STEP: i64 = 16;
 const BYTE_STEP: i64 = 1 << 20;
 
-/// What the log or the directory shows already.
-const PUBLIC: [&str; 6] = [
+/// What the log, the directory or the times of the host's files show already.
+const PUBLIC: [&str; 7] = [
     "tor_relay_flag",
     "tor_relay_signing_cert_expiry_timestamp",
     "tunic_bootstrapped",
     "tunic_certificate_expiry_timestamp_seconds",
+    "tunic_consensus_expiry_timestamp_seconds",
     "tunic_relay_flag",
     "tunic_vote_relays",
 ];
 
-/// What a wiretap shows exactly.
-const EXACT: [&str; 3] =
-    ["tor_relay_load_socket_total", "tunic_links_total", "tunic_refusals_total"];
+/// What a wiretap, or the host's kernel, shows exactly.
+const EXACT: [&str; 4] = [
+    "tor_relay_load_socket_total",
+    "tor_relay_load_tcp_exhaustion_total",
+    "tunic_links_total",
+    "tunic_refusals_total",
+];
 
 /// Averages and timings, which a single circuit can move by any amount.
 const WITHHELD: [&str; 3] =

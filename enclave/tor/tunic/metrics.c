@@ -106,13 +106,11 @@ add_verdicts(metrics_store_t *store)
   }
 }
 
-/** Return true iff the authorities vote on the SGX flag. */
+/** Return true iff the authorities behind <b>consensus</b> vote the SGX flag.
+ */
 static bool
-consensus_knows_our_flag(void)
+knows_our_flag(const networkstatus_t *consensus)
 {
-  const networkstatus_t *consensus = networkstatus_get_latest_consensus();
-  if (!consensus)
-    return false;
   /* In a consensus, unlike a vote, tor keeps the whole line as one entry. */
   char *line = smartlist_join_strings(consensus->known_flags, " ", 0, NULL);
   smartlist_t *flags = smartlist_new();
@@ -138,11 +136,18 @@ add_public_facts(metrics_store_t *store)
   static const family_t expiry = {
       METRICS_TYPE_GAUGE, "tunic_certificate_expiry_timestamp_seconds", "type",
       "When a certificate that the node renews by itself expires"};
+  static const family_t directory = {
+      METRICS_TYPE_GAUGE, "tunic_consensus_expiry_timestamp_seconds", NULL,
+      "When the newest consensus that the node holds expires"};
 
   add(store, &bootstrapped, NULL, control_get_bootstrap_percent() == 100);
+  const networkstatus_t *consensus = networkstatus_get_latest_consensus();
+  if (consensus)
+    add(store, &directory, NULL, consensus->valid_until);
   if (!server_mode(get_options()))
     return;
-  if (public_server_mode(get_options()) && consensus_knows_our_flag()) {
+  if (public_server_mode(get_options()) && consensus &&
+      knows_our_flag(consensus)) {
     add(store, &flag, "SGX",
         tunic_relay_has_flag((const char *)router_get_my_id_digest()));
   }

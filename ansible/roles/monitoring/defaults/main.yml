@@ -7,4 +7,4 @@ monitoring_labels: "{{ tunic_labels | default({}) }}"
 monitoring_prometheus_dir: /etc/prometheus/tunic
 monitoring_prometheus_group: prometheus
 monitoring_prometheus_service: prometheus
-monitoring_runbook_url: file:///usr/share/doc/tunic/docs/runbooks.md
+monitoring_runbook_url: file:///usr/share/doc/tunic/runbooks.md

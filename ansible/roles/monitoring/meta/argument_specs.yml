@@ -41,4 +41,4 @@ argument_specs:
       monitoring_runbook_url:
         description: Where your team reads runbooks.md. Each alert links to its section there.
         type: str
-        default: file:///usr/share/doc/tunic/docs/runbooks.md
+        default: file:///usr/share/doc/tunic/runbooks.md

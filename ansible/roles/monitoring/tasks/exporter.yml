@@ -33,7 +33,7 @@
       - -addext
       - extendedKeyUsage=serverAuth
       - -addext
-      - subjectAltName={{ 'IP' if monitoring_address is match('[0-9.]+$|.*:') else 'DNS' }}:{{ monitoring_address }}
+      - subjectAltName={{ 'IP' if monitoring_address_is_ip | bool else 'DNS' }}:{{ monitoring_address }}
       - -keyout
       - "{{ monitoring_exporter_identity }}.key"
       - -out

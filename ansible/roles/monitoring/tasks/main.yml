@@ -1,11 +1,27 @@
 ---
+# Any module can return facts, which outrank the inventory. A hostile host could thus choose what
+# root writes on the Prometheus servers. What set_fact sets outranks facts.
+- name: Refuse facts that pose as our variables
+  ansible.builtin.assert:
+    that: ansible_facts | select('match', 'monitoring_|tunic_labels$') | list | length == 0
+    fail_msg: This host has returned a fact named like one of this role's variables. Treat it as broken into.
+    quiet: true
+
+# This also keeps a delegated task from taking the server's ansible_host for the address.
+- name: Fix the variables before the host has a say
+  ansible.builtin.set_fact:
+    monitoring_address: "{{ monitoring_address }}"
+    monitoring_listen_address: "{{ monitoring_listen_address }}"
+    monitoring_port: "{{ monitoring_port }}"
+    monitoring_labels: "{{ monitoring_labels }}"
+    monitoring_prometheus_hosts: "{{ monitoring_prometheus_hosts }}"
+    monitoring_prometheus_dir: "{{ monitoring_prometheus_dir }}"
+    monitoring_prometheus_group: "{{ monitoring_prometheus_group }}"
+    monitoring_prometheus_service: "{{ monitoring_prometheus_service }}"
+    monitoring_runbook_url: "{{ monitoring_runbook_url }}"
+
 - name: Check the variables
   ansible.builtin.import_tasks: validate.yml
-
-# A delegated task would see the Prometheus server's ansible_host instead.
-- name: Note how Prometheus reaches this host
-  ansible.builtin.set_fact:
-    monitoring_target: "{{ ('[%s]:%s' if ':' in monitoring_address else '%s:%s') | format(monitoring_address, monitoring_port) }}"
 
 - name: Give each Prometheus server a client certificate
   ansible.builtin.import_tasks: client.yml

@@ -1,4 +1,20 @@
 ---
+- name: Require a certificate for this host's address alone, on {{ monitoring_server }}
+  ansible.builtin.command:
+    argv:
+      - openssl
+      - x509
+      - -ext
+      - basicConstraints,subjectAltName
+      - "{{ '-checkip' if monitoring_address_is_ip | bool else '-checkhost' }}"
+      - "{{ monitoring_address }}"
+    stdin: "{{ monitoring_exporter_certificate.content | b64decode }}"
+  delegate_to: "{{ monitoring_server }}"
+  register: monitoring_checked
+  check_mode: false
+  changed_when: false
+  failed_when: monitoring_checked.stdout is not match(monitoring_acceptable_certificate)
+
 - name: Write this host's scrape file and certificate on {{ monitoring_server }}
   ansible.builtin.template:
     src: host.{{ item }}.j2

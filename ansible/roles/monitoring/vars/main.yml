@@ -1,6 +1,9 @@
 ---
 monitoring_exporter_dir: /etc/tunic-exporter
 
+monitoring_address_is_ip: "{{ monitoring_address is match('[0-9.]+$|.*:') }}"
+monitoring_target: "{{ ('[%s]:%s' if ':' in monitoring_address else '%s:%s') | format(monitoring_address, monitoring_port) }}"
+
 # The certificate names the address, so a new address gets a new file.
 monitoring_exporter_identity: "{{ monitoring_exporter_dir }}/{{ monitoring_address | replace(':', '_') }}"
 
@@ -13,3 +16,8 @@ monitoring_reserved_labels:
 monitoring_make_certificate:
   [openssl, req, -config, /dev/null, -x509, -days, "36500", -newkey, ec, -pkeyopt, "ec_paramgen_curve:P-256", -noenc,
    -addext, "basicConstraints=critical,CA:FALSE"]
+
+# What `openssl x509` prints of a certificate that can vouch for one address and for nothing else.
+monitoring_acceptable_certificate: >-
+  X509v3 Basic Constraints: critical\s+CA:FALSE\s+X509v3 Subject Alternative Name:\s+(IP Address|DNS):[\w.:-]+\n(IP|Hostname)
+  \S+ does match certificate\n-----BEGIN CERTIFICATE-----[\w+/=\n]+-----END CERTIFICATE-----\Z

@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tunic_attest::Role;
 use tunic_attest::text::utc;
 use tunic_node::platform::PlatformKind;
 
 use super::history::{Counter, History};
-use super::host::Sgx;
 use super::node::{Node, State};
 use super::report::Row;
+use super::sgx::Sgx;
 use Severity::{Critical, Warning};
 
 /// Each is explained in dashboards/thresholds.toml.
@@ -27,6 +28,7 @@ pub struct Thresholds {
     policy_warning: u64,
     measurement_warning: u64,
     collector_age: u64,
+    consensus_grace: u64,
 }
 
 impl Thresholds {
@@ -60,10 +62,27 @@ pub fn of_node(node: &Node, history: &History, limits: &Thresholds, now: u64) ->
     }
     let down = (node.state == State::Down).then(|| problem("TunicNodeDown", Critical, &node.fault));
     let mut problems = Vec::from_iter(down);
+    problems.extend(reach(node, limits, now));
     problems.extend(attestation(node));
     problems.extend(flags(node, history, limits));
     problems.extend(expiries(node, limits, now));
     problems.extend(rates(node, history, limits));
+    problems
+}
+
+/// The only signs of life of a node that no consensus lists.
+fn reach(node: &Node, limits: &Thresholds, now: u64) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let expires = node.metrics.sum("tunic_consensus_expiry_timestamp_seconds");
+    let is_stale = expires.is_some_and(|at| now.saturating_sub(at) > limits.consensus_grace);
+    let is_client = node.status.iter().any(|status| status.setup.role == Role::Client);
+    if !is_client && (is_stale || node.metrics.sum("tunic_bootstrapped") == Some(0)) {
+        let detail = if is_stale { "it gets no new consensus" } else { "it has not bootstrapped" };
+        problems.push(problem("TunicCutOff", Critical, detail));
+    }
+    if node.transport_runs == Some(false) {
+        problems.push(problem("TunicTransportDown", Critical, "its obfs4 does not run"));
+    }
     problems
 }
 

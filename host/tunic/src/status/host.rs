@@ -1,16 +1,15 @@
-//! The host: where its nodes are, what systemd knows of them, and its SGX support.
+//! The host: where its nodes are, and what systemd knows of them.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::ErrorKind;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use rustix::fs::{Mode, OFlags};
 
-use super::metrics::Metrics;
-use crate::doctor::sgx;
 use crate::node::folder::{Folder, POLICY};
 
 const INSTANCES: &str = "/var/lib/tunic";
@@ -18,6 +17,11 @@ const CURRENT: &str = "current";
 const NO_STANDBY: &str = "no-standby";
 const CONFIGURATION: &str = "/etc/tunic";
 const ENABLED_UNITS: &str = "/etc/systemd/system/multi-user.target.wants";
+const NODE_UNIT: &str = "tunic";
+const TRANSPORT_UNIT: &str = "tunic-obfs4";
+
+/// More than any of a node's files may hold.
+const MAX_FILE_LEN: u64 = 8 << 20;
 
 pub fn name() -> String {
     fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
@@ -65,7 +69,11 @@ impl Place {
             let is_instance = folder == Self::instance(name.clone()).folder;
             let place = Self { name, folder, is_instance };
             place.require_access()?;
-            Folder::open(&place.folder)?;
+            ensure!(
+                Folder::exists(&place.folder),
+                "there is no node in {}",
+                place.folder.display()
+            );
             places.push(place);
         }
         Ok(places)
@@ -78,12 +86,37 @@ impl Place {
         Ok(())
     }
 
-    fn unit(&self) -> Option<String> {
-        self.is_instance.then(|| format!("tunic@{}.service", self.name))
+    /// Opens a file in the folder. A link to another user's file counts as missing.
+    pub fn open(&self, name: &str) -> Option<File> {
+        // An instance's user controls `current` too.
+        let home = self.folder.parent().filter(|_| self.is_instance).unwrap_or(&self.folder);
+        let file = open_regular(&self.folder.join(name))?;
+        [0, home.metadata().ok()?.uid()].contains(&file.metadata().ok()?.uid()).then_some(file)
+    }
+
+    /// This instance's unit of the template `kind`.
+    fn unit(&self, kind: &str) -> Option<String> {
+        self.is_instance.then(|| format!("{kind}@{}.service", self.name))
+    }
+
+    fn has_enabled(&self, kind: &str) -> bool {
+        self.unit(kind).is_some_and(|unit| Path::new(ENABLED_UNITS).join(unit).is_symlink())
+    }
+
+    fn ask_systemd(&self, kind: &str, property: &str) -> Option<String> {
+        let show = ["show", "--value", "--property", property, "--", &self.unit(kind)?];
+        let shown = Command::new("systemctl").args(show).output().ok()?;
+        Some(String::from_utf8_lossy(&shown.stdout).trim().into())
     }
 
     pub fn is_enabled(&self) -> bool {
-        self.unit().is_some_and(|unit| Path::new(ENABLED_UNITS).join(unit).is_symlink())
+        self.has_enabled(NODE_UNIT)
+    }
+
+    /// Whether a bridge's transport runs, if it has one.
+    pub fn transport_runs(&self) -> Option<bool> {
+        let runs = || self.ask_systemd(TRANSPORT_UNIT, "SubState").as_deref() == Some("running");
+        self.has_enabled(TRANSPORT_UNIT).then(runs)
     }
 
     pub fn wants_standby(&self) -> bool {
@@ -100,10 +133,22 @@ impl Place {
 
     /// How often systemd has restarted the node since somebody started it.
     pub fn restarts(&self) -> Option<u64> {
-        let show = ["show", "--value", "--property=NRestarts", "--", &self.unit()?];
-        let shown = Command::new("systemctl").args(show).output().ok()?;
-        String::from_utf8_lossy(&shown.stdout).trim().parse().ok()
+        self.ask_systemd(NODE_UNIT, "NRestarts")?.parse().ok()
     }
+}
+
+/// Opens nothing that could make us wait, such as a FIFO in a file's place.
+pub fn open_regular(path: &Path) -> Option<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
+/// Empty for a file that cannot be read.
+pub fn contents(file: Option<File>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let read = file.map(|file| file.take(MAX_FILE_LEN).read_to_end(&mut bytes));
+    if matches!(read, Some(Ok(_))) { bytes } else { Vec::new() }
 }
 
 fn names_in(folder: &str) -> Result<BTreeSet<String>> {
@@ -114,42 +159,5 @@ fn names_in(folder: &str) -> Result<BTreeSet<String>> {
                 entries.map(|it| Ok(it?.file_name().to_string_lossy().into())).collect()
             })
             .with_context(|| format!("cannot list {folder}")),
-    }
-}
-
-/// What hardware enclaves need. `tunic doctor` looks deeper.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Sgx {
-    pub cpu: bool,
-    pub enabled: bool,
-    pub flc: bool,
-    pub device: bool,
-    pub aesmd: bool,
-    pub epc_bytes: u64,
-}
-
-impl Sgx {
-    pub fn probe() -> Self {
-        let sgx::Cpu { sgx: cpu, enabled, flc, epc_bytes, .. } = sgx::Cpu::probe();
-        let (device, aesmd) = (Path::new(sgx::DEVICE).exists(), sgx::aesmd_answers());
-        Self { cpu, enabled, flc, device, aesmd, epc_bytes }
-    }
-
-    fn parts(&self) -> [(&'static str, bool); 5] {
-        let Self { cpu, enabled, flc, device, aesmd, .. } = *self;
-        [("cpu", cpu), ("enabled", enabled), ("flc", flc), ("device", device), ("aesmd", aesmd)]
-    }
-
-    pub fn missing(&self) -> Vec<&'static str> {
-        self.parts().into_iter().filter(|(_, is_there)| !is_there).map(|(part, _)| part).collect()
-    }
-
-    pub fn export(&self, metrics: &mut Metrics) {
-        for (part, is_there) in self.parts() {
-            let help = "Whether the host has this part of SGX support";
-            metrics.gauge("tunic_sgx_support", help, &[("part", part)], is_there);
-        }
-        let help = "The memory that the CPU sets aside for all enclaves";
-        metrics.gauge("tunic_sgx_epc_bytes", help, &[], self.epc_bytes);
     }
 }

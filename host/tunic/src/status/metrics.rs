@@ -6,6 +6,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+/// How the names of a node's metrics start.
+const NODES: [&str; 2] = ["tor_", "tunic_"];
+
+/// Ours. A node that could say these could silence the alerts about others.
+const COLLECTORS: [&str; 4] = ["tunic_node_", "tunic_sgx_", "tunic_standby_", "tunic_status_"];
+
 type Labels = BTreeMap<String, String>;
 
 #[derive(Default)]
@@ -32,8 +38,10 @@ impl Metrics {
                 metrics.family(name).samples.insert(labels, value);
             }
         }
-        let is_ours = |name: &str| name.starts_with("tor_") || name.starts_with("tunic_");
-        metrics.0.retain(|name, family| is_ours(name) && !family.samples.is_empty());
+        metrics.0.retain(|name, family| {
+            let starts = |prefix: &&str| name.starts_with(prefix);
+            NODES.iter().any(starts) && !COLLECTORS.iter().any(starts) && !family.samples.is_empty()
+        });
         metrics
     }
 
@@ -143,7 +151,8 @@ mod tests {
     fn only_well_formed_samples_of_ours_pass_and_each_once() {
         let said = "# HELP tor_a A\\\n# TYPE tor_a counter\ntor_a{type=\"OR listener\",b=\"c\"} 1\n\
                     # TYPE tor_a counter\ntor_a{b=\"c\",type=\"OR listener\"} 2\ntor_a{b=\"c} 3\n\
-                    tor_a{__name__=\"up\"} 4\ntor_b-c 5\ntor_d NaN\nnode_load1 6\n<html>";
+                    tor_a{__name__=\"up\"} 4\ntor_b-c 5\ntor_d NaN\nnode_load1 6\n<html>\n\
+                    tunic_standby_ready 1\ntunic_status_timestamp_seconds 9";
         assert_eq!(
             Metrics::parse(said).to_string(),
             "# HELP tor_a A\n# TYPE tor_a counter\ntor_a{b=\"c\",type=\"OR listener\"} 2\n"

@@ -9,6 +9,7 @@ mod host;
 mod metrics;
 mod node;
 mod report;
+mod sgx;
 mod torrc;
 
 use std::path::{Path, PathBuf};
@@ -19,10 +20,11 @@ use tunic_common::{Outcome, files, now, print_report};
 
 use alerts::Thresholds;
 use history::History;
-use host::{Place, Sgx};
+use host::Place;
 use metrics::Metrics;
 use node::Node;
 use report::{Fleet, Report};
+use sgx::Sgx;
 
 const TEXTFILE: &str = "tunic.prom";
 const MAX_REPORT_LEN: usize = 16 << 20;

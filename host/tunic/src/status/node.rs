@@ -1,6 +1,5 @@
 //! What one node's folder and MetricsPort say of it.
 
-use std::fs::File;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -10,12 +9,11 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Collateral, Evidence, Role, SignedPolicy, Verifier};
-use tunic_common::files;
 use tunic_node::mailbox::Status;
 use tunic_node::{Stage, Standing, layout};
 
 use super::alerts::Problem;
-use super::host::Place;
+use super::host::{Place, contents, open_regular};
 use super::metrics::Metrics;
 use super::report::Row;
 use super::torrc::Torrc;
@@ -44,6 +42,7 @@ pub struct Node {
     /// The MetricsPort's. If that is silent, the node's standing as its files give it.
     pub metrics: Metrics,
     pub restarts: Option<u64>,
+    pub transport_runs: Option<bool>,
     wants_standby: bool,
     torrc: Torrc,
 }
@@ -52,10 +51,8 @@ impl Node {
     /// Fails only if we may not look. Whatever is wrong with the node is part of the result.
     pub fn observe(place: &Place, now: u64) -> Result<Self> {
         place.require_access()?;
-        let status = files::read("status", &place.folder.join(layout::STATUS), MAX_TEXT_LEN);
-        let status: Option<Status> = status.ok().and_then(|it| serde_json::from_slice(&it).ok());
-        let torrc = files::read("torrc", &place.folder.join(layout::TORRC), 4 * MAX_TEXT_LEN);
-        let torrc = Torrc(String::from_utf8_lossy(&torrc.unwrap_or_default()).into());
+        let status = serde_json::from_slice::<Status>(&contents(place.open(layout::STATUS))).ok();
+        let torrc = Torrc(String::from_utf8_lossy(&contents(place.open(layout::TORRC))).into());
 
         let stage = status.as_ref().map(|status| status.stage);
         let is_standby = stage.is_some_and(|stage| stage != Stage::Active) && !place.is_enabled();
@@ -75,7 +72,18 @@ impl Node {
         let is_client = status.as_ref().is_some_and(|status| status.setup.role == Role::Client);
         let wants_standby = !is_standby && !is_client && place.wants_standby();
         let (name, restarts) = (place.name.clone(), place.restarts());
-        Ok(Self { name, state, fault, status, metrics, restarts, wants_standby, torrc })
+        let transport_runs = place.transport_runs();
+        Ok(Self {
+            name,
+            state,
+            fault,
+            status,
+            metrics,
+            restarts,
+            transport_runs,
+            wants_standby,
+            torrc,
+        })
     }
 
     /// Names the identity, the same on a node and on its standby. A bridge's fingerprint and an
@@ -167,6 +175,9 @@ impl Node {
         if let Some(restarts) = self.restarts {
             out.counter("tunic_node_restarts_total", "Restarts by systemd", &[node], restarts);
         }
+        if let Some(runs) = self.transport_runs {
+            out.gauge("tunic_node_transport_up", "Whether the bridge's obfs4 runs", &[node], runs);
+        }
         out.extend(&self.metrics, |labels| {
             labels.insert("node".into(), self.name.clone());
             if let Some(onion) = labels.get_mut("onion") {
@@ -184,7 +195,7 @@ fn ask(place: &Place, stage: Option<Stage>, torrc: &Torrc) -> Result<Option<Stri
     ensure!(stage == Stage::Active, "its unit is enabled, but the node is dormant");
     // An enclave holds this lock for as long as it lives. We let go of it at once.
     let try_lock = |file| flock(file, FlockOperation::NonBlockingLockShared);
-    let is_held = File::open(place.folder.join(LOCK)).map(try_lock).ok();
+    let is_held = place.open(LOCK).map(try_lock);
     ensure!(is_held == Some(Err(Errno::WOULDBLOCK)), "it is not running");
     let answer = torrc.metrics_port().map(|address| {
         scrape(address)
@@ -202,13 +213,11 @@ fn scrape(address: SocketAddr) -> Result<String> {
 
 /// What the enclave would say of itself, given the files beside it.
 fn standing(place: &Place, status: &Status, now: u64) -> Option<Standing> {
-    let read = |name, limit| files::read(name, &place.folder.join(name), limit).ok();
-    let policy = files::read("policy", &place.policy(), SignedPolicy::MAX_LEN).ok()?;
+    // These two are signed and public, and the host's own have other owners.
+    let policy = contents(open_regular(&place.policy()));
+    let collateral = Collateral::parse(&contents(open_regular(&place.folder.join(COLLATERAL))));
     let policy = SignedPolicy::verify(&policy, &status.setup.root).ok()?;
-    let collateral =
-        read(COLLATERAL, Collateral::MAX_LEN).and_then(|it| Collateral::parse(&it).ok());
-    let evidence =
-        read(layout::EVIDENCE, MAX_TEXT_LEN).and_then(|it| Evidence::from_document(&it).ok()?);
+    let evidence = Evidence::from_document(&contents(place.open(layout::EVIDENCE))).ok().flatten();
     let verifier = Verifier::new(policy, collateral.unwrap_or_default());
     Some(Standing::of(&verifier, &status.measurement, evidence.as_ref(), now))
 }

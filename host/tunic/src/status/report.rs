@@ -8,8 +8,8 @@ use tunic_attest::{Measurement, Role};
 use tunic_node::platform::PlatformKind;
 
 use super::alerts::{self, Problem, Severity};
-use super::host::Sgx;
 use super::node::State;
+use super::sgx::Sgx;
 
 const MAX_LINE: usize = 1000;
 
