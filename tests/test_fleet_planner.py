@@ -139,6 +139,13 @@ def test_an_identity_goes_on_record_only_as_evidence_vouches_for_it(claims, mess
         step.first_record(onion, verdict, step.vouched_identity(onion, verdict, node))
 
 
+def test_a_roll_refuses_a_node_that_the_records_lack(planner, tmp_path):
+    made = planner("upgrade")
+    (tmp_path / "nodes/a.json").unlink()
+    assert made.select([RELAY]) == []
+    assert "bring the records up to date" in made.problems[0]
+
+
 def test_the_controllers_collateral_never_replaces_newer():
     def bundle(**models):
         infos = [

@@ -69,7 +69,8 @@ def test_a_private_network_is_founded_in_two_steps(fleet):
     assert len(set(lines)) == 2
     assert not fleet.starts()
     fleet.tor_options += sorted(set(lines))
-    fleet.set_tor_options(fleet.tor_options + SWITCHES)
+    # Among five relays, a node that keeps to a guard which is restarting waits for minutes.
+    fleet.set_tor_options([*fleet.tor_options, *SWITCHES, "UseEntryGuards 0"])
 
     assert fleet.play("deploy").output.count("SIMULATED") == len(HOMES)
     fleet.identities = {name: fleet.record(name)["identity"] for name in HOMES}
@@ -127,6 +128,8 @@ def test_an_upgrade_keeps_every_identity(fleet):
     fleet.next = releases.variant(fleet.dir, "0.1.0+next")
     fleet.sign(listing(fleet.next.measurement()))
     fleet.use(fleet.next)
+    assert fleet.play("upgrade", "--check").changed
+    assert not fleet.hosts["alpha"].path("/usr/lib/tunic/0.1.0+next").exists()
     fleet.play("upgrade")
     assert_runs(fleet, fleet.next)
     assert_standbys(fleet, fleet.next)
@@ -135,10 +138,10 @@ def test_an_upgrade_keeps_every_identity(fleet):
 
 
 def test_a_rollback_undoes_it_even_for_a_node_that_cannot_hand_back(fleet):
-    fleet.hosts["beta"].run("systemctl", "stop", "tunic@exit-b")
-    fleet.hosts["beta"].sh("echo damaged >/var/lib/tunic/exit-b/current/seal/record")
+    fleet.hosts["alpha"].run("systemctl", "stop", "tunic@exit-a")
+    fleet.hosts["alpha"].sh("echo damaged >/var/lib/tunic/exit-a/current/seal/record")
     output = fleet.play("rollback").output
-    assert re.findall(r"(\S+) goes back to its state from before", output) == ["exit-b"]
+    assert re.findall(r"(\S+) goes back to its state from before", output) == ["exit-a"]
     assert_runs(fleet, fleet.release)
     assert_standbys(fleet, fleet.release)
 

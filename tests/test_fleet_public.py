@@ -47,6 +47,9 @@ def test_a_fault_on_one_host_stops_the_run_before_any_is_touched(fleet):
     fleet.of("beta")["tunic_options"] = {"ControlPort": 9051}
     assert "a controller sees and steers every circuit" in fleet.refusal("deploy")
     del fleet.of("beta")["tunic_options"]
+    fleet.of("beta")["tunic_role"] = "brigde"
+    assert "got: brigde" in fleet.refusal("deploy")
+    del fleet.of("beta")["tunic_role"]
     assert not any(host.path("/usr/lib/tunic").exists() for host in fleet.hosts.values())
 
 

@@ -6,6 +6,7 @@ tunic:
     tunic_policy_root: ROOT
     tunic_release: 0.1.0
     tunic_package_dir: deb
+    tunic_pccs_url: https://pccs.example.org:8081
     tunic_contact: email:tor[]example.org
     tunic_nickname: Example
     # The family key that relayor made, so that old and new relays stay one family.

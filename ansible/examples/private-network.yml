@@ -9,6 +9,7 @@ tunic:
     tunic_policy_root: ROOT
     tunic_release: 0.1.0
     tunic_package_dir: deb
+    tunic_pccs_url: https://pccs.example.org:8081
     tunic_contact: ops@example.org
     # Relays of one family share no circuit.
     tunic_family: ""

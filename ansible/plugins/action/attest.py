@@ -33,7 +33,7 @@ class ActionModule(Step):
     def act(self, **arguments: Any) -> Json:
         is_gate, is_report = arguments.get("gate", False), arguments.get("report", False)
         if not self.instances or (self.check_mode and not is_report):
-            return {"rows": []}
+            return {"rows": [], "refused": []}
         if is_report:
             self.controller.refresh_collateral()
         nodes = self.on_host(
@@ -43,6 +43,12 @@ class ActionModule(Step):
             timeout=0 if is_report else self.settings["health_timeout"],
             settle=self.settings["health_settle"] if is_gate else 0,
         )["nodes"]
+        # The policy lists both builds of a roll, so a host could just stay on the old one.
+        targets = {name: move["release"] for name, move in self.plan["moves"].items()}
+        builds = {
+            release: self.controller.measurement(release) for release in set(targets.values())
+        }
+        self.builds = {name: builds[release] for name, release in targets.items()}
         deadline = time.monotonic() + (0 if is_report else REACH_TIMEOUT)
         rows = [self.row(instance, nodes[instance.name], deadline) for instance in self.instances]
 
@@ -53,7 +59,7 @@ class ActionModule(Step):
         ]
         if failures and not is_report:
             raise FleetError("\n".join(failures))
-        return {"rows": rows}
+        return {"rows": rows, "refused": [row["node"] for row in rows if row["problem"]]}
 
     def verdict(self, instance: Instance, node: Json, deadline: float) -> Json:
         record, subject = self.records[instance.name], []
@@ -71,11 +77,13 @@ class ActionModule(Step):
                 if not subject or time.monotonic() >= deadline:
                     return {"ok": False, "check": "unchecked", "detail": str(error)}
                 time.sleep(RETRY_INTERVAL)
-        expected = (record.fingerprint, record.role, node["measurement"])
-        if verdict["ok"] and expected != tuple(
-            verdict[k] for k in ("fingerprint", "role", "measurement")
-        ):
+        return self.held_against(verdict, record) if verdict["ok"] else verdict
+
+    def held_against(self, verdict: Json, record: Record) -> Json:
+        if (verdict["fingerprint"], verdict["role"]) != (record.fingerprint, record.role):
             return {"ok": False, "check": "keys", "detail": "the evidence is another node's"}
+        if self.builds.get(record.name) not in (None, verdict["measurement"]):
+            return {"ok": False, "check": "measurement", "detail": "it runs another release"}
         return verdict
 
     def row(self, instance: Instance, node: Json, deadline: float) -> Json:

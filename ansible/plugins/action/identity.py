@@ -124,14 +124,8 @@ class ActionModule(Step):
         for other in self.records.all():
             if record.fingerprint and other.fingerprint == record.fingerprint:
                 raise FleetError(f"{instance.name} has the same keys as {other.name}; purge one")
-        was = (
-            self.old_tor(instance)["fingerprint"] if instance.name in self.plan["imports"] else None
-        )
-        if was and instance.is_server and was != record.fingerprint:
-            raise FleetError(
-                f"the keys for {instance.name} give {record.fingerprint}, not the old {was}; "
-                "purge the instance, and correct offline_keys"
-            )
+        if self.settings.get("migrate_identity") == "import":
+            migration.require_same_names(record, self.old_tor(instance))
         return record
 
     def enrol(self, instance: Instance, node: Json, is_fresh: bool) -> bool:
@@ -161,5 +155,5 @@ class ActionModule(Step):
     def endpoint(self, instance: Instance) -> tuple[str, int]:
         if instance.is_server:
             return instance.public_address, instance.public_or_port
-        host = self._templar.template(self.variables.get("ansible_host", self.host))
-        return str(host), int(self._templar.template(self.variables.get("ansible_port") or 22))
+        host, port = self.plan["survey"]["endpoint"]
+        return host, port

@@ -53,6 +53,7 @@ class ActionModule(Step):
             "goal": goal,
             "settings": self.settings,
             "survey": survey,
+            "undeployed": self.planner.undeployed,
             "policy_version": policy["version"],
             "measurements": planner.accepted_measurements(policy),
             "instances": [dataclasses.asdict(instance) for instance in instances],

@@ -12,7 +12,8 @@ class ActionModule(Step):
         purged = {
             name for r in self.of_others("tunic_removed").values() for name in r.get("purged", [])
         }
-        forgotten = [file for file in map(self.records.file, purged) if file.exists()]
+        files = map(self.records.file, purged if self.plan["goal"] == "remove" else [])
+        forgotten = [file for file in files if file.exists()]
         if self.check_mode:
             return {"changed": bool(forgotten)}
         for file in forgotten:

@@ -15,10 +15,7 @@ class ActionModule(Step):
             case "planned":
                 return self.retire([instance.name for instance in self.instances])
             case "restored_elsewhere":
-                moved = [
-                    r for r in self.records.all() if r.host != self.host and self.is_in_use(r.name)
-                ]
-                return self.retire([r.name for r in moved if r.is_identity_of(self.nodes[r.name])])
+                return self.retire(self.restored_elsewhere())
             case "former_standbys":
                 return self.retire(self.former_standbys(), purge=True)
             case "release":
@@ -29,6 +26,21 @@ class ActionModule(Step):
     def is_in_use(self, name: str) -> bool:
         node = self.nodes.get(name)
         return bool(node and node["stage"] == "active" and not node["removed"])
+
+    def restored_elsewhere(self) -> list[str]:
+        """Records can be stale, so the new home must show the identity too."""
+        plans = self.of_others("tunic_plan")
+        moved = [r for r in self.records.all() if r.host != self.host and self.is_in_use(r.name)]
+        moved = [record for record in moved if record.is_identity_of(self.nodes[record.name])]
+        for record in moved:
+            plan = plans.get(record.host, {"sources": {}, "survey": {"nodes": {}}})
+            is_active = plan["survey"]["nodes"].get(record.name, {}).get("stage") == "active"
+            if not is_active and record.name not in plan["sources"]:
+                raise FleetError(
+                    f"{record.name} is active here, and the records give it to {record.host}; "
+                    "include that host in the play, or bring the records up to date"
+                )
+        return [record.name for record in moved]
 
     def former_standbys(self) -> list[str]:
         """Copies of identities that run elsewhere in this play, and have their standby."""

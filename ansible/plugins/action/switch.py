@@ -17,11 +17,9 @@ class ActionModule(Step):
             for name, move in moves.items():
                 move |= self.folder_for(self.records[name].role, move["release"])
                 move["is_rollback"] = is_rollback
-            if not is_rollback:
-                # A rollback undoes this upgrade alone, however far it gets.
-                self.records.write(
-                    self.records.folder / LAST_UPGRADE, self.settings["release"] + "\n"
-                )
+        if step == "start" and not is_rollback:
+            # A rollback undoes this upgrade alone, however far it gets.
+            self.records.write(self.records.folder / LAST_UPGRADE, self.settings["release"] + "\n")
         self.on_host("switch", step=step, moves=moves)
         for name, move in moves.items() if step == "commit" else []:
             record = self.records[name]

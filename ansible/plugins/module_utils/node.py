@@ -7,7 +7,17 @@ import re
 import shutil
 from pathlib import Path
 
-from .system import FleetError, Json, as_owner_of, is_running, read, replace, run, unit_state
+from .system import (
+    FleetError,
+    Json,
+    as_owner_of,
+    is_running,
+    read,
+    read_bytes,
+    replace,
+    run,
+    unit_state,
+)
 
 RELEASES = Path("/usr/lib/tunic")
 HOMES = Path("/var/lib/tunic")
@@ -188,6 +198,6 @@ class Node:
 
     def collect(self, name: str) -> bytes:
         with as_owner_of(self.home):
-            content = (self.home / name).read_bytes()
+            content = read_bytes(self.home / name) or b""
             (self.home / name).unlink()
         return content

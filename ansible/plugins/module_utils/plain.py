@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from .system import FleetError, Json, read, run
+from .system import FleetError, Json, read_as_owner, run
 
 DEFAULTS = Path("/usr/share/tor/tor-service-defaults-torrc")
 
@@ -39,10 +39,11 @@ class PlainTor:
             "data": str(data),
             "keys": str(keys),
             "key_files": sorted(file.name for file in keys.glob("*")),
-            "fingerprint": "".join((read(data / "fingerprint") or "").split()[1:]) or None,
+            "fingerprint": "".join(read_as_owner(data / "fingerprint").split()[1:]) or None,
             "services": {
                 folder.name: {
                     "folder": str(folder),
+                    "address": read_as_owner(folder / "hostname").strip(),
                     "is_private": any(folder.glob("authorized_clients/*.auth")),
                 }
                 for folder in folders

@@ -1,10 +1,11 @@
 """Commands, files and units, and the frame of every module."""
 
 import contextlib
+import grp
 import os
 import pwd
-import shutil
 import socket
+import stat
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ Json = dict[str, Any]
 
 COMMAND_TIMEOUT = 600
 PROBE_TIMEOUT = 10
+MAX_FILE = 64 << 20
 
 
 class FleetError(Exception):
@@ -58,7 +60,7 @@ def run(
 @contextlib.contextmanager
 def as_owner_of(folder: Path) -> Iterator[None]:
     """Drops root inside a user's folder, so that no link planted there leads root astray."""
-    owner, groups, group = folder.stat(), os.getgroups(), os.getegid()
+    owner, groups, group = folder.lstat(), os.getgroups(), os.getegid()
     os.setgroups([])
     os.setegid(owner.st_gid)
     os.seteuid(owner.st_uid)
@@ -70,21 +72,40 @@ def as_owner_of(folder: Path) -> Iterator[None]:
         os.setgroups(groups)
 
 
-def read(path: Path) -> str | None:
+def read_bytes(path: Path) -> bytes | None:
+    """A regular file of a sane size. A pipe in its place does not hold us up."""
     try:
-        return path.read_bytes().decode(errors="replace")
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:
         return None
+    with open(descriptor, "rb") as file:
+        content = file.read(MAX_FILE + 1) if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
+    if content is None or len(content) > MAX_FILE:
+        raise FleetError(f"{path} is not a regular file of at most {MAX_FILE} bytes")
+    return content
 
 
-def replace(path: Path, text: str, mode: int = 0o644, owner: str = "", group: str = "") -> None:
+def read(path: Path) -> str | None:
+    content = read_bytes(path)
+    return None if content is None else content.decode(errors="replace")
+
+
+def read_as_owner(path: Path) -> str:
+    """A file in another user's folder. One that is missing is empty."""
+    if not path.parent.exists():
+        return ""
+    with as_owner_of(path.parent):
+        return read(path) or ""
+
+
+def replace(path: Path, text: str, mode: int = 0o644, group: str = "") -> None:
     """Writes a file so that a reader, or a crash, sees the old content or the new."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
         file.write(text.encode())
         file.flush()
         os.fchmod(file.fileno(), mode)
-        if owner:
-            shutil.chown(file.name, owner, group or owner)
+        if group:
+            os.fchown(file.fileno(), -1, grp.getgrnam(group).gr_gid)
         os.fsync(file.fileno())
     os.replace(file.name, path)
 

@@ -24,6 +24,8 @@ OPTIONS = {
 Files = dict[Path, str | None]
 
 TRANSPORT = "obfs4.env"
+# Holds the action from before the files change until it is done, for a run that is cut short.
+PENDING = "pending"
 
 # tor makes its threads once, and after a reload goes on announcing the address that it found
 # before. It takes every other allowed option as it runs.
@@ -46,7 +48,7 @@ def write(node: Node, files: Files) -> None:
             path.unlink(missing_ok=True)
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
-            replace(path, text, 0o644 if path == node.drop_in else 0o640, "root", node.user)
+            replace(path, text, 0o644 if path == node.drop_in else 0o640, node.user)
     if node.drop_in in files:
         run("systemctl", "daemon-reload")
 
@@ -63,9 +65,10 @@ def action_for(node: Node, changes: Files, policy_version: int) -> str | None:
     outlasts_reload = torrc in changes and lasting_lines(read(torrc)) != lasting_lines(
         changes[torrc]
     )
-    if outlasts_reload or node.drop_in in changes:
+    pending = node.read(PENDING)
+    if outlasts_reload or node.drop_in in changes or pending == "restart":
         return "restart"
-    if changes or node.status()["policy_version"] < policy_version:
+    if changes or pending or node.status()["policy_version"] < policy_version:
         return "reload"
     return None if state["UnitFileState"] == "enabled" else "enable"
 
@@ -85,7 +88,7 @@ def transport_action(node: Node, files: Files, changes: Files) -> str | None:
     if files.get(settings) is None:
         return "stop" if settings in changes else None
     runs = is_running(unit_state(node.transport_unit))
-    return "restart" if settings in changes or not runs else None
+    return "restart" if settings in changes or node.read(PENDING) or not runs else None
 
 
 def configure(arguments: Json, check_mode: bool) -> Json:
@@ -107,6 +110,7 @@ def configure(arguments: Json, check_mode: bool) -> Json:
             continue
         node.make_user()
         node.write("no-standby", None if wanted["standby"] else "")
+        node.write(PENDING, action)
         write(node, changes)
         if action == "reload":
             reload(node, earlier)
@@ -117,6 +121,8 @@ def configure(arguments: Json, check_mode: bool) -> Json:
     systemctl("disable", units("stop"), "--now")
     systemctl("enable", units("start", "restart", "reload", "enable"))
     systemctl("restart", units("start", "restart"))
+    for name in [] if check_mode else arguments["nodes"]:
+        Node(name).write(PENDING, None)
     return {"changed": bool(actions), "actions": actions, "diff": diff}
 
 

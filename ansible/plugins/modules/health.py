@@ -4,7 +4,7 @@ import http.client
 import time
 
 from ..module_utils.node import Node
-from ..module_utils.system import Json, read, run, serve, unit_state
+from ..module_utils.system import Json, read_as_owner, run, serve, unit_state
 
 OPTIONS = {
     "metrics_ports": {"type": "dict", "required": True},
@@ -33,6 +33,10 @@ def shortfall(node: Node, port: int, needs_circuit: bool) -> str | None:
         return f"its MetricsPort {port} does not answer"
     if needs_circuit and "tunic_bootstrapped 1" not in lines:
         return "it has built no circuit"
+    if (node.configuration / "obfs4.env").exists():
+        is_up = unit_state(node.transport_unit)["ActiveState"] == "active"
+        if not is_up or not (node.transport_state / "obfs4_bridgeline.txt").exists():
+            return f"its obfs4proxy is not running; see `journalctl -u {node.transport_unit}`"
     return None if node.read("current/output/evidence") else "it has no evidence"
 
 
@@ -69,7 +73,7 @@ def watch(arguments: Json, _check_mode: bool) -> Json:
             **node.describe(),
             "problem": problem,
             "log": run(*log).stdout + node.diagnosis(node.release) if problem else "",
-            "obfs4": read(node.transport_state / "obfs4_bridgeline.txt"),
+            "obfs4": read_as_owner(node.transport_state / "obfs4_bridgeline.txt"),
         }
     return {"nodes": nodes}
 

@@ -1,13 +1,21 @@
 """Deals with the plain tors that nodes replace. Their files are only read."""
 
 import base64
-import shutil
 import tempfile
 from pathlib import Path
 
 from ..module_utils.node import POLICY, Node, command_of
 from ..module_utils.plain import PlainTor
-from ..module_utils.system import Json, run, serve, systemctl
+from ..module_utils.system import (
+    Json,
+    as_owner_of,
+    read_as_owner,
+    read_bytes,
+    replace,
+    run,
+    serve,
+    systemctl,
+)
 
 OPTIONS = {
     "step": {"choices": ["seal", "onion_key", "disable", "enable"], "required": True},
@@ -30,17 +38,18 @@ def seal(job: Json) -> str:
 
 
 def onion_key(job: Json) -> str | None:
-    file = Path(job["keys"], "secret_onion_key_ntor")
-    return base64.b64encode(file.read_bytes()).decode() if file.exists() else None
+    with as_owner_of(Path(job["keys"])):
+        key = read_bytes(Path(job["keys"], "secret_onion_key_ntor"))
+    return base64.b64encode(key).decode() if key else None
 
 
 def keep_bridge_line(node: Node, data: str) -> None:
     """systemd gives the folder to the transport's user as it starts."""
-    old = Path(data, "pt_state/obfs4_state.json")
-    if old.exists() and not node.transport_state.exists():
+    old = read_as_owner(Path(data, "pt_state/obfs4_state.json"))
+    if old and not node.transport_state.exists():
         node.transport_state.parent.mkdir(exist_ok=True)
         node.transport_state.mkdir(mode=0o700)
-        shutil.copy(old, node.transport_state)
+        replace(node.transport_state / "obfs4_state.json", old, 0o600)
 
 
 def act(arguments: Json, _check_mode: bool) -> Json:

@@ -2,7 +2,7 @@
 
 from ..module_utils import bundle
 from ..module_utils.node import COLLATERAL, CONFIGURATION, POLICY
-from ..module_utils.system import Json, read, replace, serve
+from ..module_utils.system import Json, as_owner_of, read, read_as_owner, replace, serve
 
 OPTIONS = {
     "policy": {"type": "str", "required": True},
@@ -31,15 +31,17 @@ def install(arguments: Json, check_mode: bool) -> Json:
         CONFIGURATION / "collateral.env": timer_settings(arguments),
     }
     changes = {path: text for path, text in files.items() if read(path) != text}
-    if merged := bundle.merge(read(COLLATERAL), arguments["collateral"] or "[]"):
-        changes[COLLATERAL] = merged
+    merged = bundle.merge(read_as_owner(COLLATERAL), arguments["collateral"] or "[]")
     for path, text in {} if check_mode else changes.items():
         CONFIGURATION.mkdir(exist_ok=True)
         if text is None:
             path.unlink()
         else:
-            replace(path, text, owner="_tunic" if path == COLLATERAL else "root")
-    return {"changed": bool(changes), "files": [str(path) for path in changes]}
+            replace(path, text)
+    if merged and not check_mode:
+        with as_owner_of(COLLATERAL.parent):
+            replace(COLLATERAL, merged)
+    return {"changed": bool(changes or merged)}
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import time
 import zlib
 from pathlib import Path
 
+from ..module_utils.node import RELEASES
 from ..module_utils.system import FleetError, Json, read, run
 from .records import Records
 from .settings import read_file
@@ -77,7 +78,7 @@ class Controller:
             )
             return
         options = [f"--policy={self.settings['policy']}", f"--out={self.collateral}"]
-        options += ["--url", self.pccs_url] if self.pccs_url else []
+        options += [f"--url={self.pccs_url}"] if self.pccs_url else []
         options += ["--tls-ca", self.settings["pccs_ca"]] if self.settings["pccs_ca"] else []
         options += [f"--evidence={self.file(text)}" for text in evidence]
         run(self.command, "collateral", *options)
@@ -112,9 +113,24 @@ class Controller:
     def seal(self, offer: str, *options: str | Path) -> str:
         """Verifies the enclave behind `offer`, and encrypts keys to it. Returns base64."""
         parcel = self.scratch / "parcel"
-        files = ["--offer", self.file(offer), "--out", parcel]
+        files = [f"--offer={self.file(offer)}", f"--out={parcel}"]
         run(self.command, "import", *options, *files, *self.trust_options())
         return base64.b64encode(parcel.read_bytes()).decode()
+
+    def measurement(self, release: str) -> str | None:
+        """A release's measurement, from the controller's own copy of it."""
+        image = RELEASES / release / "image"
+        package = Path(self.settings["package_dir"] or "", f"tunic-{release}_{release}_amd64.deb")
+        if self.settings["package_dir"] and package.exists():
+            run("dpkg-deb", "--extract", package, self.scratch / release)
+            image = self.scratch / release / image.relative_to("/")
+        if not image.exists():
+            self.warnings.append(
+                f"the controller lacks release {release}, so any listed build passes"
+            )
+            return None
+        options = ["--platform", self.settings["platform"], "--image", str(image)]
+        return run(self.command, "measure", *options).stdout.strip()
 
     def simulated_cpu(self, host: str) -> str | None:
         """Every instance gets its own, as authorities treat the relays of one CPU as a family."""

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..module_utils.system import Json
+from ..module_utils.system import FleetError, Json
 from . import torrc
 from .instances import Instance
+from .records import Record
 
 if TYPE_CHECKING:
     from .planner import Planner
@@ -37,6 +38,19 @@ def offline_keys(instance: Instance, host: str, old: Json) -> Path | None:
     folder = Path(instance.offline_keys or f"{RELAYOR_KEYS}/{host}-{instance.replaces}")
     folder = folder.expanduser()
     return folder / "keys" if (folder / "keys").is_dir() else folder
+
+
+def require_same_names(record: Record, old: Json) -> None:
+    """An import must give the fingerprint or the onion addresses that the old tor has."""
+    was = {name: service["address"] for name, service in old["services"].items()}
+    now = {name: record.identity["onion_services"].get(name) for name in was}
+    if record.fingerprint:
+        was["relay"], now["relay"] = old["fingerprint"], record.fingerprint
+    if was != now:
+        raise FleetError(
+            f"the keys for {record.name} give {list(now.values())}, not the old "
+            f"{list(was.values())}; purge the instance, and correct offline_keys"
+        )
 
 
 def option_problems(instance: Instance, old: Json, planner: "Planner") -> list[str]:
@@ -70,6 +84,8 @@ def key_problems(instance: Instance, old: Json, planner: "Planner") -> list[str]
         return [f"importing {name} needs a policy with allow_imported = true"]
     if instance.role == "authority":
         return [f"{name} is an authority, whose keys cannot be imported; choose new ones"]
+    if instance.is_server and not old["fingerprint"]:
+        return [f"{old['data']} lacks the file fingerprint; start the old tor once"]
     if folder := offline_keys(instance, planner.host, old):
         is_plain = (folder / MASTER_KEY).exists()
         if not is_plain and not (folder / f"{MASTER_KEY}_encrypted").exists():

@@ -37,6 +37,7 @@ class Planner:
     policy: Json
     controller: Controller
     problems: list[str] = field(default_factory=list)
+    undeployed: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.settings, self.records = self.controller.settings, self.controller.records
@@ -79,6 +80,14 @@ class Planner:
         rest = [instance for instance in instances if instance not in waiting]
         if self.goal in ("deploy", "restore", "plan"):
             return rest
+        for name in (i.name for i in instances if not self.records.get(i.name)):
+            if self.is_in_use(name):
+                self.problems.append(
+                    f"{name} is on this host, but not in {self.records.folder}; bring the records "
+                    "up to date, or run tunic.fleet.deploy to write them again"
+                )
+        self.undeployed = [i.name for i in rest if not self.records.get(i.name)]
+        self.warnings += [f"{name} has not been deployed" for name in self.undeployed]
         # A node that has vanished must show as a failure, and one that was removed must not.
         records = {instance.name: self.records.get(instance.name) for instance in rest}
         return [i for i in rest if (record := records[i.name]) and not record.removed]
@@ -222,6 +231,10 @@ class Planner:
             origin = node["release"] if node["release"] != target else record.release
             if target and origin != target:
                 moves[instance.name] = {"from": origin, "release": target}
+        if self.goal == "rollback" and not moves:
+            self.warnings.append(
+                f"nothing to roll back: the last upgrade ({last}) moved no node here"
+            )
         return moves
 
     def packages(self, release: str, name: str) -> list[Json]:

@@ -21,7 +21,9 @@ def sign_of_life(record: Record, planner: Planner, surveys: Surveys, probe: Prob
     where = f"{record.endpoint[0]}:{record.endpoint[1]}"
     if record.role == "onion":
         # It has no port of its own, so a host that we could not ask must be gone.
-        is_accounted_for = record.removed or record.host in surveys
+        is_accounted_for = record.removed or any(
+            list(survey["endpoint"]) == list(record.endpoint) for survey in surveys.values()
+        )
         is_up = not is_accounted_for and probe(record.endpoint)
         return f"its host {record.host} answers at {where}" if is_up else None
     if not probe(record.endpoint):

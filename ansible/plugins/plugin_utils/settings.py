@@ -19,6 +19,7 @@ PREFIX = "tunic_"
 PATHS = [
     *("policy", "package_dir", "simulated_vendor", "records", "pccs_ca", "collateral"),
     *("family_keys", "exit_notice_file", "migrate_passphrase_file", "verify_quotes"),
+    "maintain_tasks",
 ]
 
 # The role sets these itself, and they resemble variables of the inventory.
@@ -88,9 +89,12 @@ def load(variables: Mapping[str, Any], template: Callable[[Any], Any], entry_poi
 
     base = Path(variables.get("inventory_dir") or ".").absolute()
     settings |= {name: path_from(base, settings.get(name)) for name in PATHS}
+    if settings["maintain_tasks"]:
+        read_file("tunic_maintain_tasks", settings["maintain_tasks"])
     if "/" in settings["command"]:
         settings["command"] = path_from(base, settings["command"])
     for instance in settings["instances"] or []:
+        require_form("replaces", instance["replaces"], r"\w[\w.-]*", "a tor instance's name")
         instance["offline_keys"] = path_from(base, instance["offline_keys"])
     settings["records"] = settings["records"] or str(Path(settings["policy"]).with_name("records"))
     settings["family_keys"] = settings["family_keys"] or settings["records"]
@@ -107,6 +111,15 @@ def misspellings(variables: Iterable[str]) -> list[str]:
         if name not in REGISTERED
         for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.88)
     ]
+
+
+def refuse_planted(facts: Iterable[str]) -> None:
+    """Any module may return facts, and Ansible ranks those above the inventory."""
+    if planted := [name for name in facts if name.startswith((PREFIX, "inventory_"))]:
+        raise FleetError(
+            f"this host has returned the fact {planted[0]!r}, which would override your variables; "
+            "treat it as compromised, and run with --flush-cache once it is mended"
+        )
 
 
 def read_file(variable: str, path: str) -> str:

@@ -14,7 +14,7 @@ from ..module_utils.system import FleetError, Json
 from .controller import Controller
 from .instances import Instance
 from .records import Records
-from .settings import plain
+from .settings import plain, refuse_planted
 
 
 class Step(ActionBase):
@@ -30,6 +30,7 @@ class Step(ActionBase):
         self.check_mode = bool(self._task.check_mode)
         self.warnings: list[str] = []
         try:
+            refuse_planted(self.variables.get("ansible_facts") or {})
             with tempfile.TemporaryDirectory() as scratch:
                 self.scratch = Path(scratch)
                 return {"changed": False, **self.act(**plain(self._task.args))}

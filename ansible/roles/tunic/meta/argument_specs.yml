@@ -293,7 +293,7 @@ argument_specs:
         description: Packages to install or upgrade first, such as C(intel-microcode).
       tunic_maintain_tasks:
         type: str
-        description: The absolute path of tasks to run on the drained host, such as a BIOS update.
+        description: A file of tasks to run on the drained host, such as a BIOS update.
       tunic_maintain_reboot_timeout:
         type: int
         default: 900

@@ -14,8 +14,8 @@
         state: stopped
 
     - name: Run the operator's own tasks
-      ansible.builtin.include_tasks: "{{ tunic_maintain_tasks }}"
-      when: tunic_maintain_tasks is defined
+      ansible.builtin.include_tasks: "{{ tunic_plan.settings.maintain_tasks }}"
+      when: tunic_plan.settings.maintain_tasks is truthy
 
     - name: Reboot
       ansible.builtin.reboot:

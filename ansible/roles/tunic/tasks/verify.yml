@@ -14,7 +14,7 @@
 
 - name: Fail if a node does not verify
   ansible.builtin.fail:
-    msg: "Not verified: {{ tunic_refused | map(attribute='node') | join(', ') }}"
+    msg: "Not verified: {{ tunic_refused | join(', ') }}"
   vars:
-    tunic_refused: "{{ tunic_attested.rows | selectattr('problem') }}"
+    tunic_refused: "{{ tunic_attested.refused + tunic_plan.undeployed }}"
   when: tunic_refused | length > 0

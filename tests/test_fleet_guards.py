@@ -1,0 +1,88 @@
+"""What the controller refuses of a host that lies, or of a migration that would go wrong."""
+
+from types import SimpleNamespace
+
+import pytest
+from harness.collection import plugin
+
+FleetError = plugin("module_utils.system").FleetError
+Instance, Record = plugin("plugin_utils.instances").Instance, plugin("plugin_utils.records").Record
+migration, restoration = plugin("plugin_utils.migration"), plugin("plugin_utils.restoration")
+
+RELAY = Record(
+    "a", "alpha", "relay", {"relay": {"fingerprint": "aa"}, "onion_services": {}}, "born"
+)
+ONION = Record("a", "alpha", "onion", {"relay": None, "onion_services": {"web": "w.onion"}}, "born")
+ONION.endpoint = ("11.0.0.1", 22)
+
+
+@pytest.mark.parametrize("fact", ["tunic_pccs_ca", "tunic_command", "inventory_dir"])
+def test_a_fact_may_not_stand_in_for_a_variable(fact):
+    refuse_planted = plugin("plugin_utils.settings").refuse_planted
+    refuse_planted({"distribution": "Debian"})
+    with pytest.raises(FleetError, match=fact):
+        refuse_planted({"distribution": "Debian", fact: "~/.ssh/id_ed25519"})
+
+
+@pytest.mark.parametrize(
+    ("shown", "check"),
+    [
+        ({}, None),
+        ({"fingerprint": "BB"}, "keys"),
+        ({"role": "bridge"}, "keys"),
+        ({"measurement": "old"}, "measurement"),
+    ],
+)
+def test_the_gate_wants_this_node_on_the_new_build(shown, check):
+    step = object.__new__(plugin("action.attest").ActionModule)
+    step.builds = {"a": "new"}
+    verdict = {"check": None, "fingerprint": "AA", "role": "relay", "measurement": "new"}
+    assert step.held_against(verdict | shown, RELAY)["check"] == check
+
+
+@pytest.mark.parametrize(
+    ("surveys", "sign"),
+    [
+        ({"alpha": ("11.0.0.1", {})}, None),
+        # A replacement has taken the old host's name, and the old host is still up.
+        ({"alpha": ("11.0.0.9", {})}, "its host alpha answers at 11.0.0.1:22"),
+        ({"beta": ("11.0.0.1", {"a": {"running": True}})}, "it is running on beta"),
+    ],
+)
+def test_an_onion_service_is_restored_only_once_its_machine_is_accounted_for(surveys, sign):
+    surveys = {h: {"endpoint": [at, 22], "nodes": nodes} for h, (at, nodes) in surveys.items()}
+    assert (
+        restoration.sign_of_life(ONION, SimpleNamespace(host="alpha"), surveys, lambda _: True)
+        == sign
+    )
+
+
+@pytest.mark.parametrize(
+    ("record", "old"),
+    [
+        (RELAY, {"fingerprint": "BB", "services": {}}),
+        (RELAY, {"fingerprint": None, "services": {}}),
+        (ONION, {"services": {"web": {"address": "other.onion"}}}),
+    ],
+)
+def test_an_import_must_give_the_old_names(record, old):
+    with pytest.raises(FleetError, match="not the old"):
+        migration.require_same_names(record, old)
+
+
+@pytest.mark.parametrize(
+    ("offline", "missing"),
+    [
+        ([], "ed25519_master_id_secret_key is not on the host"),
+        (["ed25519_master_id_secret_key"], "lacks secret_id_key"),
+        (["ed25519_master_id_secret_key_encrypted", "secret_id_key"], "passphrase_file"),
+    ],
+)
+def test_what_an_import_lacks_is_named(tmp_path, offline, missing):
+    for name in offline:
+        (tmp_path / name).touch()
+    settings = {"migrate_passphrase_file": None}
+    planner = SimpleNamespace(host="alpha", policy={"allow_imported": True}, settings=settings)
+    old = {"fingerprint": "AA", "keys": "/var/lib/tor/keys", "key_files": []}
+    [problem] = migration.key_problems(Instance("a", offline_keys=str(tmp_path)), old, planner)
+    assert missing in problem
