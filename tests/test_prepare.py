@@ -93,10 +93,10 @@ def host(maker, stranger, tmp_path_factory):
             "prepare_intel_fingerprints": [maker.fingerprint],
             "prepare_users": ["nobody"],
             "tunic_pccs_url": pccs.url,
-            "tunic_pccs_ca": str(pccs.certificate),
+            "tunic_pccs_ca": pccs.certificate.name,
         }
         host = site.add("alpha")
-        host.prepare, host.url = prepare, url
+        host.prepare, host.url, host.controller = prepare, url, folder
         yield host
 
 
@@ -110,6 +110,17 @@ def assert_refused(host, done, reason):
 def test_a_simulated_platform_is_passed_over(host):
     done = host.prepare(tunic_platform="direct", tunic_pccs_url=None)
     assert done.returncode == 0 and done.changed == 0, done.output
+
+
+def test_a_host_cannot_name_a_file_of_the_controller(host):
+    (host.controller / "library").mkdir()
+    (host.controller / "library/claim").write_text(
+        """#!/bin/sh\necho '{"ansible_facts": {"tunic_pccs_ca": "site/key"}}'\n"""
+    )
+    earlier = [{"hosts": "tunic", "gather_facts": False, "tasks": [{"claim": None}]}]
+    (host.controller / "earlier.yml").write_text(json.dumps(earlier))
+    done = host.prepare("earlier.yml")
+    assert done.returncode != 0 and "Treat it as broken into" in done.output, done.output
 
 
 def test_a_dry_run_on_a_new_host_only_predicts(host):

@@ -12,8 +12,8 @@ argument_specs:
         required: true
       tunic_pccs_ca:
         description: >-
-          A PEM file on the controller with the PCCS's certificate or its issuer's. Intel's library reads only the
-          system's store, so the whole host will trust it.
+          A PEM file on the controller with the PCCS's certificate or its issuer's; a relative path starts from the
+          inventory's folder. Intel's library reads only the system's store, so the whole host will trust it.
         type: str
       prepare_pccs_verify:
         description: Whether aesmd checks the PCCS's TLS certificate. Intel signs what the PCCS serves either way.

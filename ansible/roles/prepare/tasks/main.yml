@@ -1,4 +1,18 @@
 ---
+# Any module can return facts, which outrank the inventory. A hostile host could thus choose which
+# of the controller's files it is sent. What set_fact sets outranks facts.
+- name: Refuse facts that pose as our variables
+  ansible.builtin.assert:
+    that: ansible_facts | select('match', 'tunic_|prepare_|inventory_dir$') | list | length == 0
+    fail_msg: This host has returned a fact named like one of our variables. Treat it as broken into.
+    quiet: true
+
+- name: Fix the file to send before the host has a say
+  ansible.builtin.set_fact:
+    prepare_pccs_ca: >-
+      {{ [inventory_dir | default('.', true), tunic_pccs_ca | expanduser] | path_join
+         if tunic_pccs_ca | default('', true) else '' }}
+
 - name: Find out which system the host runs
   ansible.builtin.setup:
     gather_subset: ["!all", "!min", distribution, platform]

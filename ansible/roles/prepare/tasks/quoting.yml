@@ -59,16 +59,16 @@
 
 - name: Trust the PCCS's certificate
   ansible.builtin.copy:
-    src: "{{ tunic_pccs_ca }}"
+    src: "{{ prepare_pccs_ca }}"
     dest: /usr/local/share/ca-certificates/tunic-pccs.crt
     mode: "0644"
     validate: openssl x509 -noout -in %s
-  when: tunic_pccs_ca | default('', true) | length > 0
+  when: prepare_pccs_ca | length > 0
   notify: [Rebuild the store of certificates, Restart aesmd]
 
 - name: Stop trusting a certificate that the inventory no longer names
   ansible.builtin.file:
     path: /usr/local/share/ca-certificates/tunic-pccs.crt
     state: absent
-  when: tunic_pccs_ca | default('', true) | length == 0
+  when: prepare_pccs_ca | length == 0
   notify: [Rebuild the store of certificates, Restart aesmd]
