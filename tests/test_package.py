@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -83,6 +84,8 @@ def test_systemd_finds_no_fault_in_the_units_and_rates_them_hardened(host):
     units = host.run("dpkg", "--listfiles", "tunic").stdout.splitlines()
     units = [unit for unit in units if unit.endswith((".service", ".timer"))]
     assert host.run("systemd-analyze", "verify", "--man=no", *units).stderr == ""
+    for page in re.findall(r"\bfile:(/\S+)", host.run("cat", *units).stdout):
+        assert host.path(page).exists(), page
     for unit in ("tunic@any.service", "tunic-collateral.service"):
         host.run("systemd-analyze", "security", "--threshold=25", unit)
 

@@ -130,6 +130,15 @@ def test_replacing_gramine_and_the_libraries_strands_no_identity(host, relay):
     assert host.run("tunic", "measure", "--json").stdout == before
 
 
+def test_another_build_under_the_version_of_a_node_is_refused(host, relay, folder):
+    before = host.run("tunic", "measure", "--json").stdout
+    host.put(releases.variant(folder, OLD).package, "/rebuilt.deb")
+    refused = host.run("dpkg", "--install", "/rebuilt.deb", check=False)
+    assert refused.returncode != 0 and f"{relay.home}/{OLD} has another build" in refused.stderr
+    assert host.run("tunic", "measure", "--json").stdout == before
+    host.sh(f"dpkg --install /var/cache/debs/tunic-{OLD}_*.deb")
+
+
 def test_releases_install_side_by_side_and_hand_over(host, lab, relay, folder):
     host.put(lab.collateral, COLLATERAL)
     release, pid = releases.variant(folder, NEW), relay.show("MainPID")
@@ -153,7 +162,8 @@ def test_releases_install_side_by_side_and_hand_over(host, lab, relay, folder):
     relay.switch(NEW)
     relay.restart()
     assert NEW + "/bin" in host.read(f"/proc/{relay.show('MainPID')}/cmdline")
-    host.run("dpkg", "--remove", f"tunic-{OLD}")
+    Instance(host, "third").create(lab, OLD, 9003)
+    assert "the instance third cannot start" in host.run("dpkg", "--remove", f"tunic-{OLD}").stderr
 
 
 def test_a_purge_stops_the_relay_and_keeps_its_keys(host, relay):
