@@ -3,6 +3,7 @@
 import grp
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -11,7 +12,7 @@ import yaml
 
 from harness.collection import HOSTILE, Unsafe
 from harness.prometheus import RULES, exporter, may_be_empty, prometheus, promtool, rules
-from harness.tools import tunic, wait_for
+from harness.tools import ROOT, tunic, wait_for
 
 PORT = 9105
 
@@ -30,6 +31,11 @@ def wait_equal(get, expected, what):
         time.sleep(0.5)
 
 
+def wait_verdicts(get, expected):
+    """Among so few relays, Guard and Fast really come and go."""
+    wait_equal(lambda: {it for it in get() if it[0] != "TunicFlagLost"}, expected, "the verdicts")
+
+
 def check_network(net, folder):
     """Watches a test network whose authorities vote no SGX flag, and kills its relay4."""
     nodes = [node.dir for node in net.nodes.values() if node.name.startswith(("relay", "onion"))]
@@ -40,7 +46,7 @@ def check_network(net, folder):
         tunic("status", "--textfile", *state, *nodes)
         return verdicts(json.loads(tunic("status", "--json", *state, *nodes, check=False).stdout))
 
-    wait_equal(status, set(), "the problems")
+    wait_verdicts(status, set())
     with exporter(folder / "state") as address:
         target = {"targets": [address], "labels": {"instance": "loopback"}}
         job = {"job_name": "tunic", "static_configs": [target]}
@@ -48,12 +54,12 @@ def check_network(net, folder):
         with prometheus(folder / "prometheus", config) as server:
             wait_equal(lambda: server.empty_panels("relay1") - may_be_empty(), set(), "no data")
             assert server.query('{type="SGX"}') == []
-            wait_equal(server.firing, set(), "the alerts")
+            wait_verdicts(server.firing, set())
 
             os.kill(net["relay4"].pid, signal.SIGKILL)
             down = {("TunicNodeDown", "relay4")}
-            wait_equal(status, down, "the problems")
-            wait_equal(server.firing, down, "the alerts")
+            wait_verdicts(status, down)
+            wait_verdicts(server.firing, down)
 
 
 def check_fleet(fleet):
@@ -71,11 +77,13 @@ def check_fleet(fleet):
     bad_labels = {"a-b": 1, "node": 2, "fine": 3}
     assert "labels: a-b, node." in fleet.refusal("monitoring", monitoring_labels=bad_labels)
     assert not folder.exists()
+    defaults = yaml.safe_load((ROOT / "ansible/roles/monitoring/defaults/main.yml").read_text())
+    hosts[0].run("test", "-f", defaults["monitoring_runbook_url"].removeprefix("file://"))
 
     (folder / "hosts").mkdir(parents=True)
     (folder / "hosts/left.json").write_text('[{"targets": ["127.0.0.1:1"]}]')
     fleet.play("monitoring")
-    assert not fleet.play("monitoring").changed
+    check_second_run(fleet, *hosts[:2], folder)
     promtool("check", "config", folder / "prometheus.yml")
     link = rules(folder / "rules.yml")["TunicNodeDown"]["annotations"]["runbook_url"]
     assert link == "https://wiki.invalid/a #b#tunicnodedown"
@@ -85,6 +93,22 @@ def check_fleet(fleet):
     config["rule_files"] = [folder / "rules.yml"]
     with prometheus(fleet.dir / "prometheus", config) as server:
         check_watching(server, hosts, fleet.dir)
+
+
+def check_second_run(fleet, honest, hostile, folder):
+    """It changes nothing, and refuses a host that offers a certificate authority as its own."""
+    trusted, file = (folder / "hosts.pem").read_text(), f"/etc/tunic-exporter/{hostile.address}.crt"
+    genuine = hostile.read(file)
+    hostile.sh(
+        f"openssl req -x509 -key {file[:-4]}.key -subj /CN=ca -out {file} "
+        f"-addext subjectAltName=IP:{hostile.address}"
+    )
+    run = fleet.play("monitoring", check=False)
+    hostile.sh(f"cat >{file}", input=genuine)
+    assert "CA:TRUE" in run.output and not run.changed
+    for host, failed in [(honest, 0), (hostile, 1)]:
+        assert re.search(rf"{host.name} +: ok=.* failed={failed}", run.output)
+    assert (folder / "hosts.pem").read_text() == trusted
 
 
 def check_refusals(host, folder):
@@ -105,6 +129,7 @@ def check_refusals(host, folder):
     assert [it[3] for it in listeners if "prometheus-node" in it[-1]] == [f"*:{PORT}"]
     unprivileged = host.run("tunic", "status", user="nobody", check=False)
     assert unprivileged.returncode == 2 and "run as root" in unprivileged.stderr
+    assert host.run("ls", "/var/lib/tunic-status", user="nobody", check=False).returncode
     staged = host.sh("grep -h '^MetricsPort ' /var/lib/tunic/*/current/input/torrc").stdout
     assert all('"127.0.0.1:' in line for line in staged.splitlines())
 
@@ -120,9 +145,9 @@ def check_watching(server, hosts, folder):
         merged = json.loads(tunic("status", "--json", "--merge", *files, check=False).stdout)
         return set().union(*map(verdicts, merged["hosts"]))
 
-    wait_equal(status, set(), "the problems")
+    wait_verdicts(status, set())
     wait_equal(lambda: len(server.query("up == 1")), len(hosts), "the hosts that answer")
-    wait_equal(server.firing, set(), "the alerts")
+    wait_verdicts(server.firing, set())
     for result in server.query("up"):
         assert (result["metric"]["rack"], result["metric"]["row"]) == (HOSTILE, "7")
 
@@ -131,20 +156,21 @@ def check_watching(server, hosts, folder):
     name, host = relay["node"], next(host for host in hosts if host.name == relay["instance"])
     for query in [
         f'tunic_relay_flag{{node="{name}",type="SGX"}} == 1',
+        "tunic_consensus_expiry_timestamp_seconds - time() > -120",
         'tunic_vote_relays{result="attested"} > 1',
         'tunic_certificate_expiry_timestamp_seconds{type="voting"} - time() > 360 * 86400',
     ]:
         wait_for(lambda query=query: server.query(query), query)
     tables_of_alerts = {f"{board}: Alerts" for board in ("fleet", "relay", "attestation", "hosts")}
-    wait_equal(lambda: server.empty_panels(name), tables_of_alerts, "the panels without data")
+    wait_equal(lambda: server.empty_panels(name) - tables_of_alerts, set(), "the empty panels")
 
     host.run("systemctl", "stop", f"tunic@{name}")
     try:
         down = {("TunicNodeDown", name)}
-        wait_equal(status, down, "the problems")
-        wait_equal(server.firing, down, "the alerts")
+        wait_verdicts(status, down)
+        wait_verdicts(server.firing, down)
         wait_equal(lambda: server.empty_panels(name) & tables_of_alerts, set(), "empty tables")
     finally:
         host.run("systemctl", "start", f"tunic@{name}")
-    wait_equal(status, set(), "the problems")
-    wait_equal(server.firing, set(), "the alerts")
+    wait_verdicts(status, set())
+    wait_verdicts(server.firing, set())

@@ -109,7 +109,7 @@ class Prometheus:
 
 @contextlib.contextmanager
 def prometheus(folder, config):
-    """Runs `config` in a hurry: it scrapes every 3 seconds, and alerts wait one, not minutes.
+    """Runs `config` in a hurry: it scrapes every 5 seconds, and alerts wait one, not minutes.
 
     test_alerts.py tests the real waiting times.
     """
@@ -119,7 +119,7 @@ def prometheus(folder, config):
     ]
     group = {"name": "hurried", "interval": "1s", "rules": hurried}
     (folder / "rules.yml").write_text(yaml.safe_dump({"groups": [group]}))
-    jobs = [job | {"scrape_interval": "3s"} for job in config["scrape_configs"]]
+    jobs = [job | {"scrape_interval": "5s"} for job in config["scrape_configs"]]
     config = {"rule_files": ["rules.yml"], "scrape_configs": jobs}
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
