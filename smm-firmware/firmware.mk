@@ -28,6 +28,7 @@ coreboot_make = GIT_CEILING_DIRECTORIES=$(abspath $(FIRMWARE)) MAKEFLAGS= \
 .PRECIOUS: $(COREBOOT)/build/%.config
 
 firmware: $(FIRMWARE)/q35/measurements.json ## Build the q35 ROM, and measure it for policies
+	@echo "This ROM is for QEMU, whose host can do all that the firmware can: it protects nothing."
 	@echo "The ROM is $(FIRMWARE)/q35/coreboot.rom. For a policy:"
 	@sed -n 's/.*"measurement": \(".*"\),/  firmware = [\1]/p' $<
 

@@ -7,13 +7,14 @@ import subprocess
 import pytest
 from harness import firmware, guest
 from harness.desk import Desk, Spy, ordinary_prompt
-from harness.firmware import END_TONE, MELODY, Op, Session, Status
+from harness.firmware import MELODY, WARBLE, Op, Session, Status
 from harness.guest import Guest
 from harness.tools import wait_for
 
 pytestmark = pytest.mark.skipif(not guest.is_built(), reason="run: make firmware-tests")
 
 HOST_BRIDGE = "/sys/bus/pci/devices/0000:00:00.0/config"
+SMBUS = "/sys/bus/pci/devices/0000:00:1f.3/config"
 LPC_BRIDGE = "/sys/bus/pci/devices/0000:00:1f.0/config"
 
 
@@ -40,7 +41,7 @@ def ask(machine, client):
             machine.send(client.seal(Op.INPUT, bytes([120])))
             desk.answer(text)
             reply = client.open(machine.receive())
-        assert desk.notes == [*MELODY, END_TONE]
+        assert desk.notes == [*MELODY, *WARBLE]
         return reply
 
     return answered
@@ -70,7 +71,7 @@ def test_root_cannot_open_or_read_smram(machine):
     assert len(machine.run("probe words 0xf00000 0x1000").split()) > 1
 
 
-def test_root_cannot_switch_smis_off(machine):
+def test_root_cannot_clear_the_global_smi_enable(machine):
     assert config_byte(machine, LPC_BRIDGE, 0xA0, write=0) & 0x10, "SMI_LOCK was cleared"
     assert int(machine.run("probe clear 0x630 1")) & 1, "GBL_SMI_EN was cleared"
 
@@ -134,6 +135,27 @@ def test_input_leaves_nothing_behind_and_the_keyboard_working(machine, ask):
     assert ask("ab")[0] == Status.DONE
     assert int(machine.run("probe in 0x60")) == 0xFA, "the last byte is an acknowledgement"
     assert ordinary_prompt(machine, "still works") == "still works"
+
+
+def test_an_offline_cpu_is_held_too(machine, ask):
+    machine.run("echo 0 >/sys/devices/system/cpu/cpu1/online")
+    try:
+        assert ask("ab") == (Status.DONE, b"ab")
+    finally:
+        machine.run("echo 1 >/sys/devices/system/cpu/cpu1/online")
+
+
+def test_nothing_sounds_or_prints_while_root_has_a_device_over_the_ports(machine, client):
+    # The SMBus controller's 64 ports, moved to 0x2c0, cover the serial port.
+    moved = {0x20: 0xC1, 0x21: 0x02, 0x04: 0x01}
+    before = {offset: config_byte(machine, SMBUS, offset) for offset in moved}
+    for offset, byte in moved.items():
+        config_byte(machine, SMBUS, offset, write=byte)
+    with Desk(machine) as desk:
+        statuses = client.input(1)[0], client.print(b"x")
+    for offset, byte in reversed(before.items()):
+        config_byte(machine, SMBUS, offset, write=byte)
+    assert statuses == (Status.DEVICE, Status.DEVICE) and desk.notes == []
 
 
 def test_input_times_out(client):

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from harness import firmware
-from harness.firmware import END_TONE, HEADER, MELODY, Op, Session, Simulator, Status, error
+from harness.firmware import HEADER, MELODY, WARBLE, Op, Session, Simulator, Status, error
 
 pytestmark = pytest.mark.skipif(not firmware.SIMULATOR.exists(), reason="run: make firmware-tests")
 
@@ -178,9 +178,9 @@ def test_the_enrolment_outlives_a_reboot_but_not_a_forgetting_rom(tmp_path):
     with Simulator(tmp_path, "--virtual-time") as board:
         assert board.mailbox()[16:48] != key
         client = Session(board, client.secret)
-        assert (client.owner, client.role, client.print(b"x")) == (owner.key, 1, Status.DONE)
+        assert (client.owner, client.role, client.input(1)[0]) == (owner.key, 1, Status.TIMED_OUT)
         board.tell("cpus present")
-        assert board.notes == [*MELODY, END_TONE]
+        assert board.notes == [*MELODY, *WARBLE]
     with Simulator(tmp_path, "--virtual-time", "--forget-owner") as board:
         assert Session(board).owner == bytes(32)
 
@@ -222,9 +222,9 @@ def test_every_printable_character_can_be_typed(board, owner):
 @pytest.mark.parametrize(
     ("command", "status", "notes"),
     [
-        ("keys 1e 30", Status.TIMED_OUT, [*MELODY, END_TONE]),
-        ("keys 1e 01", Status.CANCELLED, [*MELODY, END_TONE]),
-        ("type " + "a" * 93, Status.TOO_LONG, [*MELODY, END_TONE]),
+        ("keys 1e 30", Status.TIMED_OUT, [*MELODY, *WARBLE]),
+        ("keys 1e 01", Status.CANCELLED, [*MELODY, *WARBLE]),
+        ("type " + "a" * 93, Status.TOO_LONG, [*MELODY, *WARBLE]),
         ("cpus missing", Status.CPU_MISSING, []),
         ("keyboard missing", Status.DEVICE, []),
     ],
@@ -236,7 +236,7 @@ def test_a_failed_input_gives_no_text(board, owner, command, status, notes):
     assert board.notes == notes
 
 
-def test_sessions_print_whole_texts(board, owner):
+def test_sessions_print_whole_texts_in_silence(board, owner):
     other = Session(board, owner.secret)
     assert owner.status(Op.PRINT, b"\1first ") == Status.DONE
     assert other.print(b"y" * 513) == Status.TOO_LONG
@@ -244,6 +244,7 @@ def test_sessions_print_whole_texts(board, owner):
     board.tell("cpus missing")
     assert owner.print(b"never") == Status.CPU_MISSING
     assert board.printed == ["x" * 512, "first half", "second"]
+    assert board.notes == []
 
 
 def test_fuzzing_finds_nothing(tmp_path):

@@ -58,7 +58,7 @@ def test_a_halted_rtc_is_reported(after):
 
 
 @pytest.mark.parametrize("amount", [-YEAR, -10_000, 10_000, YEAR])
-@pytest.mark.parametrize("timer", ["rtc", "hpet", "pm"])
+@pytest.mark.parametrize("timer", ["rtc", "hpet"])
 def test_a_witness_that_was_set_is_reported_and_not_followed(after, timer, amount):
     assert after(all=2000, **{timer: amount}) == (2000, {timer})
     assert after(all=2000) == (2000, set())
@@ -72,7 +72,12 @@ def test_a_tsc_that_was_set_breaks_the_clock_and_is_not_followed(after, amount):
 
 
 def test_two_counters_set_back_together_are_caught_by_the_third(after):
-    assert "pm" in after(all=3000, tsc=-2000, hpet=-2000)[1]
+    assert after(all=3000, tsc=-2000, hpet=-2000)[1] == {"pm", "breaks"}
+
+
+def test_the_pm_timer_alone_breaks_the_clock_and_is_not_followed(after):
+    assert after(all=2000, pm=-1000) == (2000, {"pm", "breaks"})
+    assert after(all=2000) == (2000, set())
 
 
 def test_a_tsc_with_no_witness_breaks_the_clock(after):

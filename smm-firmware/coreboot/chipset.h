@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_CHIPSET_H
-#define TUNIC_CHIPSET_H
+#pragma once
 
 /* What differs between boards. Each folder in boards/ supplies these. */
 
@@ -10,8 +9,9 @@
 
 extern const uint16_t chipset_pm_timer_port, chipset_serial_port;
 
+/** In SMM: whether the chipset's own ports, which no BAR shows, are where they were. */
+bool chipset_is_unmoved(void);
+
 /** In the ramstage: lock the SMI controls, and return whether they and SMRAM
  * are locked. */
 bool chipset_lock(void);
-
-#endif

@@ -8,6 +8,8 @@
 #include <cpu/x86/msr.h>
 #include <cpu/x86/tsc.h>
 #include <device/mmio.h>
+#include <device/pci_def.h>
+#include <device/pci_ops.h>
 
 #include "../module/board.h"
 #include "chipset.h"
@@ -19,6 +21,8 @@
 #define HPET_CONFIG (HPET_BASE_ADDRESS + 0x10)
 #define HPET_COUNTER (HPET_BASE_ADDRESS + 0xf0)
 #define HPET_RUN 1
+
+#define ISA_PORTS 0x400
 
 /** What Intel advises before RDRAND is taken to have failed. */
 #define RDRAND_ATTEMPTS 10
@@ -36,6 +40,36 @@ void board_outb(uint16_t port, uint8_t value)
 uint16_t board_serial_port(void)
 {
 	return chipset_serial_port;
+}
+
+static bool claims_isa_ports(pci_devfn_t device)
+{
+	uint16_t command = pci_io_read_config16(device, PCI_COMMAND);
+	uint8_t header = pci_io_read_config8(device, PCI_HEADER_TYPE) & 0x7f;
+
+	if (command == 0xffff || !(command & PCI_COMMAND_IO))
+		return false;
+	for (int i = 0; i < (header == PCI_HEADER_TYPE_NORMAL ? 6 : 2); i++) {
+		uint32_t bar = pci_io_read_config32(device, PCI_BASE_ADDRESS_0 + 4 * i);
+		if (bar & PCI_BASE_ADDRESS_SPACE_IO && (uint16_t)bar < ISA_PORTS)
+			return true;
+		/* The upper half of a 64-bit address is no BAR. */
+		i += (bar & 7) == PCI_BASE_ADDRESS_MEM_LIMIT_64;
+	}
+	return header == PCI_HEADER_TYPE_BRIDGE &&
+	       !(pci_io_read_config8(device, PCI_IO_BASE) & 0xf0);
+}
+
+/* A device on another bus is reached only through a bridge's window on this one. */
+bool board_ports_are_ours(void)
+{
+	uint32_t address = inl(PCI_IO_CONFIG_INDEX);
+	bool ours = chipset_is_unmoved();
+
+	for (int i = 0; ours && i < 256; i++)
+		ours = !claims_isa_ports(PCI_DEV(0, i / 8, i % 8));
+	outl(address, PCI_IO_CONFIG_INDEX);
+	return ours;
 }
 
 uint64_t board_tsc(void)

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_BOARD_H
-#define TUNIC_BOARD_H
+#pragma once
 
 /* All that the module asks of the machine. coreboot/ supplies it in SMM, and
  * simulator/ on the host. Only one CPU calls these at a time. */
@@ -35,7 +34,8 @@ bool board_random(uint8_t *out, size_t size);
 /** Bring every other CPU into SMM until this call to the module returns. */
 bool board_hold_cpus(void);
 
+/** With the CPUs held: whether the OS has laid no device over the ISA ports. */
+bool board_ports_are_ours(void);
+
 /** Send the TPM a command. Return the size of its response, or 0. */
 size_t board_tpm(const uint8_t *command, size_t size, uint8_t *response, size_t capacity);
-
-#endif

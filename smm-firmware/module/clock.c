@@ -134,7 +134,9 @@ static bool judge(const struct sample *sample, uint64_t *interval)
 	if (forwards && gap <= tolerance(tsc, blur)) {
 		if (pm_with_tsc || !pm_can_judge(tsc))
 			return true;
+		/* Of the three, the OS finds this one hardest to set. */
 		now.pm_faults++;
+		now.breaks++;
 		return false;
 	}
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_CLOCK_H
-#define TUNIC_CLOCK_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -17,5 +16,3 @@ uint64_t clock_deadline(uint32_t milliseconds);
 /** Pause briefly and return true, unless the deadline has passed. */
 bool clock_wait(uint64_t deadline);
 void clock_sleep(uint32_t milliseconds);
-
-#endif

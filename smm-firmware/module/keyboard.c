@@ -7,7 +7,7 @@
  * the owner types. So both are put in a known state, and the melody plays only
  * once they have answered. Afterwards the OS can read the last byte again, and
  * whatever is still queued. So the keyboard is silenced during the closing
- * tone, and the last byte that it sends is an acknowledgement. */
+ * warble, and the last byte that it sends is an acknowledgement. */
 
 #include "keyboard.h"
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_KEYBOARD_H
-#define TUNIC_KEYBOARD_H
+#pragma once
 
 #include "protocol.h"
 #include "speaker.h"
@@ -10,5 +9,3 @@
  * written only on success. */
 enum status keyboard_read_line(const struct melody *melody, unsigned seconds,
 			       uint8_t text[DATA_SIZE], uint8_t *length);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_LINE_H
-#define TUNIC_LINE_H
+#pragma once
 
 /* A line being typed, from scancodes of set 1 on a US keyboard. */
 
@@ -23,5 +22,3 @@ struct line {
 enum line_event { LINE_OPEN, LINE_ENTERED, LINE_CANCELLED };
 
 enum line_event line_feed(struct line *line, uint8_t scancode);
-
-#endif

@@ -1,11 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_MODULE_H
-#define TUNIC_MODULE_H
+#pragma once
 
 #include "protocol.h"
 
 /** Do what the mailbox asks, if anything. One CPU at a time may call this. */
 void module_serve(struct mailbox *mailbox);
-
-#endif

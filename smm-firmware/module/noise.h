@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_NOISE_H
-#define TUNIC_NOISE_H
+#pragma once
 
 /* The responder of Noise_IK_25519_AESGCM_SHA256. */
 
@@ -44,5 +43,3 @@ bool noise_open(struct cipher *cipher, uint64_t nonce, const uint8_t message[MES
 		struct payload *payload);
 void noise_seal(struct cipher *cipher, uint64_t nonce, const struct payload *payload,
 		uint8_t message[MESSAGE_SIZE]);
-
-#endif

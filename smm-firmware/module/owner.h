@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_OWNER_H
-#define TUNIC_OWNER_H
+#pragma once
 
 /* The owner's key, melody and clients, which the TPM keeps across reboots. */
 
@@ -24,5 +23,3 @@ enum role owner_role_of(const uint8_t key[KEY_SIZE]);
 enum status owner_enrol(const uint8_t key[KEY_SIZE], const struct melody *melody);
 enum status owner_allow(const uint8_t key[KEY_SIZE]);
 enum status owner_revoke(const uint8_t key[KEY_SIZE]);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_PROTOCOL_H
-#define TUNIC_PROTOCOL_H
+#pragma once
 
 /* The formats of docs/firmware-protocol.md. x86 is little-endian, as they are. */
 
@@ -121,5 +120,3 @@ struct mailbox {
 _Static_assert(sizeof(struct frame) == 128, "a frame has one size");
 _Static_assert(sizeof(struct payload) + TAG_SIZE == MESSAGE_SIZE, "a payload fills a frame");
 _Static_assert(sizeof(struct mailbox) == 4096, "the mailbox is one page");
-
-#endif

@@ -28,6 +28,14 @@ static const struct rule {
 	[OP_CLOSE] = {ROLE_GUEST, 0, 0},
 };
 
+/** Keep the OS from the keyboard, the speaker and the serial port. */
+static enum status take_ports(void)
+{
+	if (!board_hold_cpus())
+		return STATUS_CPU_MISSING;
+	return board_ports_are_ours() ? STATUS_DONE : STATUS_DEVICE;
+}
+
 static enum status read_clock(struct payload *reply)
 {
 	struct reading reading = clock_read();
@@ -41,9 +49,11 @@ static enum status input(uint8_t seconds, struct payload *reply)
 {
 	if (seconds < 1 || seconds > LONGEST_INPUT_SECONDS)
 		return STATUS_INVALID;
-	if (!board_hold_cpus())
-		return STATUS_CPU_MISSING;
-	return keyboard_read_line(owner_melody(), seconds, reply->data, &reply->length);
+
+	enum status status = take_ports();
+	return status ? status
+		      : keyboard_read_line(owner_melody(), seconds, reply->data,
+					   &reply->length);
 }
 
 static enum status gather(struct client *client, const uint8_t *text, size_t length)
@@ -69,11 +79,8 @@ static enum status print(struct client *client, const struct payload *request)
 		status = gather(client, request->data + 1, request->length - 1u);
 	if (status == STATUS_DONE && more)
 		return status;
-	if (status == STATUS_DONE) {
-		status = board_hold_cpus() ? serial_print(owner_melody(), client->text,
-							  client->text_length)
-					   : STATUS_CPU_MISSING;
-	}
+	if (status == STATUS_DONE && (status = take_ports()) == STATUS_DONE)
+		status = serial_print(client->text, client->text_length);
 	client->text_length = 0;
 	return status;
 }

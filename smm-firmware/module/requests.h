@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_REQUESTS_H
-#define TUNIC_REQUESTS_H
+#pragma once
 
 #include <stddef.h>
 
@@ -17,5 +16,3 @@ struct client {
 
 /** Carry out an authentic request, if the client's role allows it. */
 void request_serve(struct client *client, const struct payload *request, struct payload *reply);
-
-#endif

@@ -73,17 +73,15 @@ static bool send_character(uint8_t character)
 	return (character != '\n' || send('\r')) && send(character);
 }
 
-enum status serial_print(const struct melody *melody, const uint8_t *text, size_t length)
+enum status serial_print(const uint8_t *text, size_t length)
 {
 	if (!set_up())
 		return STATUS_DEVICE;
-	speaker_play(melody);
 
 	bool sent = send_character('\n');
 	for (size_t i = 0; sent && i < length; i++)
 		sent = send_character(text[i]);
 	if (sent && length && text[length - 1] != '\n')
 		sent = send_character('\n');
-	speaker_play_end();
 	return sent ? STATUS_DONE : STATUS_DEVICE;
 }

@@ -1,15 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_SERIAL_H
-#define TUNIC_SERIAL_H
+#pragma once
 
 #include <stddef.h>
 
 #include "protocol.h"
-#include "speaker.h"
 
-/** Play the melody and send the text, on lines of its own. Every CPU must be
- * held. */
-enum status serial_print(const struct melody *melody, const uint8_t *text, size_t length);
-
-#endif
+/** Send the text, on lines of its own. Every CPU must be held. It makes no sound: the host can
+ * cause a print, and the melody must mean "type now" and nothing else. */
+enum status serial_print(const uint8_t *text, size_t length);

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_SESSION_H
-#define TUNIC_SESSION_H
+#pragma once
 
 #include "noise.h"
 
@@ -9,5 +8,3 @@
  * and leaves nothing in out that may be sent. */
 enum error session_answer(const struct key_pair *identity, const struct frame *in,
 			  struct frame *out);
-
-#endif

@@ -18,12 +18,14 @@
 
 #define LOWEST_HZ 100
 #define HIGHEST_HZ 4000
-#define END_HZ 80
+/* The closing warble is above every melody, where a buzzer is loud. */
+#define END_LOW_HZ 4100
+#define END_HIGH_HZ 4773
 
 /* Every note is as long as the next, since the OS can time an SMI. */
 #define NOTE_MS 170
 #define REST_MS 30
-#define END_MS 500
+#define END_MS 60
 
 static void sound(uint16_t hz, uint32_t milliseconds)
 {
@@ -59,5 +61,6 @@ void speaker_play(const struct melody *melody)
 
 void speaker_play_end(void)
 {
-	sound(END_HZ, END_MS);
+	for (int i = 0; i < 8; i++)
+		sound(i % 2 ? END_HIGH_HZ : END_LOW_HZ, END_MS);
 }

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_SPEAKER_H
-#define TUNIC_SPEAKER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -21,5 +20,3 @@ bool melody_is_valid(const struct melody *melody);
 void speaker_play(const struct melody *melody);
 /** Tell the owner that the OS is about to run again. */
 void speaker_play_end(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_TPM_H
-#define TUNIC_TPM_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -18,5 +17,3 @@ bool tpm_claim_platform(void);
  * that is to be forgotten, reads as zeros. */
 bool tpm_open_record(void *record, uint16_t size, bool forget);
 bool tpm_write_record(const void *record, uint16_t size);
-
-#endif

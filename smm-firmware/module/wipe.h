@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_WIPE_H
-#define TUNIC_WIPE_H
+#pragma once
 
 #include <string.h>
 
@@ -11,5 +10,3 @@
 		memset(&(object), 0, sizeof(object));               \
 		__asm__ volatile("" : : "r"(&(object)) : "memory"); \
 	} while (0)
-
-#endif

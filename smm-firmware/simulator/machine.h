@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
-#ifndef TUNIC_MACHINE_H
-#define TUNIC_MACHINE_H
+#pragma once
 
 /* A SIMULATED PC, on which the module's own code runs as a host program. It
  * protects nothing. Its user supplies board_tpm(). */
@@ -29,5 +28,3 @@ void machine_forget_typing(void);
 
 /* Between the simulator's own files. */
 uint8_t timers_read_rtc(uint8_t index);
-
-#endif

@@ -67,7 +67,7 @@ static void start_note(void)
 	char text[16];
 	unsigned hz = (1193182u + divisor / 2) / divisor;
 
-	owner_may_type = hz >= 100;
+	owner_may_type = hz <= 4050;
 	snprintf(text, sizeof(text), "%u", hz);
 	report("note", text);
 }
@@ -134,6 +134,11 @@ uint8_t board_inb(uint16_t port)
 uint16_t board_serial_port(void)
 {
 	return UART;
+}
+
+bool board_ports_are_ours(void)
+{
+	return true;
 }
 
 bool board_hold_cpus(void)

@@ -4,7 +4,7 @@ import re
 import string
 import time
 
-from .firmware import END_TONE
+from .firmware import WARBLE
 from .guest import PATIENCE
 from .tools import wait_for
 
@@ -22,7 +22,7 @@ class Desk:
 
     def __init__(self, guest):
         self.guest = guest
-        #: In Hz, with END_TONE where the firmware let go.
+        #: In Hz, with WARBLE where the firmware let go.
         self.notes = []
         self._divisor, self._prompts, self._answered = 0, 0, 0
 
@@ -50,7 +50,7 @@ class Desk:
             elif port == b"61" and byte & 2:
                 self.notes.append(round(PIT_HZ / self._divisor))
             elif port == b"60" and byte == START_SCANNING:
-                self._prompts += self.notes[-1:] not in ([], [END_TONE])
+                self._prompts += self.notes[-1:] not in ([], WARBLE[-1:])
 
     def answer(self, text):
         """Waits for the next melody to end, and types a line."""

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from . import guest
 from .desk import Desk, Spy
-from .firmware import END_TONE, MELODY
+from .firmware import MELODY, WARBLE
 from .guest import HOST, YEAR, Guest
 from .lab import Lab
 from .roughtime import Roughtime
@@ -43,6 +43,7 @@ class Site(contextlib.ExitStack):
             self.machine = self.power.enter_context(Guest(folder / "guest", with_tunic=True))
             self.time_server = stack.enter_context(Roughtime())
             self.lab = Lab.create(folder / "lab", "native")
+            self.measurement = self.lab.measure(IMAGE)
             self.machine.wait_up()
             self.start_daemon()
             self._sign_policy(json.loads(self.machine.run("tunic smm enrol-host --json")))
@@ -127,11 +128,10 @@ def a_passphrase_unlocks_an_onion_service_unseen(site):
             desk.answer(PASSPHRASE)
             wait_for(lambda: address in machine.printed, "the serial port", guest.PATIENCE)
             site.wait_log("onion", "Tunic: Running in the")
-        prompts = desk.notes.count(END_TONE)
-        assert prompts >= 4 and desk.notes == [*MELODY, END_TONE] * prompts
+        assert desk.notes == [*MELODY, *WARBLE] * 4
         assert spy.learnt == ""
         assert spy.overhears(PASSPHRASE.lower())
-    assert site.lab.measure(IMAGE) in machine.printed
+    assert site.measurement in machine.printed
     machine.run(f"kill {service}")
     return (
         f"{address} is printed on the serial port; root's poll of the keyboard learnt nothing, "
