@@ -1,8 +1,10 @@
 """The owner, the passphrase and the serial port, on a SIMULATED board."""
 
+import shutil
+
 import pytest
 from harness.firmware import END_TONE, MELODY
-from harness.tools import refusal, tunic, tunic_json
+from harness.tools import DEBIAN_TOR, refusal, tunic, tunic_json, wait_for
 from harness.trusted_path import Machine
 
 PASSPHRASE = "Correct horse, 9!"
@@ -11,7 +13,7 @@ SECRET_KEY = b"== ed25519v1-secret"
 
 @pytest.fixture
 def machine(lab, tmp_path, monkeypatch):
-    with Machine(tmp_path / "machine", monkeypatch) as made:
+    with Machine(tmp_path / "machine", monkeypatch, "--virtual-time") as made:
         lab.sign(made.terms(clock=False))
         made.enrol(lab)
         yield made
@@ -59,10 +61,17 @@ def test_an_onion_service_starts_only_with_its_passphrase(lab, machine):
     assert f"onion {address}" in machine.printed()
     assert machine.board.notes == [*MELODY, END_TONE] * 3
     assert "stop the node" in refusal("smm", "passphrase", node.dir)
-    assert "console_key" not in node.claims
+    assert not {"console_key", "passphrase"} & node.claims.keys()
     node.stop()
     assert_locked(node)
     assert PASSPHRASE.encode() not in machine.os.seen and PASSPHRASE not in node.log
+
+    owner = tunic_json(*machine.as_owner(lab, "list"))["owner"]
+    lab.sign(machine.terms(clock=False, owner="ab" * 32))
+    assert f"owner is {owner}, whom the policy does not list" in refusal("run", node.dir)
+    lab.sign(machine.terms(clock=False, owner=owner))
+    machine.type(PASSPHRASE)
+    assert node.init()["identity"]["onion_services"] == {"shop": address}
 
     assert tunic_json(*machine.as_owner(lab, "revoke", key))["allowed"] == []
     assert "the machine's owner has not allowed this node" in refusal("run", node.dir)
@@ -75,18 +84,28 @@ def test_an_authoritys_lock_travels_with_its_keys(lab, machine):
 
     assert tunic_json("handover", node.dir, successor.dir, "--standby")["has_passphrase"]
     assert_locked(successor)
+    assert "has not allowed this node" in refusal("handover", node.dir, successor.dir)
+    machine.allow(lab, successor)
     machine.type("a", "b", "c")
     assert "stay locked" in refusal("handover", "promote", successor.dir)
+    assert node.status["stage"] == "active"
     machine.type(PASSPHRASE)
     assert tunic_json("handover", node.dir, successor.dir)["identity"] == identity
     assert successor.claims["relay"]["ntor_key"] != old_key
+    assert (successor.claims["passphrase"], node.status["stage"]) == ("since-birth", "dormant")
     assert_locked(successor)
     assert f"v3ident {identity['authority'].upper()}" in machine.printed()
 
 
 def test_a_passphrase_is_set_and_changed_only_when_typed_right(lab, machine):
     node, _ = allowed_node(lab, machine, "relay")
+    # The owner types a passphrase for one copy of the empty node, and the host uses another.
+    decoy = shutil.copytree(node.dir, lab.dir / "decoy", symlinks=True)
+    machine.type(PASSPHRASE, PASSPHRASE)
+    tunic("smm", "passphrase", decoy)
     fingerprint = node.init()["fingerprint"]
+    assert "keys born inside, under NO passphrase" in machine.printed()
+    assert "passphrase" not in node.claims
     assert f"fingerprint {fingerprint}" in machine.printed()
     assert f"measurement {node.status['measurement']}" in machine.printed()
 
@@ -104,6 +123,7 @@ def test_a_passphrase_is_set_and_changed_only_when_typed_right(lab, machine):
     assert_locked(node)
     machine.type(PASSPHRASE, "the next one")
     assert node.start().wait_log("That is not the passphrase").fingerprint == fingerprint
+    wait_for(lambda: "a passphrase that was set later" in machine.printed(), "the banner")
 
 
 def test_only_the_owner_allows_and_only_an_accepted_build_is_allowed(lab, machine):
@@ -121,3 +141,24 @@ def test_only_the_owner_allows_and_only_an_accepted_build_is_allowed(lab, machin
     for command in (["enrol", *melody], ["list"], ["revoke", "ab" * 32]):
         assert f"the machine's owner is {owner}" in refusal(*machine.as_owner(lab, *command))
     assert b"\xc8\x00\x2c\x01\x90\x01" not in machine.os.seen
+
+
+def test_an_imported_identity_is_locked_and_a_microcode_update_needs_the_owner(lab, machine):
+    plain = lab.outside("plain")
+    service = [f"HiddenServiceDir {plain.dir}/shop", "HiddenServicePort 80"]
+    plain.start(DEBIAN_TOR, ["DisableNetwork 1", "SocksPort 0", *service]).kill()
+    services = {"shop": (plain.dir / "shop/hostname").read_text().strip()}
+    node, key = allowed_node(lab, machine, "onion")
+    machine.type(*[PASSPHRASE] * 3)
+    tunic("smm", "passphrase", node.dir)
+    report = tunic_json("import", node.dir, "--from", plain.dir / "shop")
+    assert report["identity"]["onion_services"] == services
+    assert_locked(node)
+
+    lab.simulate("set-tcb", "--cpu", node.dir / "cpu.json", "--tcb-level", 6)
+    assert "keys IMPORTED, under a passphrase since birth" in machine.printed()
+    said = refusal("run", node.dir)
+    assert "has not allowed this node" in said and f"tunic smm revoke {key}" in said
+    assert machine.allow(lab, node) != key
+    machine.type(PASSPHRASE)
+    assert node.start().status["identity"]["onion_services"] == services

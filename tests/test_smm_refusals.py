@@ -3,6 +3,7 @@
 The module's logic, the TPM and the Roughtime server are real; the board is SIMULATED.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -74,7 +75,7 @@ def test_the_time_is_the_servers_and_the_rtc_is_reported(lab, machine, version):
     error = report["uncertainty_seconds"]
     assert error <= 10 and before - error - 1 <= report["time"] - YEAR <= time.time() + error
     assert (report["source"], report["simulated"]) == ("roughtime", True)
-    assert report["tampering"] == {"rtc": 1, "hpet": 0, "pm": 0, "tsc": 0, "roughtime": 0}
+    assert [source for source, count in report["tampering"].items() if count] == ["rtc"]
 
 
 def test_enrolment_prints_lines_that_a_draft_takes(lab, machine):
@@ -83,6 +84,23 @@ def test_enrolment_prints_lines_that_a_draft_takes(lab, machine):
     assert report["firmware"] == machine.board.measurement and "time" not in report
     alone = tunic_json("smm", "enrol-host", "--key-only", "--tpm", machine.board.tpm)
     assert alone["tpm_key"] == report["tpm_key"]
+    assert "it accepts the SIMULATED firmware" in tunic("policy", "show", lab.policy).stdout
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ('key = "', 'key = "x', "32 bytes, in base64 or hexadecimal"),
+        ("max_error", "max_eror", "unknown field `max_eror`"),
+        ("127.0.0.1:", "127.0.0.1 ", "must be HOST:PORT"),
+    ],
+)
+def test_a_mistake_in_the_terms_is_named(lab, machine, right, wrong, cause):
+    draft = lab.dir / "draft.toml"
+    text = machine.terms(max_error=5)(tunic("policy", "show", lab.policy, "--draft").stdout)
+    draft.write_text(text.replace(right, wrong))
+    done = tunic("policy", "sign", lab.policy, "--draft", draft, "--key", lab.key, check=False)
+    assert done.returncode == 2 and cause in done.stderr
 
 
 def test_unlisted_firmware_and_tpms_are_refused(lab, machine):
@@ -253,7 +271,11 @@ def test_the_daemon_serves_only_who_knows_its_cookie(machine, monkeypatch):
         bytes.fromhex(machine.endpoint["cookie"]),
         f"127.0.0.1:{machine.time_server.port}",
     )
-    assert answer(cookie, b"\5") == b"\0"
+    with contextlib.ExitStack() as strangers:
+        for _ in range(300):
+            daemon = socket.create_connection(("127.0.0.1", machine.endpoint["port"]))
+            strangers.enter_context(daemon).sendall(b"\0")
+        assert answer(cookie, b"\5") == b"\0"
     assert b"the cookie is wrong" in answer(flipped(cookie, 31), b"\5")
     assert b"malformed" in answer(cookie, b"\2short")
     assert b"only Roughtime" in answer(cookie, b"\3" + framed(address.encode()) + b"anything")

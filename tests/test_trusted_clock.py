@@ -10,8 +10,12 @@ import subprocess
 import time
 
 import pytest
+from harness.cells import ATTEST, RELAY_EVIDENCE, Circuit, Link
 from harness.firmware import REQUEST
-from harness.tools import OUR_TOR, refusal, tunic, wait_for
+from harness.impostor import Impostor
+from harness.lab import Lab
+from harness.network import network
+from harness.tools import OUR_TOR, faketime, refusal, tunic, wait_for
 from harness.trusted_path import ENDPOINT, FRAME, Machine, flipped, without_terms
 
 DAY = 24 * 3600
@@ -100,11 +104,13 @@ def test_nodes_keep_the_right_time_and_report_tampering(lab, machine):
         node.wait_log(f"Tampering with the time: {source}")
         assert_right(machine, node)
 
-    # The host's clock misses two hours. The node does not, and renews its anchor.
+    # The host's counter hides two hours. The node catches it out, and renews its anchor.
+    assert not metrics(node)[tampering("counter")]
     answered = machine.time_server.answered
     machine.pass_time(7200)
     wait_for(lambda: machine.time_server.answered > answered, "a new question")
     wait_metric(node, "anchor_age_seconds", lambda age: age < 3600)
+    wait_metric(node, tampering("counter"), bool)
     assert_right(machine, node)
     node.stop()
 
@@ -198,3 +204,40 @@ def test_a_host_cannot_keep_a_policy_from_expiring(lab, machine):
     tunic("handover", node.dir, successor.dir, "--standby")
     machine.pass_time(100 * DAY)
     assert "expired" in refusal("handover", node.dir, successor.dir, "--standby")
+
+
+def test_a_running_network_changes_to_the_clock_and_carries_traffic(machine, tmp_path):
+    with network(tmp_path / "net", "--relays", 3) as net:
+        net.sign(machine.terms(max_outage=120))
+        relays = [node for name, node in net.nodes.items() if name.startswith(("auth", "relay"))]
+        for node in relays:
+            wait_for(lambda it=node: it.claims.get("clock"), f"the clock of {node.name}")
+        net.next_consensus()
+        net.wait_flag(*relays)
+        client = net.client("late", lines=["PathSGXOnly 1"])
+        net.assert_fetches(client)
+        net.assert_fetches(client, net.onion_url)
+        assert not any(LOST in node.log for node in net.nodes.values())
+
+
+def test_a_stopped_counter_gets_no_peer_past_the_end_of_its_build(tmp_path, machine, request):
+    # Only native takes a preloaded library.
+    lab = Lab.create(tmp_path / "native", "native")
+    request.addfinalizer(lab.close)
+    links = 'tor_options = ["LinkSGXOnly 1",'
+    lab.sign(lambda draft: machine.terms()(draft).replace("tor_options = [", links))
+    lab.sign(lambda draft: re.sub("# until = .*", f"until = {int(time.time()) + 3600}", draft))
+    node = lab.node("relay")
+    node.start().stop()
+    since = len(node.log)
+    node.launch_bare(env=faketime("2020-01-01 00:00:00")).wait_log("Running in the", since)
+    assert abs(logged_at(node, "Running in the") - time.time()) < 300
+
+    machine.pass_time(7200)
+    impostor = Impostor(tmp_path)
+    Circuit(Link.open(node.or_port)).ask_to_extend(impostor.or_port, impostor.identity)
+    link = impostor.accept()
+    link.expect(ATTEST)
+    link.send(ATTEST, RELAY_EVIDENCE + node.evidence)
+    node.wait_log(f"Refused the link with ${impostor.fingerprint}: measurement")
+    node.wait_log("Tampering with the time: counter")

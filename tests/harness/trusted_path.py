@@ -8,9 +8,11 @@ import socketserver
 import subprocess
 import threading
 
-from harness.firmware import MELODY, Simulator, stopping
+import pytest
+
+from harness.firmware import MELODY, SIMULATOR, Simulator, stopping
 from harness.roughtime import Roughtime
-from harness.tools import TUNIC, tunic, tunic_json
+from harness.tools import PLATFORM, TUNIC, tunic, tunic_json
 
 ATTEST, FRAME, ASK_TIME, COLLECT_TIME = 1, 2, 3, 4
 ENDPOINT = "TUNIC_SMM_ENDPOINT"
@@ -64,12 +66,16 @@ class Meddler(socketserver.ThreadingTCPServer):
 class Machine(contextlib.ExitStack):
     """Commands reach it through the meddler for as long as it is open."""
 
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder, monkeypatch, *board_options):
+        if PLATFORM == "sgx":
+            pytest.skip("a hardware enclave refuses the simulated firmware")
+        if not SIMULATOR.exists():
+            pytest.skip("run: make firmware-simulator")
         super().__init__()
         folder.mkdir(exist_ok=True)
         self.dir, self.owner_key = folder, folder / "owner.key"
         with contextlib.ExitStack() as stack:
-            self.board = stack.enter_context(Simulator(folder))
+            self.board = stack.enter_context(Simulator(folder, *board_options))
             self.time_server = stack.enter_context(Roughtime())
             stack.callback(self.stop_daemon)
             self.start_daemon()
@@ -102,13 +108,15 @@ class Machine(contextlib.ExitStack):
         self.time_server.offset += seconds
         self.board.tell(f"shift all {1000 * seconds}")
 
-    def terms(self, firmware=None, tpm_key=None, servers=None, clock=True, **settings):
+    def terms(self, firmware=None, tpm_key=None, owner=None, servers=None, clock=True, **settings):
         """An edit that gives a draft this machine's [trusted_path]."""
         lines = [
             "[trusted_path]",
             f'firmware = ["{firmware or self.board.measurement}"]',
             f'tpm_keys = ["{tpm_key or self.tpm_key}"]',
         ]
+        if owner:
+            lines += [f'owners = ["{owner}"]']
         if clock:
             lines += ["[trusted_path.clock]"]
             lines += [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
@@ -122,7 +130,7 @@ class Machine(contextlib.ExitStack):
         return ["smm", command, "--policy", lab.policy, "--key", self.owner_key, *args]
 
     def enrol(self, lab):
-        tunic(*self.as_owner(lab, "enrol", "--melody", ",".join(map(str, MELODY))))
+        tunic(*self.as_owner(lab, "enrol"), input=" ".join(map(str, MELODY)))
 
     def allow(self, lab, node, *options):
         """Returns the node's console key."""

@@ -83,6 +83,27 @@ impl Origin {
     }
 }
 
+/// Since when a node's keys have been under a passphrase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Passphrase {
+    /// Since before they were in an enclave. No sealed copy opens without one.
+    SinceBirth,
+    /// Only since later. An older copy may open without.
+    SetLater,
+}
+
+impl Passphrase {
+    /// How reports put it.
+    pub fn describe(passphrase: Option<Self>) -> &'static str {
+        match passphrase {
+            Some(Self::SinceBirth) => "under a passphrase since birth",
+            Some(Self::SetLater) => "under a passphrase that was set later",
+            None => "under NO passphrase",
+        }
+    }
+}
+
 /// A relay's public keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RelayKeys {
@@ -124,6 +145,9 @@ pub struct Claims {
     /// The key that a machine's owner allows to use the keyboard and the serial port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub console_key: Option<Hex<32>>,
+    /// What locks the keys, if anything. A running node does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passphrase: Option<Passphrase>,
     /// The keys of a relay, bridge or authority.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relay: Option<RelayKeys>,
@@ -161,6 +185,7 @@ impl Claims {
             origin,
             clock: None,
             console_key: None,
+            passphrase: None,
             relay: None,
             voting: None,
             onion_addresses: Vec::new(),

@@ -23,7 +23,7 @@ pub mod text;
 mod verifier;
 
 pub use bytes::{CpuId, Hex, HexError, Measurement, PolicyRoot, Reader};
-pub use claims::{Claims, Origin, RelayKeys, Role, UnknownRole, VotingKeys};
+pub use claims::{Claims, Origin, Passphrase, RelayKeys, Role, UnknownRole, VotingKeys};
 pub use collateral::Collateral;
 pub use dcap_qvl::TcbStatus;
 pub use evidence::Evidence;

@@ -52,7 +52,7 @@ pub fn read(since: Since, counter: clockid_t) -> Option<u64> {
 }
 
 /// The time in seconds from a new reading, for a decision that must not rest on interpolation.
-pub(crate) fn fresh() -> Option<u64> {
+pub fn fresh() -> Option<u64> {
     Some(running().as_mut()?.clock.renew().unwrap_or_else(|fault| stop(&fault)) / SECOND)
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use tunic_attest::policy::TrustedPath;
 use tunic_attest::{Collateral, SignedPolicy};
 use tunic_smm::daemon::Daemon;
 use tunic_torrc::{Paths, judge, offline, quote};
@@ -32,6 +33,11 @@ pub fn new_policy(
         ensure!(
             vault.platform.is_simulated() || !offered.policy().is_simulated(),
             "it trusts a simulated attestation root, and this enclave is real"
+        );
+        ensure!(
+            vault.platform.is_simulated()
+                || !offered.policy().trusted_path.iter().any(TrustedPath::is_simulated),
+            "it trusts the simulated firmware, and this enclave is real"
         );
         Ok(Some(offered))
     };

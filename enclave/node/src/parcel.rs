@@ -7,7 +7,8 @@ use hpke::kem::X25519HkdfSha256;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use serde::{Deserialize, Serialize};
 use tunic_attest::{
-    Attested, Evidence, Expect, ExpectKeys, Hex, Origin, Purpose, Reader, Role, Verifier,
+    Attested, Evidence, Expect, ExpectKeys, Hex, Origin, Passphrase, Purpose, Reader, Role,
+    Verifier,
 };
 
 use crate::{Files, Identity, PROGRAM, Secret, files};
@@ -42,9 +43,9 @@ pub struct State {
     pub(crate) policy: Secret,
     pub(crate) keys: Files,
     pub(crate) data: Files,
-    /// So that the owner need not allow a successor anew. Older releases send none.
+    /// Older releases send none.
     #[serde(default)]
-    pub(crate) console_seed: Option<Secret>,
+    pub(crate) passphrase: Option<Passphrase>,
 }
 
 /// An enclave whose offer is verified. Nothing else can be sent a parcel.

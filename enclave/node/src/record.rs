@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tunic_attest::{Hex, Origin};
+use tunic_attest::{Hex, Origin, Passphrase};
 use tunic_smm::ClientKey;
 
 use crate::mailbox::Setup;
@@ -74,6 +74,7 @@ pub struct Record {
     /// `None` while unborn.
     pub origin: Option<Origin>,
     pub identity: Identity,
+    pub passphrase: Option<Passphrase>,
     /// The newest policy that the node has accepted.
     pub policy: Option<Secret>,
     /// The seed of the key that opens the next parcel.
@@ -98,6 +99,7 @@ impl Record {
             stage: Stage::Unborn,
             origin: None,
             identity: Identity::default(),
+            passphrase: None,
             policy: None,
             receive_seed: Secret::random(32)?,
             console_seed: Secret::random(32)?,

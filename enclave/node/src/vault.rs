@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::platform::own_model;
 use tunic_attest::seal::{seal, unseal};
-use tunic_attest::{Hex, Platform};
+use tunic_attest::{Hex, Passphrase, Platform};
 
 use crate::files::{self, Files, Secret};
 use crate::lock::{self, Lock};
 use crate::mailbox::Setup;
 use crate::platform::PlatformKind;
 use crate::record::{Record, new_folder_name};
-use crate::{keys, layout};
+use crate::{Stage, keys, layout};
 
 const RESTORE: &str = "restore the node's folder from a backup, or promote its standby";
 
@@ -65,12 +65,17 @@ impl Vault {
         }
         vault.sweep();
         if let Some(earlier) = unsealed.raised_from {
+            let console_key = vault.record.console_key()?.public();
             vault.leave_behind(earlier.cpu_svn)?;
             notices.push(
                 "The CPU's security version has risen. The identity is kept; the data, onion and \
                  signing keys are replaced."
                     .into(),
             );
+            notices.push(format!(
+                "So is the console key. If the machine's owner has allowed the old one, they must \
+                 run `tunic smm revoke {console_key}`."
+            ));
         }
         Ok((vault, notices))
     }
@@ -134,10 +139,6 @@ impl Vault {
         lock::is_locked(&self.keys)
     }
 
-    pub fn has_passphrase(&self) -> bool {
-        self.is_locked() || self.lock.is_some()
-    }
-
     /// Returns whether the passphrase is the right one.
     pub fn unlock(&mut self, passphrase: &[u8]) -> Result<bool> {
         let Some((lock, keys)) = Lock::open(&self.keys, passphrase)? else { return Ok(false) };
@@ -147,8 +148,15 @@ impl Vault {
 
     /// Commits the keys, which must be readable, under `lock`.
     pub fn set_lock(&mut self, lock: Lock) -> Result<()> {
+        let mut record = self.record.clone();
+        let is_unborn = record.stage == Stage::Unborn;
+        record.passphrase.get_or_insert(if is_unborn {
+            Passphrase::SinceBirth
+        } else {
+            Passphrase::SetLater
+        });
         self.lock = Some(lock);
-        self.finish(self.record.clone(), self.keys.clone(), true)
+        self.finish(record, self.keys.clone(), true)
     }
 
     /// `keys` as they may leave the enclave's memory. No change takes a lock off.

@@ -65,6 +65,13 @@ unsafe extern "C" fn time(to: *mut time_t) -> time_t {
     }
 }
 
+/// Takes a new reading, if the clock is on. A host that stops its counter could otherwise have a
+/// quiet node judge a newcomer by an old time.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_clock_renew() {
+    clock::fresh();
+}
+
 /// The clock's metrics; none while it is off.
 pub fn metrics() -> String {
     let host_time = host_clock::read(CLOCK_REALTIME);

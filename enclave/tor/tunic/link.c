@@ -154,6 +154,8 @@ judge(or_connection_t *conn)
 {
   tunic_link_t *link = conn->tunic_link;
   tunic_verdict_t verdict;
+  if (!link->attested)
+    tunic_clock_renew();
   tunic_trust_appraise(link->evidence, &link->peer, time(NULL), &verdict);
   if (verdict.status == TUNIC_ATTESTED)
     accept_peer(conn);

@@ -25,6 +25,10 @@ typedef struct tunic_keys_t {
   uint8_t vote_signing_key[20];
 } tunic_keys_t;
 
+/* clock.rs */
+
+void tunic_clock_renew(void);
+
 /* entries.rs */
 
 typedef struct tunic_entries_t tunic_entries_t;

@@ -95,6 +95,7 @@ void
 tunic_verify_now(const tunic_evidence_t *evidence,
                  const tunic_subject_t *subject, tunic_verdict_t *verdict_out)
 {
+  tunic_clock_renew();
   const time_t now = time(NULL);
   tunic_trust_authenticate(evidence, now);
   tunic_trust_appraise(evidence, subject, now, verdict_out);

@@ -40,8 +40,8 @@ struct Owner {
 pub struct Enrol {
     #[command(flatten)]
     owner: Owner,
-    /// The secret melody: 4 to 16 notes, from 100 to 4000 Hz
-    #[arg(long, value_name = "HZ,…", required = true, value_delimiter = ',', value_parser = note)]
+    /// The secret melody: 4 to 16 notes, from 100 to 4000 Hz [default: asked for]
+    #[arg(long, value_name = "HZ,…", value_delimiter = ',', value_parser = note)]
     melody: Vec<u16>,
     /// Pass the machine to this key, which then has to allow each node anew
     #[arg(long, value_name = "FILE")]
@@ -84,17 +84,31 @@ fn note(text: &str) -> Result<u16, &'static str> {
     hertz.ok_or("a note is a whole number from 100 to 4000, as in 440,660,880,660")
 }
 
+/// The melody from standard input, which no shell's history keeps.
+fn ask_melody() -> Result<Vec<u16>> {
+    eprint!("Melody, as 4 to 16 notes in Hz: ");
+    let line = Zeroizing::new(std::io::stdin().lines().next().transpose()?.unwrap_or_default());
+    let notes = line.split([',', ' ']).filter(|text| !text.is_empty());
+    notes.map(|text| note(text).map_err(anyhow::Error::msg)).collect()
+}
+
 impl Enrol {
     pub(crate) fn run(self) -> Result<()> {
-        ensure!((4..=16).contains(&self.melody.len()), "a melody has from 4 to 16 notes");
         let policy = self.owner.trust.signed_policy()?;
-        let key = load_or_create(&self.owner.key)?;
-        let next = self.new_key.as_deref().map_or(Ok(key.clone()), load_or_create)?;
+        let melody = if self.melody.is_empty() { ask_melody()? } else { self.melody };
+        ensure!((4..=16).contains(&melody.len()), "a melody has from 4 to 16 notes");
+        let is_owned = attach(&policy, &ClientKey::generate()?)?.standing()?.owner.is_some();
+        let key = if is_owned {
+            load(&self.owner.key).context("the machine has an owner, and only their key can enrol")
+        } else {
+            load_or_create(&self.owner.key)
+        }?;
         let mut firmware = attach(&policy, &key)?;
-        if firmware.standing()?.owner.is_some() {
+        if is_owned {
             require_owner(&mut firmware, &key)?;
         }
-        firmware.enrol(next.public(), &self.melody)?;
+        let next = self.new_key.as_deref().map_or(Ok(key), load_or_create)?;
+        firmware.enrol(next.public(), &melody)?;
         firmware.close();
         self.owner.act(&policy, &next, |_| Ok(()))
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::sync::{Arc, LazyLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -10,6 +11,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 /// A name may have addresses that lead nowhere, so each has this long.
 const TIMEOUT: Duration = Duration::from_millis(2500);
 const MOST_ADDRESSES: usize = 2;
+/// Of all clients together. A question that is forgotten still runs to its end.
+const MOST_QUESTIONS: usize = 512;
+
+/// Each question under way holds a reference.
+static UNDER_WAY: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 #[derive(Default)]
 pub struct TimeRelay {
@@ -21,7 +27,12 @@ impl TimeRelay {
     pub fn ask(&mut self, address: &str, packet: &[u8]) -> Result<()> {
         ensure!(packet.starts_with(b"ROUGHTIM"), "only Roughtime is carried");
         let (address, packet) = (address.to_string(), packet.to_vec());
-        let ask = move || ask(&address, &packet).with_context(|| format!("no time from {address}"));
+        let place = UNDER_WAY.clone();
+        ensure!(Arc::strong_count(&place) <= MOST_QUESTIONS, "too many questions are under way");
+        let ask = move || {
+            let _place = place;
+            ask(&address, &packet).with_context(|| format!("no time from {address}"))
+        };
         self.question = Some(thread::Builder::new().spawn(ask)?);
         Ok(())
     }

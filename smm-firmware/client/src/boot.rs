@@ -51,7 +51,7 @@ pub struct Measured {
     pub tpm_key: Hex<32>,
     /// PCR 2 just before the module's key.
     pub firmware: Hex<32>,
-    /// The log says that this is the simulator. It serves only to label output.
+    /// The firmware is the simulator, which protects nothing.
     pub simulated: bool,
     module_key: [u8; 32],
 }
@@ -112,7 +112,7 @@ impl BootReport {
         Ok(Measured {
             tpm_key: tpm_key_name(&self.tpm_key),
             firmware: Hex(firmware),
-            simulated: before.iter().any(|event| event[32..].starts_with(b"SIMULATED")),
+            simulated: Hex(firmware) == TrustedPath::simulated_firmware(),
             module_key: self.module_key,
         })
     }

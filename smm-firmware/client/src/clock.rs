@@ -10,7 +10,7 @@ use crate::boot::Measured;
 use crate::crypto::random;
 use crate::fault::check;
 use crate::firmware::BRIEF;
-use crate::interpolation::Interpolation;
+use crate::interpolation::{Interpolation, WINDOW};
 use crate::operation::Reading;
 use crate::roughtime::Question;
 use crate::timeline::Anchor;
@@ -41,6 +41,9 @@ pub struct Clock {
     faults: u64,
     last_fault: Option<Fault>,
     contradictions: u32,
+    /// The reading that is being interpolated.
+    in_use: Option<Reading>,
+    stalls: u32,
 }
 
 /// The questions to the policy's servers, one at a time and in turn.
@@ -74,6 +77,8 @@ impl Clock {
             faults: 0,
             last_fault: None,
             contradictions: 0,
+            in_use: None,
+            stalls: 0,
         };
         clock.renew()?;
         Ok(clock)
@@ -117,7 +122,7 @@ impl Clock {
 
     /// Takes the place of `earlier`, and never gives a time before one that it has given.
     pub fn continuing(mut self, earlier: &Self) -> Result<Self, Fault> {
-        self.interpolation = earlier.interpolation.clone();
+        (self.interpolation, self.in_use) = (earlier.interpolation.clone(), None);
         self.renew().map(|_| self)
     }
 
@@ -146,6 +151,7 @@ impl Clock {
                 pm: now.pm_faults.saturating_sub(first.pm_faults),
                 tsc: now.breaks,
                 roughtime: self.contradictions,
+                counter: self.stalls,
             },
             faults: self.faults,
             last_fault: self.last_fault.clone(),
@@ -174,8 +180,19 @@ impl Clock {
         let time = anchor.time(&self.reading);
         let behind = self.interpolation.latest().saturating_sub(time) / SECOND;
         check(behind <= 2 * u64::from(self.terms.max_error), Fault::Backwards(behind))?;
+        self.check_counter(answered);
         self.interpolation.restart(time, asked, answered);
         self.interpolation.read(answered).ok_or(Fault::Delayed)
+    }
+
+    /// Counts a stall if the firmware has seen more time pass than the host's counter admits.
+    fn check_counter(&mut self, answered: u64) {
+        let now = self.reading;
+        if let Some(earlier) = self.in_use.replace(now).filter(|it| it.breaks == now.breaks) {
+            let passed = now.elapsed.saturating_sub(earlier.elapsed);
+            let hidden = passed.saturating_sub(self.interpolation.longest_since(answered));
+            self.stalls = self.stalls.saturating_add((hidden > WINDOW + passed / 100).into());
+        }
     }
 
     fn max_anchor_age(&self) -> Option<u64> {

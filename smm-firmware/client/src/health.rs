@@ -7,7 +7,7 @@ use tunic_attest::policy::ClockSource;
 
 use crate::{Fault, SECOND};
 
-/// How often each source of time was caught out. None of it was followed.
+/// How often each source of time was caught out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Tampering {
     /// The RTC was wrong at boot, or has been set since.
@@ -20,13 +20,22 @@ pub struct Tampering {
     pub tsc: u32,
     /// A signed answer contradicted the anchor.
     pub roughtime: u32,
+    /// The host's counter hid time that had passed, so that the clock lagged until this was seen.
+    pub counter: u32,
 }
 
 impl Tampering {
     /// The counts by name.
-    pub fn by_source(&self) -> [(&'static str, u32); 5] {
-        let Self { rtc, hpet, pm, tsc, roughtime } = *self;
-        [("rtc", rtc), ("hpet", hpet), ("pm", pm), ("tsc", tsc), ("roughtime", roughtime)]
+    pub fn by_source(&self) -> [(&'static str, u32); 6] {
+        let Self { rtc, hpet, pm, tsc, roughtime, counter } = *self;
+        [
+            ("rtc", rtc),
+            ("hpet", hpet),
+            ("pm", pm),
+            ("tsc", tsc),
+            ("roughtime", roughtime),
+            ("counter", counter),
+        ]
     }
 }
 

@@ -39,6 +39,11 @@ impl Interpolation {
         Some(self.latest)
     }
 
+    /// The most time that the counter admits from the last reading to one that came at `answered`.
+    pub fn longest_since(&self, answered: u64) -> u64 {
+        answered.saturating_sub(self.asked)
+    }
+
     /// Makes the next read take a new reading.
     pub fn expire(&mut self) {
         self.reads_left = 0;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::crypto::sha256;
 use crate::{Claims, Hex, Policy, Refusal, Role, require};
 
 /// Which firmware, on which machines.
@@ -12,6 +13,9 @@ pub struct TrustedPath {
     pub firmware: Vec<Hex<32>>,
     /// The SHA-256 of each accepted TPM's quoting key.
     pub tpm_keys: Vec<Hex<32>>,
+    /// The owners at whose keyboards a node asks. If there is none here, any machine's will do.
+    #[serde(default)]
+    pub owners: Vec<Hex<32>>,
     /// Without this, nodes use the keyboard and the serial port only.
     pub clock: Option<ClockTerms>,
 }
@@ -102,6 +106,16 @@ impl Policy {
 }
 
 impl TrustedPath {
+    /// The measurement of the firmware's simulator, whose log has one event before the key.
+    pub fn simulated_firmware() -> Hex<32> {
+        Hex(sha256(&[&[0; 32], &sha256(&[b"SIMULATED firmware"])]))
+    }
+
+    /// Whether it accepts the simulator, which protects nothing.
+    pub fn is_simulated(&self) -> bool {
+        self.firmware.contains(&Self::simulated_firmware())
+    }
+
     pub(super) fn validate(&self) -> Result<(), Refusal> {
         require!(
             !self.firmware.is_empty() && !self.tpm_keys.is_empty(),

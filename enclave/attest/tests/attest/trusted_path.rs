@@ -10,6 +10,7 @@ fn terms(change: impl FnOnce(&mut ClockTerms)) -> Option<TrustedPath> {
     Some(TrustedPath {
         firmware: vec![Hex([1; 32])],
         tpm_keys: vec![Hex([2; 32])],
+        owners: vec![],
         clock: Some(clock),
     })
 }

@@ -6,6 +6,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::text::printable;
+use tunic_attest::{Hex, Origin, Passphrase};
 use tunic_smm::operation::Status;
 use tunic_smm::{Fault, Firmware};
 
@@ -81,7 +82,13 @@ impl Node {
         let terms = policy.as_ref().and_then(|signed| signed.policy().trusted_path.as_ref());
         let terms = terms.context("the policy has no [trusted_path]; see docs/trusted-path.md")?;
         let key = self.vault.record().console_key()?;
-        Ok(Firmware::attach(inputs::daemon(&self.vault.folder)?, terms, key)?)
+        let mut firmware = Firmware::attach(inputs::daemon(&self.vault.folder)?, terms, key)?;
+        let standing = firmware.standing()?;
+        if let Some(owner) = standing.owner.filter(|_| standing.has_console) {
+            let is_listed = terms.owners.is_empty() || terms.owners.contains(&owner);
+            ensure!(is_listed, "the machine's owner is {owner}, whom the policy does not list");
+        }
+        Ok(firmware)
     }
 
     fn console(&self) -> Result<Firmware> {
@@ -92,8 +99,6 @@ impl Node {
 
     /// A line, or `None` if the owner was too slow or typed too much.
     fn ask(&self, console: &mut Firmware, what: &str) -> Result<Option<Secret>> {
-        // Printing plays the melody too, so a prompt on the serial port would invite typing while
-        // the OS runs.
         let prompt = format!("Type {what} after the melody, within {INPUT_SECONDS} seconds.");
         self.tor.log(Severity::Notice, &prompt);
         match console.input(INPUT_SECONDS) {
@@ -113,10 +118,12 @@ impl Node {
             format!("measurement {}", self.vault.platform.report()?.measurement),
             format!("policy root {}", record.setup.root),
         ];
+        // The host could have made this identity from a copy of the folder, in any way it liked.
+        let origin =
+            if record.origin == Some(Origin::Imported) { "IMPORTED" } else { "born inside" };
+        lines.push(format!("keys {origin}, {}", Passphrase::describe(record.passphrase)));
         let identity = &record.identity;
-        let upper = |name, digest: tunic_attest::Hex<20>| {
-            format!("{name} {}", digest.to_string().to_uppercase())
-        };
+        let upper = |name, digest: Hex<20>| format!("{name} {}", digest.to_string().to_uppercase());
         lines.extend(identity.relay.map(|relay| upper("fingerprint", relay.fingerprint)));
         lines.extend(identity.authority.map(|v3ident| upper("v3ident", v3ident)));
         lines.extend(identity.onion_services.values().map(|address| format!("onion {address}")));

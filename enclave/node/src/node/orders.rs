@@ -18,9 +18,11 @@ impl Node {
             self.trust(SignedPolicy::verify(held, &self.vault.record().setup.root)?);
         }
         self.load_collateral().unwrap_or_else(|error| self.warn(&error));
-        // A node can retire without its firmware.
-        let needs_time = !matches!(order, Order::Retire | Order::Stop);
-        self.follow_clock(self.newest_policy().as_ref().filter(|_| needs_time))?;
+        if matches!(order, Order::Retire | Order::Stop) {
+            // A node can retire without its firmware, so these judge nothing by the time.
+            return self.obey_at_any_time(order, now).map(|_| None);
+        }
+        self.follow_clock(self.newest_policy().as_ref())?;
         let now = clock::fresh().unwrap_or(now);
         if order == Order::Run {
             return self.begin_run(now).map(|()| Some(Errand::Run));
@@ -31,13 +33,13 @@ impl Node {
             Err(error) if self.policy().is_some() => self.warn(&error),
             Err(error) => return Err(error),
         }
-        self.follow_clock(self.policy().filter(|_| needs_time))?;
+        self.follow_clock(self.policy())?;
         let now = clock::fresh().unwrap_or(now);
         match order {
             Order::Passphrase => self.unlock().and_then(|()| self.set_passphrase()).map(|()| None),
             Order::Init { onion_services, passphrase } if self.stage() != Stage::Dormant => {
                 self.unlock()?;
-                if passphrase && !self.vault.has_passphrase() {
+                if passphrase && self.vault.record().passphrase.is_none() {
                     self.set_passphrase()?;
                 }
                 let origin = platform::birth(&*self.vault.platform, self.policy_version())?;
@@ -91,6 +93,8 @@ impl Node {
                 let offer = Evidence::from_document(&offer.unwrap_or_default())?;
                 let offer = offer.context("this is not an offer")?;
                 let verifier = self.verifier.as_deref().context(NO_POLICY)?;
+                // A host that has held the enclave since the last reading gains nothing by it.
+                let now = clock::fresh().unwrap_or(now);
                 let parcel = transfer::give(&self.vault, &offer, verifier, now)?;
                 files::replace(&folder.join(layout::PARCEL_OUT), &parcel.to_bytes())?;
             }
@@ -184,6 +188,7 @@ impl Node {
         }
         let bytes = files::read(&self.vault.folder.join(layout::PARCEL_IN), Parcel::MAX_LEN)?;
         let parcel = Parcel::parse(&bytes.unwrap_or_default())?;
+        let now = clock::fresh().unwrap_or(now);
         transfer::take(&mut self.vault, &parcel, self.verifier.as_deref(), &*self.tor, now)
     }
 

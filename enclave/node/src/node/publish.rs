@@ -62,6 +62,7 @@ impl Node {
                 None => record.identity.onion_services.values().cloned().collect(),
                 Some(_) => Vec::new(),
             },
+            passphrase: record.passphrase.filter(|_| self.torrc.is_none()),
             ..transfer::base_claims(&self.vault, self.policy_version())?
         })
     }
@@ -119,7 +120,7 @@ impl Node {
             origin: record.origin.clone(),
             identity: record.identity.clone(),
             policy_version: self.policy_version(),
-            has_passphrase: self.vault.has_passphrase(),
+            has_passphrase: record.passphrase.is_some(),
         };
         files::replace(&self.vault.folder.join(layout::STATUS), &serde_json::to_vec(&status)?)
     }

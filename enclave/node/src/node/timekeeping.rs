@@ -52,8 +52,7 @@ impl Node {
             // The metric has every one; the log thins out.
             if count.checked_ilog2() > before.checked_ilog2() {
                 let message = format!(
-                    "Tampering with the time: {source} has been caught out {count} time(s), and \
-                     is not followed."
+                    "Tampering with the time: {source} has been caught out {count} time(s)."
                 );
                 self.tor.log(Severity::Warn, &message);
             }

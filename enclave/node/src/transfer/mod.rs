@@ -4,7 +4,7 @@
 //! point leaves the identity with at least one node.
 
 use anyhow::{Context, Result, bail, ensure};
-use tunic_attest::{Claims, Evidence, Origin, Role, SignedPolicy, Verifier, platform};
+use tunic_attest::{Claims, Evidence, Origin, Passphrase, Role, SignedPolicy, Verifier, platform};
 
 use crate::files::{self, Files, Secret};
 use crate::parcel::{self, Contents, Parcel, Receiver, State};
@@ -43,7 +43,7 @@ pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> R
         policy: verifier.policy().as_bytes().to_vec().into(),
         keys: vault.as_stored(vault.keys())?,
         data: vault.lasting_data()?,
-        console_seed: Some(record.console_seed.clone()),
+        passphrase: record.passphrase,
     };
     let mut parcel = successor.seal(&Contents::State(Box::new(state)))?;
     let claims = base_claims(vault, verifier.policy().policy().version)?;
@@ -121,7 +121,8 @@ fn take_state(
     record.stage = Stage::Dormant;
     record.origin = Some(state.origin);
     record.identity = state.identity;
-    record.console_seed = state.console_seed.unwrap_or(record.console_seed);
+    // Keys that come unlocked go under this node's own passphrase, if it has one.
+    record.passphrase = state.passphrase.or(record.passphrase.map(|_| Passphrase::SetLater));
     record.receive_seed = Secret::random(32)?;
     vault.install(record, state.keys, &state.data)
 }

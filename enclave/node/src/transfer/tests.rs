@@ -107,7 +107,7 @@ impl World {
             policy: verifier.policy().as_bytes().to_vec().into(),
             keys: Files::new(),
             data: Files::new(),
-            console_seed: None,
+            passphrase: None,
         };
         let receiver = Receiver::verify(&offer(taker, 1).unwrap(), Role::Relay, &verifier, NOW);
         receiver.unwrap().seal(&Contents::State(Box::new(state))).unwrap()
@@ -205,6 +205,41 @@ fn hardware_refuses_a_policy_with_a_simulated_root() {
         .unwrap();
     let error = inputs::new_policy(&vault, None, NOW).unwrap_err();
     assert!(format!("{error:#}").contains("this enclave is real"), "{error:#}");
+}
+
+#[test]
+fn hardware_refuses_a_policy_with_the_simulated_firmware() {
+    let world = World::new();
+    let vault = world.vault("node", Pretender(world.cpu(0, 5)));
+    let offer = |firmware| {
+        let (firmware, tpm_keys) = (vec![firmware], vec![Hex([2; 32])]);
+        let trusted_path =
+            Some(policy::TrustedPath { firmware, tpm_keys, owners: vec![], clock: None });
+        let policy = Policy { trusted_path, ..Policy::new(1, NOW, NOW + 1000) };
+        let signed = SignedPolicy::sign_first(&policy, &world.key);
+        files::write(&vault.folder.join(layout::POLICY), signed.as_bytes()).unwrap();
+        inputs::new_policy(&vault, None, NOW)
+    };
+    assert!(offer(Hex([1; 32])).is_ok());
+    let error = offer(policy::TrustedPath::simulated_firmware()).unwrap_err();
+    assert!(format!("{error:#}").contains("the simulated firmware"), "{error:#}");
+}
+
+#[test]
+fn no_parcel_takes_a_lock_off_a_standby() {
+    let world = World::new();
+    let (mut giver, verifier) = (world.giver(born(1, 0, 5)), world.verifier(1));
+    let mut standby = world.vault("standby", world.cpu(0, 5));
+    let mut copy = |giver: &Vault| {
+        let parcel = give(giver, &offer(&standby, 1).unwrap(), &verifier, NOW).unwrap();
+        let taken = take(&mut standby, &parcel, Some(&verifier), &NoTor, NOW).map(drop);
+        (taken.is_ok(), standby.is_locked())
+    };
+    let mut unlocked = world.vault("unlocked", world.cpu(0, 5));
+    unlocked.update(|record| record.origin = Some(born(1, 0, 5))).unwrap();
+    giver.set_lock(crate::lock::Lock::new(b"correct horse").unwrap()).unwrap();
+    assert_eq!(copy(&giver), (true, true));
+    assert_eq!(copy(&unlocked), (false, true));
 }
 
 proptest! {

@@ -22,11 +22,14 @@ pub(super) fn parse<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Trusted
 
 /// Writes the tables, or a pointer to them.
 pub(super) fn render(terms: Option<&TrustedPath>) -> String {
-    let Some(TrustedPath { firmware, tpm_keys, clock }) = terms else {
+    let Some(TrustedPath { firmware, tpm_keys, owners, clock }) = terms else {
         return "\n# For the firmware's clock and keyboard, see docs/trusted-path.md.".into();
     };
     let mut text =
         format!("\n[trusted_path]\nfirmware = {}\ntpm_keys = {}", list(firmware), list(tpm_keys));
+    if !owners.is_empty() {
+        text += &format!("\nowners = {}", list(owners));
+    }
     if let Some(clock) = clock {
         let ClockTerms { roles, roughtime, allow_rtc, max_error, max_anchor_age, max_outage } =
             clock;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
-use tunic_attest::policy::{KeySet, PolicyFile, Signatures};
+use tunic_attest::policy::{KeySet, PolicyFile, Signatures, TrustedPath};
 use tunic_attest::text::{printable, utc};
 use tunic_attest::{Check, Hex, Policy, PolicyRoot, SignedPolicy};
 use tunic_common::{Outcome, now, print_report};
@@ -109,6 +109,10 @@ impl Report {
         let (check, detail) = verdict.err().map(|refusal| (refusal.check, refusal.detail)).unzip();
         let warnings = [
             (policy.programs.values().all(Vec::is_empty), "it accepts no build"),
+            (
+                policy.trusted_path.iter().any(TrustedPath::is_simulated),
+                "it accepts the SIMULATED firmware, which protects nothing",
+            ),
             (
                 policy.issued > now() + 3600,
                 "it is issued in the future, and verifiers will take that for the time",

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use tunic_attest::{Attested, Check, Claims, CpuId, Evidence, ExpectKeys, Measurement, Origin};
-use tunic_attest::{Refusal, Role, TcbStatus, require};
+use tunic_attest::{Passphrase, Refusal, Role, TcbStatus, require};
 
 use super::Question;
 use super::report::{Basis, Verdict, field, tcb};
@@ -109,6 +109,9 @@ impl fmt::Display for Report<'_> {
             for (fmspc, lowest) in cpu_svn {
                 field(f, "has been on", format!("FMSPC {fmspc}, from CPUSVN {lowest}"))?;
             }
+        }
+        if claims.passphrase.is_some() {
+            field(f, "keys", Passphrase::describe(claims.passphrase))?;
         }
         if let Some(keys) = claims.relay {
             field(f, "fingerprint", show_fingerprint(&keys.rsa_identity))?;

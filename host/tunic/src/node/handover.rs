@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tunic_common::{Outcome, files};
 use tunic_node::mailbox::{Order, Status};
 use tunic_node::parcel::Parcel;
@@ -143,6 +143,11 @@ fn give(old: &Folder, offer: &Path, out: &Path) -> Result<Status> {
 /// Has the node in `folder` open the parcel in the file `parcel`.
 pub fn take(folder: &Folder, parcel: &Path) -> Result<Status> {
     copy("parcel", parcel, &folder.path(layout::PARCEL_IN))?;
+    if folder.status().is_some_and(|status| status.stage != Stage::Dormant)
+        && !folder.is_running()?
+    {
+        console::explain_prompts(folder, false);
+    }
     let status = folder.ask(Order::Take);
     std::fs::remove_file(folder.path(layout::PARCEL_IN))?;
     status
@@ -181,6 +186,11 @@ fn prepare_successor(old: &Folder, path: &Path, mut new: NewNode) -> Result<Fold
 fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     let successor = new.ask(Order::Offer)?;
     if successor.stage == Stage::Active {
+        let is_same =
+            |old: Status| old.stage == Stage::Active && old.identity == successor.identity;
+        if successor.has_passphrase && !standby && old.status().is_some_and(is_same) {
+            old.ask(Order::Retire)?;
+        }
         // The last step of an earlier run was done, if the two have changed places.
         let is_done = |old: Status| {
             old.stage == Stage::Dormant && successor.identity.continues(&old.identity)
@@ -199,6 +209,11 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     let status = take(new, &parcel)?;
     if standby {
         return Ok(status);
+    }
+    if status.has_passphrase {
+        // Nothing retires for a successor that the owner has yet to allow and unlock.
+        let status = promote(new).context("OLD is as it was; mend this, and run the same again")?;
+        return old.ask(Order::Retire).map(|_| status);
     }
     old.ask(Order::Retire)?;
     promote(new)

@@ -1,0 +1,19 @@
+//! The daemon's report on the boot, with its quote signed as if by a TPM. Only the sound log and
+//! key may give the sound measurement.
+#![no_main]
+
+use tunic_fuzz::seed;
+use tunic_smm::boot::BootReport;
+
+#[path = "../../../smm-firmware/client/tests/client/tpm.rs"]
+mod tpm;
+
+libfuzzer_sys::fuzz_target!(init: seed(tpm::report().to_bytes()), |bytes: &[u8]| {
+    let Ok(report) = BootReport::parse(bytes) else { return };
+    assert_eq!(report.to_bytes(), bytes);
+    if let Ok(measured) = tpm::signed(report.clone()).verify(&tpm::NONCE) {
+        let sound = tpm::report();
+        assert_eq!(report.module_key, sound.module_key);
+        assert_eq!(measured.firmware, sound.verify(&tpm::NONCE).unwrap().firmware);
+    }
+});
