@@ -33,13 +33,24 @@ def memcheck(subject, kernel):
 
 
 @pytest.mark.parametrize(
-    ("subject", "kernel"),
-    [("scan", "avx2"), ("oram", "avx2"), ("overflowing", "avx2"), ("both", "portable")],
+    ("subject", "kernel", "engines"),
+    [
+        ("scan", "avx2", (True, False)),
+        ("oram", "avx2", (False, True)),
+        ("both", "portable", (True, True)),
+    ],
 )
-def test_no_branch_or_address_depends_on_a_secret(subject, kernel):
+def test_no_branch_or_address_depends_on_a_secret(subject, kernel, engines):
     done = memcheck(subject, kernel)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == {"subject": subject, "kernel": kernel}
+    report = json.loads(done.stdout)
+    assert report["kernel"] == kernel
+    assert engines in [(in_scan > 0, in_oram > 0) for in_scan, in_oram in report["blocks"]]
+
+
+def test_a_lookup_that_overflows_the_stash_shows_nothing_more():
+    done = memcheck("overflowing", "portable")
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(
@@ -121,4 +132,4 @@ def test_the_leaves_of_a_leaky_store_are_not(workload):
 def test_a_full_tree_needs_a_small_part_of_its_stash():
     report = audit("stash", 9, 300_000)
     assert sum(report["needed"]) == report["blocks"] + 300_000
-    assert len(report["needed"]) - 1 <= report["stash"] * 2 // 3
+    assert len(report["needed"]) - 1 <= report["stash"] // 2

@@ -1,11 +1,19 @@
 //! The public side of the store: what was uploaded, until when it stays, and what makes room.
 //!
 //! No lookup reads or writes anything here, so none of these decisions can follow popularity.
+//!
+//! Anyone can upload under any number of keys, so eviction must stand up to floods. If the oldest
+//! uploads went first, one flood would empty the store. If the newest did, a flood that stays would
+//! shut out every later key, and honest keys change daily. So half of the cap is reserved for keys
+//! that came early, and the other half goes round.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Key;
 use crate::record::{MAX_DESCRIPTOR_LEN, Record};
+
+/// A service pads what it encrypts to a multiple of 10,000 bytes, and sends that in base64.
+const SHORTEST_PADDED_LEN: usize = 10_000 * 4 / 3;
 
 /// A descriptor whose signature the caller has checked, with the fields of its outer layer.
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +61,18 @@ pub(crate) struct Changes {
     pub added: BTreeMap<Key, Record>,
 }
 
+/// The lowest rank is evicted first, and within a rank the oldest upload.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    /// Too short to be a service's, and so the cheapest way to flood.
+    Unpadded,
+    Ordinary,
+    /// It found room in the reserve. Its replacement finds the room that it leaves.
+    Reserved,
+}
+
 struct Entry {
+    rank: Rank,
     revision: u64,
     expires: u64,
     serial: u64,
@@ -63,11 +82,12 @@ struct Entry {
 #[derive(Default)]
 pub(crate) struct Catalog {
     entries: BTreeMap<Key, Entry>,
-    /// The keys by their serial numbers, which count uploads. No clock can reorder them.
-    by_age: BTreeMap<u64, Key>,
+    /// The order of eviction. Serial numbers count uploads, so no clock can reorder it.
+    by_rank: BTreeMap<(Rank, u64), Key>,
     by_expiry: BTreeSet<(u64, Key)>,
     last_serial: u64,
     bytes: usize,
+    reserved_bytes: usize,
     bytes_per_block: usize,
     cap: usize,
     changes: Changes,
@@ -92,7 +112,7 @@ impl Catalog {
 
     /// Returns the number of descriptors that were evicted.
     pub fn insert(&mut self, upload: Upload, record: Record, now: u64) -> Result<usize, Refusal> {
-        let Upload { key, revision, lifetime, .. } = upload;
+        let Upload { key, revision, lifetime, descriptor } = upload;
         if let Some(held) = self.entries.get(&key).filter(|held| held.revision >= revision) {
             return Err(Refusal::Stale { held: held.revision, offered: revision });
         }
@@ -105,17 +125,25 @@ impl Catalog {
         self.shrink_to(room_for_others);
         let evicted = others - self.entries.len();
 
+        let rank = if descriptor.len() < SHORTEST_PADDED_LEN {
+            Rank::Unpadded
+        } else if self.reserved_bytes + bytes <= self.cap / 2 {
+            self.reserved_bytes += bytes;
+            Rank::Reserved
+        } else {
+            Rank::Ordinary
+        };
         self.last_serial += 1;
         let (serial, expires) = (self.last_serial, now.saturating_add(lifetime.into()));
-        self.entries.insert(key, Entry { revision, expires, serial, bytes });
-        self.by_age.insert(serial, key);
+        self.entries.insert(key, Entry { rank, revision, expires, serial, bytes });
+        self.by_rank.insert((rank, serial), key);
         self.by_expiry.insert((expires, key));
         self.bytes += bytes;
         self.changes.added.insert(key, record);
         Ok(evicted)
     }
 
-    /// Returns the bytes freed, as the next two do.
+    /// Returns the bytes freed, as the next does.
     pub fn expire(&mut self, now: u64) -> usize {
         let expired = self.by_expiry.iter().take_while(|(expires, _)| *expires <= now);
         let expired: Vec<Key> = expired.map(|(_, key)| *key).collect();
@@ -127,24 +155,23 @@ impl Catalog {
         self.shrink_to(cap)
     }
 
-    pub fn shed(&mut self, bytes: usize) -> usize {
-        self.shrink_to(self.bytes.saturating_sub(bytes))
-    }
-
     fn shrink_to(&mut self, limit: usize) -> usize {
         let before = self.bytes;
         while self.bytes > limit {
-            let Some((_, oldest)) = self.by_age.pop_first() else { break };
-            self.remove(&oldest);
+            let Some((_, next)) = self.by_rank.pop_first() else { break };
+            self.remove(&next);
         }
         before - self.bytes
     }
 
     fn remove(&mut self, key: &Key) -> usize {
         let Some(entry) = self.entries.remove(key) else { return 0 };
-        self.by_age.remove(&entry.serial);
+        self.by_rank.remove(&(entry.rank, entry.serial));
         self.by_expiry.remove(&(entry.expires, *key));
         self.bytes -= entry.bytes;
+        if entry.rank == Rank::Reserved {
+            self.reserved_bytes -= entry.bytes;
+        }
         if self.changes.added.remove(key).is_none() {
             self.changes.removed.push(*key);
         }

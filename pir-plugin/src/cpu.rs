@@ -200,7 +200,7 @@ pub(crate) fn opaque(mut word: u64) -> u64 {
 }
 
 /// Under valgrind, makes an error of every branch and address that depends on `value`.
-/// Elsewhere it does nothing, so the build that is checked is the build that ships.
+/// Elsewhere it does nothing, so the crate needs no special build to be checked.
 pub fn classify<T: ?Sized>(value: &mut T) {
     const MAKE_MEM_UNDEFINED: usize = 0x4d43_0001;
     tell_memcheck(MAKE_MEM_UNDEFINED, value);

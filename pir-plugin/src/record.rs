@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::secret::declassify;
 
-/// The longest descriptor that tor accepts.
+/// The limit that tor's specification sets on a descriptor.
 pub const MAX_DESCRIPTOR_LEN: usize = 50_000;
 /// The length of every reply to a private lookup.
 pub const REPLY_LEN: usize = HEADER_LEN + MAX_DESCRIPTOR_LEN;

@@ -44,7 +44,7 @@ impl From<Mode> for Tuning {
 /// Descriptors by blinded public key. Times are in seconds, on any one clock.
 ///
 /// [`Store::lookup`] and [`Store::maintain`] belong on a worker thread, and wait for each other.
-/// The other methods wait for neither.
+/// Uploads, expiry and eviction wait for neither.
 pub struct Store {
     catalog: Mutex<Catalog>,
     stripes: Mutex<[Stripe; MAX_BLOCKS]>,
@@ -66,8 +66,8 @@ impl Store {
         }
     }
 
-    /// Stores a descriptor, unless one of the same or a later revision is there. The oldest
-    /// uploads make room for it. Returns how many did.
+    /// Stores a descriptor, unless one of the same or a later revision is there. Returns how
+    /// many others were evicted to make room for it.
     pub fn insert(&self, upload: Upload, now: u64) -> Result<usize, Refusal> {
         let record = match upload.descriptor.len() {
             0 => return Err(Refusal::Empty),
@@ -82,12 +82,7 @@ impl Store {
         lock(&self.catalog).expire(now)
     }
 
-    /// Drops the oldest uploads until `bytes` are freed or none is left. Returns the bytes freed.
-    pub fn shed(&self, bytes: usize) -> usize {
-        lock(&self.catalog).shed(bytes)
-    }
-
-    /// Drops the oldest uploads until the rest fit a new cap. Returns the bytes freed.
+    /// Evicts descriptors until the rest fit a new cap. Returns the bytes freed.
     pub fn set_memory_cap(&self, cap: usize) -> usize {
         lock(&self.catalog).set_cap(cap)
     }
@@ -131,6 +126,13 @@ impl Store {
         replies
     }
 
+    /// How many blocks the scan has, and how many the ORAMs have. It waits as a lookup does.
+    pub fn blocks_by_engine(&self) -> (usize, usize) {
+        let stripes = lock(&self.stripes);
+        let in_oram = stripes.iter().map(Stripe::in_oram).sum();
+        (stripes.iter().map(Stripe::len).sum::<usize>() - in_oram, in_oram)
+    }
+
     /// Brings the stripes up to date, and lends them.
     fn with_stripes(&self, work: impl FnOnce(&mut [Stripe])) {
         let mut stripes = lock(&self.stripes);
@@ -162,7 +164,7 @@ mod tests {
         // If one of these calls took the lock that a lookup holds, it would never return.
         store.with_stripes(|_| {
             assert_eq!(store.insert(upload, 0), Ok(0));
-            assert_eq!(store.expire(59) + store.shed(0) + store.set_memory_cap(1 << 20), 0);
+            assert_eq!(store.expire(59) + store.set_memory_cap(1 << 20), 0);
             assert_eq!(store.usage().descriptors, 1);
             assert!(store.wants_maintenance());
         });

@@ -56,8 +56,12 @@ impl Stripe {
         Stripe { tuning, scan: Scan::new(tuning.kernel), oram: None }
     }
 
-    fn len(&self) -> usize {
-        self.scan.len() + self.oram.as_ref().map_or(0, Oram::len)
+    pub fn len(&self) -> usize {
+        self.scan.len() + self.in_oram()
+    }
+
+    pub fn in_oram(&self) -> usize {
+        self.oram.as_ref().map_or(0, Oram::len)
     }
 
     /// Adds a block under a key that the stripe does not have.

@@ -15,7 +15,6 @@ enum Operation {
     Upload { service: u8, revision: u64, lifetime: u32, len: usize },
     Lookup(Vec<u8>),
     Expire { after: u64 },
-    Shed { blocks: usize },
     Cap { blocks: usize },
     Maintain,
 }
@@ -24,6 +23,7 @@ fn operation() -> impl Strategy<Value = Operation> {
     let around = |len: usize| len - 1..=len + 1;
     let len = prop_oneof![
         1 => 0..3usize,
+        1 => around(13_333),
         1 => around(BLOCK_LEN - 4),
         1 => around(2 * BLOCK_LEN - 4),
         1 => around(MAX_DESCRIPTOR_LEN),
@@ -35,7 +35,6 @@ fn operation() -> impl Strategy<Value = Operation> {
         }),
         8 => prop::collection::vec(0..SERVICES, 0..4).prop_map(Operation::Lookup),
         2 => (0..10u64).prop_map(|after| Operation::Expire { after }),
-        1 => (0..12usize).prop_map(|blocks| Operation::Shed { blocks }),
         1 => (0..120usize).prop_map(|blocks| Operation::Cap { blocks }),
         8 => Just(Operation::Maintain),
     ]
@@ -52,6 +51,7 @@ struct Held {
     revision: u64,
     expires: u64,
     turn: usize,
+    reserved: bool,
     descriptor: Vec<u8>,
 }
 
@@ -71,8 +71,9 @@ impl Model {
     fn shrink_to(&mut self, limit: usize) -> usize {
         let before = self.0.len();
         while self.blocks() > limit {
-            let oldest = self.0.values().map(|held| held.turn).min();
-            self.0.retain(|_, held| Some(held.turn) != oldest);
+            let order = |held: &Held| (held.descriptor.len() >= 13_333, held.reserved, held.turn);
+            let first = self.0.values().map(order).min();
+            self.0.retain(|_, held| Some(order(held)) != first);
         }
         before - self.0.len()
     }
@@ -80,7 +81,7 @@ impl Model {
     fn upload(
         &mut self,
         service: u8,
-        new: Held,
+        mut new: Held,
         cap: usize,
         unit: usize,
     ) -> Result<usize, Refusal> {
@@ -93,8 +94,13 @@ impl Model {
             }
             _ if needed > cap => Err(Refusal::NoRoom { needed: needed * unit, cap: cap * unit }),
             _ => {
+                self.0.remove(&service);
+                let evicted = self.shrink_to(cap - needed);
+                let reserved = self.0.values().filter(|held| held.reserved);
+                let reserved: usize = reserved.map(|held| blocks(&held.descriptor)).sum();
+                new.reserved = len >= 13_333 && reserved + needed <= cap / 2;
                 self.0.insert(service, new);
-                Ok(self.shrink_to(cap))
+                Ok(evicted)
             }
         }
     }
@@ -130,7 +136,8 @@ fn compare(tuning: Tuning, operations: Vec<Operation>) {
                 let upload =
                     Upload { key: key(service), revision, lifetime, descriptor: &descriptor };
                 let outcome = store.insert(upload, now);
-                let new = Held { revision, expires: now + u64::from(lifetime), turn, descriptor };
+                let expires = now + u64::from(lifetime);
+                let new = Held { revision, expires, turn, reserved: false, descriptor };
                 assert_eq!(outcome, model.upload(service, new, cap, unit));
             }
             Operation::Lookup(services) => model.check(&store, &services),
@@ -138,10 +145,6 @@ fn compare(tuning: Tuning, operations: Vec<Operation>) {
                 now += after;
                 model.0.retain(|_, held| held.expires > now);
                 assert_eq!(store.expire(now), freed(&model));
-            }
-            Operation::Shed { blocks } => {
-                model.shrink_to(before.saturating_sub(blocks));
-                assert_eq!(store.shed(blocks * unit), freed(&model));
             }
             Operation::Cap { blocks } => {
                 cap = blocks;

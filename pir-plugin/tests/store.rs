@@ -45,6 +45,38 @@ fn popularity_does_not_save_a_descriptor_from_eviction() {
     assert_eq!((replies[0].reveal(), replies[1].reveal()), (None, Some(&b"unread"[..])));
 }
 
+const PADDED: &[u8] = &[b'x'; 14_200];
+
+/// A store that has services 0 to 9, and no room for more.
+fn full_store() -> Store {
+    let store = Store::new(Mode::Scan, usize::MAX);
+    store.insert(upload(0, 1, PADDED), 0).unwrap();
+    store.set_memory_cap(10 * store.usage().bytes);
+    (1..10).for_each(|service| assert_eq!(store.insert(upload(service, 1, PADDED), 0), Ok(0)));
+    store
+}
+
+fn held(store: &Store) -> Vec<u8> {
+    (0..=u8::MAX).filter(|&service| store.lookup(&[[service; 32]])[0].reveal().is_some()).collect()
+}
+
+#[test]
+fn a_flood_of_short_descriptors_evicts_only_itself_and_one_other() {
+    let store = full_store();
+    (100..=255).for_each(|service| assert_eq!(store.insert(upload(service, 1, b"x"), 0), Ok(1)));
+    assert_eq!(held(&store), [0, 1, 2, 3, 4, 6, 7, 8, 9, 255]);
+}
+
+#[test]
+fn a_flood_spares_the_early_keys_and_does_not_shut_out_later_ones() {
+    let store = full_store();
+    for service in 100..=255 {
+        store.insert(upload(service, 1, PADDED), 0).unwrap();
+        store.insert(upload(0, service.into(), PADDED), 0).unwrap();
+    }
+    assert_eq!(held(&store), [0, 1, 2, 3, 4, 251, 252, 253, 254, 255]);
+}
+
 #[test]
 fn lookups_beside_uploads_see_whole_descriptors_and_no_stale_one() {
     const LAST: u64 = 200;

@@ -133,9 +133,12 @@ impl Layout {
 
     /// Puts a block into the stash, or pretends to if the tag is empty. The moves are swaps with
     /// a hand that holds the block. Returns `None` if there was no room, which is thereby public.
+    /// Pretending needs room too, or an overflow would show that the lookup was a hit.
     pub fn stash(&mut self, mut hand: Tag) -> Option<Vec<Move>> {
+        let mut had_room = Mask::NO;
         let put_into = |bucket: usize| {
             let slots = self.buckets[bucket].each_mut().map(|tag| {
+                had_room = had_room | tag.is_empty();
                 let fits = tag.is_empty() & !hand.is_empty();
                 tag.swap_if(fits, &mut hand);
                 fits
@@ -143,7 +146,7 @@ impl Layout {
             Move { bucket, slots }
         };
         let moves = (0..self.stash_buckets).map(put_into).collect();
-        hand.is_empty().reveal().then_some(moves)
+        had_room.reveal().then_some(moves)
     }
 
     /// Moves blocks down the next path of a fixed order, in one pass with one block in hand. The

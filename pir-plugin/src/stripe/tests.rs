@@ -95,26 +95,19 @@ fn an_overflow_in_an_insertion_is_reported_and_loses_nothing() {
 }
 
 #[test]
-fn after_an_overflow_in_a_lookup_the_scan_answers_and_a_new_oram_is_built() {
-    // With two leaves, there are 16 slots. Fourteen blocks overflow once most share a leaf.
-    let crowded = || {
-        let mut oram = overloaded(0);
-        oram.grow();
-        oram.grow();
-        (0..14)
-            .all(|number| oram.insert(key(number), Arc::new(block(number))).is_ok())
-            .then_some(oram)
-    };
-    let mut stripe = Stripe::new(Tuning::new(Some(1)));
-    stripe.oram = std::iter::repeat_with(crowded).take(1000).flatten().next();
-    assert!(stripe.oram.is_some());
+fn a_full_stash_overflows_in_a_miss_as_in_a_hit() {
+    let mut out = Block::ZERO;
+    assert_eq!(overloaded(8).read(&key(99), &mut out), Err(crate::oram::Fault::Overflow));
+}
 
-    let overflowed = (0..1000).any(|_| {
-        assert_holds(&mut stripe, 14);
-        stripe.oram.is_none()
-    });
-    assert!(overflowed);
+#[test]
+fn after_an_overflow_in_a_lookup_the_scan_answers_and_a_new_oram_is_built() {
+    let mut stripe = Stripe::new(Tuning::new(Some(1)));
+    stripe.oram = Some(overloaded(8));
+    assert_holds(&mut stripe, 8);
+    assert!(stripe.oram.is_none());
+
     settle(&mut stripe);
     assert_eq!(stripe.scan.len(), 0);
-    assert_holds(&mut stripe, 14);
+    assert_holds(&mut stripe, 8);
 }

@@ -1,11 +1,16 @@
 //! Lookups whose keys are marked secret, to be run under valgrind. The store marks its leaves.
 
 use std::hint::black_box;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
+use tunic_pir::oram::{BUCKET, Fault, Oram};
+use tunic_pir::scan::Scan;
 use tunic_pir::secret::{classify, declassify};
-use tunic_pir::{Kernel, Key, MAX_DESCRIPTOR_LEN, Mode, Store, Tuning, decode_reply};
+use tunic_pir::{
+    BLOCK_LEN, Block, Kernel, Key, MAX_DESCRIPTOR_LEN, Mode, Store, Tuning, decode_reply,
+};
 use tunic_pir_probes::{descriptor, key, settle, upload};
 
 use crate::leaky::LeakyStore;
@@ -27,12 +32,13 @@ fn secret_keys() -> [Key; ASKED.len()] {
 pub fn run(subject: &str, kernel: Kernel) -> Result<Value> {
     // A small stash runs the same code for fewer turns, which valgrind needs.
     let tuning = |mode: Mode| Tuning { kernel, stash: 8, ..mode.into() };
+    let mut report = json!({ "subject": subject, "kernel": kernel.name() });
     match subject {
-        "scan" => whole_life(tuning(Mode::Scan), settle)?,
-        "oram" => whole_life(tuning(Mode::Oram), settle)?,
+        "scan" => report["blocks"] = whole_life(tuning(Mode::Scan), settle)?,
+        "oram" => report["blocks"] = whole_life(tuning(Mode::Oram), settle)?,
         // One step of maintenance leaves blocks in both engines.
-        "both" => whole_life(tuning(Mode::Oram), Store::maintain)?,
-        "overflowing" => whole_life(Tuning { stash: 0, ..tuning(Mode::Oram) }, Store::maintain)?,
+        "both" => report["blocks"] = whole_life(tuning(Mode::Oram), Store::maintain)?,
+        "overflowing" => overflow_in_a_lookup(kernel)?,
         "leaky-branch" => {
             let store = LeakyStore::new(SERVICES);
             black_box(secret_keys().map(|key| store.find_by_branch(&key)));
@@ -52,15 +58,36 @@ pub fn run(subject: &str, kernel: Kernel) -> Result<Value> {
         }
         _ => bail!("there is no subject {subject}"),
     }
-    Ok(json!({ "subject": subject, "kernel": kernel.name() }))
+    Ok(report)
+}
+
+/// Reads from a root and a stash that are both full, and then scans, as a stripe does.
+fn overflow_in_a_lookup(kernel: Kernel) -> Result<()> {
+    let block = |number: usize| Block([number as u8 + 1; BLOCK_LEN]);
+    let mut oram = Oram::new(kernel, BUCKET);
+    for number in 0..2 * BUCKET {
+        oram.insert(key(number), Arc::new(block(number)))?;
+    }
+
+    let (mut keys, mut outs) = ([key(0)], [Block::ZERO]);
+    classify(&mut keys);
+    ensure!(oram.read(&keys[0], &mut outs[0]) == Err(Fault::Overflow), "there was no overflow");
+    let mut scan = Scan::new(kernel);
+    oram.into_rows().for_each(|(key, block)| scan.insert(key, block));
+    scan.read(&keys, &mut outs);
+    declassify(&mut outs);
+    ensure!(outs[0] == block(0), "the answer is wrong");
+    Ok(())
 }
 
 /// Looks up between all the public operations, so that a secret which a lookup left behind would
-/// show in the next of them.
-fn whole_life(tuning: Tuning, maintain: fn(&Store)) -> Result<()> {
+/// show in the next of them. Returns the blocks that each batch found in the scan and in ORAMs.
+fn whole_life(tuning: Tuning, maintain: fn(&Store)) -> Result<Value> {
     let store = Store::with_tuning(tuning, usize::MAX);
-    let look_up = || {
+    let mut blocks = Vec::new();
+    let mut look_up = || {
         maintain(&store);
+        blocks.push(store.blocks_by_engine());
         for (number, reply) in ASKED.into_iter().zip(store.lookup(&secret_keys())) {
             black_box(reply.reveal());
             // Only the check of the answer comes after this.
@@ -79,9 +106,10 @@ fn whole_life(tuning: Tuning, maintain: fn(&Store)) -> Result<()> {
     }
     (SERVICES - 6..SERVICES).try_for_each(|number| upload(&store, number, len(number), 2))?;
     look_up()?;
-    ensure!(store.shed(1) > 0, "nothing was evicted");
+    ensure!(store.set_memory_cap(store.usage().bytes - 1) > 0, "nothing was evicted");
     look_up()?;
     // Most descriptors expire, so the trees are rebuilt.
     ensure!(store.expire(18) > 0, "nothing expired");
-    look_up()
+    look_up()?;
+    Ok(json!(blocks))
 }

@@ -38,8 +38,8 @@ impl Simulation {
     }
 }
 
-/// Fills a tree as the store does, then reads its blocks in turn. No order is worse for the stash:
-/// it keeps every block's leaf as new as can be.
+/// Fills a tree as the store does, then reads its blocks in turn. That is the hardest order for the
+/// stash: each access takes the block that has had the longest to sink, and puts it on top.
 pub fn run(depth: u32, accesses: usize) -> Result<Value> {
     ensure!(depth <= 20, "the depth is over 20");
     let layout = Layout::new(STASH);
