@@ -50,7 +50,7 @@ const PADDED: &[u8] = &[b'x'; 14_200];
 /// A store that has services 0 to 9, and no room for more.
 fn full_store() -> Store {
     let store = Store::new(Mode::Scan, usize::MAX);
-    store.insert(upload(0, 1, PADDED), 0).unwrap();
+    assert_eq!(store.insert(upload(0, 1, PADDED), 0), Ok(0));
     store.set_memory_cap(10 * store.usage().bytes);
     (1..10).for_each(|service| assert_eq!(store.insert(upload(service, 1, PADDED), 0), Ok(0)));
     store
