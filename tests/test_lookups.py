@@ -166,44 +166,58 @@ def test_a_client_with_a_policy_takes_no_authoritys_word_unasked(net):
         assert client.ask(net["relay1"], missing_address()) == "FAILED"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def lagging(net):
-    """It verifies full descriptors, but after the first it puts off fetching new ones."""
+    """It verifies full descriptors and follows the consensus, but fetches no further descriptor."""
     with Client(net, "lagging", "PrivateLookups 1", *trust_lines(net)) as client:
-        client.wait_to_know(net["relay4"])
-        late = {"FetchDirInfoEarly": "0", "FetchDirInfoExtraEarly": "0"}
-        client.controller.set_options(late | {"TestingClientMaxIntervalWithoutRequest": "3600"})
-        assert client.ask(net["relay4"], missing_address()) == "FAILED"
+        relays = [net[name] for name in ATTESTED + PLAIN]
+        wait_for(lambda: all(holds_listed(client, relay) for relay in relays), "descriptors")
+        wait_for(lambda: client.ask(net["relay4"], missing_address()) == "FAILED", "an answer")
+        client.controller.set_conf("TestingClientDownloadInitialDelay", "3600")
         yield client
 
 
-def test_a_retired_ntor_key_gets_no_lookup(net, strict, lagging):
-    """tor prefers the key in a cached descriptor to the consensus's, and the relay honours it."""
+def holds_listed(client, relay):
+    status = client.controller.get_network_status(relay.fingerprint, None)
+    held = client.controller.get_server_descriptor(relay.fingerprint, None)
+    return status and held and held.digest() == status.digest
+
+
+def knows_key_of(client, relay):
+    ntor_key = base64.b64encode(bytes.fromhex(relay.claims["relay"]["ntor_key"])).decode()
+    held = client.controller.get_info(f"md/id/{relay.fingerprint}", "")
+    return ntor_key.rstrip("=") in held and "tunic-pir 1" in held
+
+
+@pytest.fixture(scope="module")
+def rotated(net, strict, lagging):
+    """A relay with a new ntor key, which still honours the old one; and its old descriptor."""
     old, new = net["relay4"], net.folder("successor")
     stale = net.directory(f"server/fp/{old.fingerprint}")
-    listed = lagging.controller.get_network_status(old.fingerprint).digest
     tunic("handover", old.dir, new.dir)
-    ntor_key = base64.b64encode(bytes.fromhex(new.start().claims["relay"]["ntor_key"])).decode()
+    new.start()
+    wait_for(lambda: knows_key_of(strict, new), "the new microdescriptor")
+    assert strict.ask(new, missing_address()) == "FAILED"
+    return new, stale
 
-    def knows_new_key(client):
-        held = client.controller.get_info(f"md/id/{new.fingerprint}", "")
-        return ntor_key.rstrip("=") in held and "tunic-pir 1" in held
 
-    wait_for(lambda: knows_new_key(strict), "the new microdescriptor")
+def test_a_retired_ntor_key_gets_no_lookup_from_a_cached_descriptor(net, rotated):
+    """tor prefers the key in a cached descriptor to the one in the listed microdescriptor."""
+    relay, stale = rotated
     for folder in ("misled", "misled/data"):
         (net.dir / folder).mkdir(mode=0o700)
     (net.dir / "misled/data/cached-descriptors").write_bytes(stale)
     with Client(net, "misled", "PrivateLookups 1") as misled:
-        wait_for(lambda: knows_new_key(misled), "the new microdescriptor")
-        assert misled.ask(new, missing_address()) == WITHHELD
-    assert strict.ask(new, missing_address()) == "FAILED"
+        wait_for(lambda: knows_key_of(misled, relay), "the new microdescriptor")
+        assert misled.ask(relay, missing_address()) == WITHHELD
 
-    def sees_new_listing():
-        status = lagging.controller.get_network_status(new.fingerprint, None)
-        return status and status.digest != listed
 
-    wait_for(sees_new_listing, "a consensus with the new descriptor")
-    assert lagging.ask(new, missing_address()) == WITHHELD
+def test_a_retired_ntor_key_gets_no_lookup_though_its_evidence_verifies(lagging, rotated):
+    relay, _ = rotated
+    wait_for(lambda: holds_listed(lagging, relay) is False, "a consensus with the new descriptor")
+    if lagging.controller.get_info("status/enough-dir-info") == "0":
+        pytest.skip("too many relays published anew, and the client can build no circuit")
+    assert lagging.ask(relay, missing_address()) == WITHHELD
 
 
 def test_a_service_is_found_again_in_the_next_time_period(net, strict, services, first_lookup):
