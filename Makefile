@@ -2,12 +2,13 @@
 
 BUILD := build
 JOBS ?= $(shell nproc)
+LANES ?= 3
 CARGO := $(CURDIR)/scripts/cargo
 ISOLATED := $(CURDIR)/scripts/loopback-only
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo test lint clean FORCE
+.PHONY: help build demo test test-parts lint clean FORCE
 MAKEFLAGS += --no-builtin-rules
 
 include scripts/setup.mk
@@ -34,11 +35,16 @@ build: $(BUILD)/bin/tunic image debian-tor ## Build the tunic command and the en
 demo: build ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
 	$(BUILD)/bin/tunic demo $(if $(PLATFORM),--platform $(PLATFORM))
 
-test: lint build $(VENV) | setup-test ## Lint and run all tests [PLATFORM=...] [PYTEST_ARGS=...]
+# The tests run without a network, so all that they need comes first.
+test-parts: build deb test-hosts monitoring-tools firmware-tests pir-probes $(VENV) | setup-test
+
+# Each lane has a network namespace of its own, and takes one test file at a time.
+test: lint test-parts ## Lint and run all tests [PLATFORM=...] [LANES=3] [PYTEST_ARGS=...]
 	@$(MAKE) -s check-pin || echo "A build that differs from the pin fails no test."
 	$(CARGO) test --workspace --locked
-	$(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) \
-	  $(ISOLATED) $(PYTHON) -m pytest $(PYTEST_ARGS)
+	$(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) $(ISOLATED) $(PYTHON) -m pytest \
+	  --dist loadfile --no-loadscope-reorder \
+	  --tx '$(LANES)*popen//python=scripts/loopback-only $(PYTHON)' $(PYTEST_ARGS)
 
 lint: $(VENV) | setup-lint ## Check format, lints and types in every language
 	$(CARGO) fmt --all --check

@@ -7,8 +7,6 @@ PIR_PEER_DIR := $(BUILD)/pir-peer
 pir-probes: | setup
 	$(CARGO) build --release --locked -p tunic-pir-probes
 
-test: pir-probes
-
 # The peer is outside the workspace, and only the benchmark builds it.
 lint-pir-peer: | setup-lint
 	$(CARGO) fmt --check --manifest-path pir-plugin/peer/Cargo.toml

@@ -7,6 +7,14 @@ from harness import tools
 from harness.lab import Lab
 from harness.network import network
 
+# These files take longest. They start first, so that all lanes end at about the same time.
+LONGEST = ["fleet_private", "lookups", "fleet_public", "firmware_tor", "life_cycle", "bandwidth"]
+
+
+def pytest_collection_modifyitems(items):
+    rank = {f"test_{name}.py": number for number, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
+
 
 def pytest_report_header():
     simulated = "" if tools.PLATFORM == "sgx" else " (SIMULATED)"

@@ -157,6 +157,20 @@ RELAYING = [
         ),
     ),
     Alert(
+        "TunicLookupsRefused",
+        "warning",
+        "15m",
+        f"{NODE} refuses onion-service lookups",
+        "increase(tunic_hsdir_refused_total{@scope}[@window]) > @least_failures",
+    ),
+    Alert(
+        "TunicDescriptorsEvicted",
+        "warning",
+        "15m",
+        f"{NODE} drops onion descriptors for lack of room",
+        "increase(tunic_hsdir_evictions_total{@scope}[@window]) > @least_failures",
+    ),
+    Alert(
         "TunicCertificateNotRenewed",
         "warning",
         "15m",
@@ -225,8 +239,27 @@ ATTESTATION = [
     ),
 ]
 
+CLOCK = [
+    Alert(
+        "TunicClockTampered",
+        "critical",
+        "1m",
+        f"The firmware's clock of {NODE} has caught out: " + "{{ $labels.source }}",
+        "increase(tunic_clock_tampering_total{@scope}[@window]) > 0",
+    ),
+    Alert(
+        "TunicClockLapsing",
+        "critical",
+        "5m",
+        f"No time server answers {NODE}, which stops when its anchor lapses",
+        """tunic_clock_anchor_age_seconds{@scope}
+        > @anchor_age_share * tunic_clock_anchor_max_age_seconds{@scope}""",
+    ),
+]
+
 GROUPS = {
     "tunic-availability": AVAILABILITY,
     "tunic-relaying": RELAYING,
     "tunic-attestation": ATTESTATION,
+    "tunic-clock": CLOCK,
 }

@@ -73,6 +73,17 @@ BOARD = Board(
                 "s",
             ),
         ],
+        "Trusted clock": [
+            Graph(
+                "Clocks",
+                "How many nodes run on the firmware's clock, and how many of them saw tampering.",
+                {
+                    "trusted": count("tunic_clock_trusted{@scope}"),
+                    "saw tampering": count("sum by (node) (tunic_clock_tampering_total{@scope}) > 0"),
+                },
+                width=24,
+            ),
+        ],
         "Admission, on a network that checks evidence": [
             Graph(
                 "Relays in the vote",

@@ -85,6 +85,28 @@ BOARD = Board(
             ),
             RESTARTS,
         ],
+        "Onion-service directory": [
+            Graph(
+                "Lookups",
+                "Totals, rounded down to 16. Nothing is counted by descriptor.",
+                {
+                    "{{format}}": rate("tunic_hsdir_lookups_total", "format"),
+                    "refused": rate("tunic_hsdir_refused_total", "node"),
+                },
+                "ops",
+                empty="Not an HSDir",
+            ),
+            Graph(
+                "Descriptor store",
+                "At its limit, the store drops descriptors.",
+                {
+                    "used": "tunic_hsdir_store_bytes{@scope}",
+                    "limit": "tunic_hsdir_store_limit_bytes{@scope}",
+                },
+                "bytes",
+                empty="Not an HSDir",
+            ),
+        ],
     },
     is_for_one_node=True,
 )

@@ -29,6 +29,7 @@ pub struct Thresholds {
     measurement_warning: u64,
     collector_age: u64,
     consensus_grace: u64,
+    anchor_age_share: f64,
 }
 
 impl Thresholds {
@@ -64,6 +65,7 @@ pub fn of_node(node: &Node, history: &History, limits: &Thresholds, now: u64) ->
     let mut problems = Vec::from_iter(down);
     problems.extend(reach(node, limits, now));
     problems.extend(attestation(node));
+    problems.extend(anchor(node, limits));
     problems.extend(flags(node, history, limits));
     problems.extend(expiries(node, limits, now));
     problems.extend(rates(node, history, limits));
@@ -102,6 +104,14 @@ fn attestation(Node { metrics, .. }: &Node) -> Vec<Problem> {
         problems.push(problem("TunicTcbOutOfDate", Warning, format!("its CPU is {status}")));
     }
     problems
+}
+
+fn anchor(Node { metrics, .. }: &Node, limits: &Thresholds) -> Option<Problem> {
+    let age = metrics.sum("tunic_clock_anchor_age_seconds")?;
+    let life = metrics.sum("tunic_clock_anchor_max_age_seconds")?;
+    let detail = format!("no time server answers, and it stops in {} s", life.saturating_sub(age));
+    (age as f64 > limits.anchor_age_share * life as f64)
+        .then(|| problem("TunicClockLapsing", Critical, detail))
 }
 
 fn flags(node: &Node, history: &History, limits: &Thresholds) -> Vec<Problem> {
@@ -164,6 +174,17 @@ fn rates(node: &Node, history: &History, limits: &Thresholds) -> Vec<Problem> {
     if exceeds(Counter::DroppedOnionskins, Counter::Onionskins, limits.dropped_onionskin_share) {
         let what = "circuit handshakes were dropped";
         raise("TunicOnionskinsDropped", Warning, Counter::DroppedOnionskins, what);
+    }
+    if rise(Counter::RefusedLookups) > limits.least_failures {
+        raise("TunicLookupsRefused", Warning, Counter::RefusedLookups, "lookups were refused");
+    }
+    if rise(Counter::EvictedDescriptors) > limits.least_failures {
+        let what = "onion descriptors were dropped";
+        raise("TunicDescriptorsEvicted", Warning, Counter::EvictedDescriptors, what);
+    }
+    if rise(Counter::ClockTamperings) > 0 {
+        let what = "signs of tampering with its clock";
+        raise("TunicClockTampered", Critical, Counter::ClockTamperings, what);
     }
     problems
 }

@@ -22,6 +22,9 @@ pub enum Counter {
     DnsTimeouts,
     Onionskins,
     DroppedOnionskins,
+    RefusedLookups,
+    EvictedDescriptors,
+    ClockTamperings,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -80,7 +83,7 @@ impl History {
     }
 }
 
-fn counters(Node { metrics, restarts, .. }: &Node) -> [(Counter, Option<u64>); 6] {
+fn counters(Node { metrics, restarts, .. }: &Node) -> [(Counter, Option<u64>); 9] {
     let (onionskins, dns_errors) =
         ("tor_relay_load_onionskins_total", "tor_relay_exit_dns_error_total");
     [
@@ -90,5 +93,8 @@ fn counters(Node { metrics, restarts, .. }: &Node) -> [(Counter, Option<u64>); 6
         (Counter::DnsTimeouts, metrics.sum_where(dns_errors, "reason", "tor_timeout")),
         (Counter::Onionskins, metrics.sum(onionskins)),
         (Counter::DroppedOnionskins, metrics.sum_where(onionskins, "action", "dropped")),
+        (Counter::RefusedLookups, metrics.sum("tunic_hsdir_refused_total")),
+        (Counter::EvictedDescriptors, metrics.sum("tunic_hsdir_evictions_total")),
+        (Counter::ClockTamperings, metrics.sum("tunic_clock_tampering_total")),
     ]
 }
