@@ -143,6 +143,24 @@ groups:
       summary: '{{ $labels.node }} on {{ $labels.instance }} drops {{ $value | humanizePercentage }} of
         its circuit handshakes'
       runbook_url: runbooks.md#tuniconionskinsdropped
+  - alert: TunicLookupsRefused
+    expr: increase(tunic_hsdir_refused_total{job="tunic"}[900s]) > 24
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} refuses onion-service lookups'
+      runbook_url: runbooks.md#tuniclookupsrefused
+  - alert: TunicDescriptorsEvicted
+    expr: increase(tunic_hsdir_evictions_total{job="tunic"}[900s]) > 24
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} drops onion descriptors for lack of room'
+      runbook_url: runbooks.md#tunicdescriptorsevicted
   - alert: TunicCertificateNotRenewed
     expr: (tunic_certificate_expiry_timestamp_seconds{job="tunic"} - time()) < 72000
     for: 15m
@@ -232,3 +250,25 @@ groups:
     annotations:
       summary: 'SGX on {{ $labels.instance }} lacks: {{ $labels.part }}'
       runbook_url: runbooks.md#tunicsgxunavailable
+- name: tunic-clock
+  rules:
+  - alert: TunicClockTampered
+    expr: increase(tunic_clock_tampering_total{job="tunic"}[900s]) > 0
+    for: 1m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: 'The firmware''s clock of {{ $labels.node }} on {{ $labels.instance }} has caught out:
+        {{ $labels.source }}'
+      runbook_url: runbooks.md#tunicclocktampered
+  - alert: TunicClockLapsing
+    expr: tunic_clock_anchor_age_seconds{job="tunic"} > 0.6 * tunic_clock_anchor_max_age_seconds{job="tunic"}
+    for: 5m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: No time server answers {{ $labels.node }} on {{ $labels.instance }}, which stops when its
+        anchor lapses
+      runbook_url: runbooks.md#tunicclocklapsing
