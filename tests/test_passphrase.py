@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness.firmware import END_TONE, MELODY
+from harness.firmware import MELODY, WARBLE
 from harness.tools import DEBIAN_TOR, refusal, tunic, tunic_json, wait_for
 from harness.trusted_path import Machine
 
@@ -48,6 +48,8 @@ def test_an_onion_service_starts_only_with_its_passphrase(lab, machine):
     node, key = locked_node(lab, machine, "onion")
     address = node.status["identity"]["onion_services"]["shop"]
     assert_locked(node)
+    said = tunic("verify", "--policy", lab.policy, "--evidence", node.dir / "output/evidence")
+    assert address in said.stdout and "under a passphrase since birth" in said.stdout
 
     machine.type("wrong", PASSPHRASE.lower(), "")
     assert "the keys stay locked after 3 tries" in refusal("run", node.dir)
@@ -59,7 +61,7 @@ def test_an_onion_service_starts_only_with_its_passphrase(lab, machine):
     node.start().wait_log("That is not the passphrase")
     tunic("handover", "offer", node.dir, "--out", lab.dir / "offer")
     assert f"onion {address}" in machine.printed()
-    assert machine.board.notes == [*MELODY, END_TONE] * 3
+    assert machine.board.notes == [*MELODY, *WARBLE] * 2
     assert "stop the node" in refusal("smm", "passphrase", node.dir)
     assert not {"console_key", "passphrase"} & node.claims.keys()
     node.stop()

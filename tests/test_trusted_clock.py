@@ -233,11 +233,11 @@ def test_a_stopped_counter_gets_no_peer_past_the_end_of_its_build(tmp_path, mach
     node.launch_bare(env=faketime("2020-01-01 00:00:00")).wait_log("Running in the", since)
     assert abs(logged_at(node, "Running in the") - time.time()) < 300
 
-    machine.pass_time(7200)
-    impostor = Impostor(tmp_path)
-    Circuit(Link.open(node.or_port)).ask_to_extend(impostor.or_port, impostor.identity)
+    impostor, circuit = Impostor(tmp_path), Circuit(Link.open(node.or_port))
+    circuit.ask_to_extend(impostor.or_port, impostor.identity)
     link = impostor.accept()
     link.expect(ATTEST)
+    machine.pass_time(7200)
     link.send(ATTEST, RELAY_EVIDENCE + node.evidence)
     node.wait_log(f"Refused the link with ${impostor.fingerprint}: measurement")
-    node.wait_log("Tampering with the time: counter")
+    assert metrics(node)[tampering("counter")]
