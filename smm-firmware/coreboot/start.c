@@ -14,6 +14,7 @@
 #include <cbfs.h>
 #include <cf9_reset.h>
 #include <console/console.h>
+#include <cpu/x86/cr.h>
 #include <cpu/x86/smm.h>
 #include <device/mmio.h>
 #include <security/tpm/tspi.h>
@@ -48,6 +49,9 @@ static bool smram_is_hidden(void)
 
 	if (smm_subregion(SMM_SUBREGION_HANDLER, &base, &size))
 		return false;
+	/* With paging off, QEMU keeps SMM's view of pages after RSM. This flushes its TLB. */
+	write_cr4(read_cr4() ^ CR4_PGE);
+	write_cr4(read_cr4() ^ CR4_PGE);
 	for (size_t offset = 0; offset < size; offset += 4096) {
 		uint32_t before = read32p(base + offset);
 

@@ -127,7 +127,9 @@ class Guest(contextlib.ExitStack):
     def wait_console(self, text, since=0):
         def shown():
             assert self.qemu.poll() is None, self.console
-            return text in self.console[since:]
+            console = self.console[since:]
+            assert text in console or "[EMERG]" not in console or "Tunic:" in text, console
+            return text in console
 
         wait_for(shown, lambda: f"{text!r} on the console:\n{self.console[since:]}", PATIENCE)
 
