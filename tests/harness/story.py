@@ -158,9 +158,9 @@ def tor_keeps_time_after_a_reboot_a_year_back(site):
 
 def the_enrolment_outlives_the_reboot(site):
     melody = "--melody 200,200,200,200"
-    refusal = site.machine.run(f"tunic smm enrol {POLICY} --key /tmp/thief.key {melody}", status=1)
-    assert "owner" in refusal
-    return "root cannot enrol a key and a melody of its own"
+    refusal = site.machine.run(f"! tunic smm enrol {POLICY} --key /tmp/thief.key {melody}")
+    assert "the machine has an owner" in refusal
+    return "the firmware still names its owner, so root's own enrolment is refused"
 
 
 def a_changed_rom_is_refused(site):
