@@ -136,10 +136,11 @@ unsafe extern "C" fn tunic_reply_decode(body: *const u8, len: &mut usize) -> *co
 #[cfg(test)]
 mod tests {
     use tunic_attest::platform::Simulated;
+    use tunic_attest::policy::Release;
     use tunic_attest::simulation::Vendor;
     use tunic_attest::{
-        Claims, Evidence, Expect, ExpectKeys, Hex, Origin, Policy, PolicyKey, Purpose, Release,
-        Role, SignedPolicy, Verifier,
+        Claims, Evidence, Expect, ExpectKeys, Hex, Origin, Policy, PolicyKey, Purpose, Role,
+        SignedPolicy, Verifier,
     };
     use tunic_node::PROGRAM;
 
