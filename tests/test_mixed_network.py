@@ -35,7 +35,8 @@ def test_an_authority_counts_whom_it_admits_and_why_it_refuses(net):
     assert re.search(r'tunic_vote_relays{result="refused"} [2-4]\n', metrics)
     assert re.search(r'tunic_refusals_total{check="measurement"} [1-9]', metrics)
     assert 'tunic_refusals_total{check="revoked"} 0\n' in metrics
-    assert 'tunic_relay_flag{type="SGX"} 0\n' in net["tampered1"].metrics()
+    unflagged = 'tunic_relay_flag{type="SGX"} 0\n'
+    wait_for(lambda: unflagged in net["tampered1"].metrics(), "the relay to get a consensus")
     assert 'tunic_attestation_info{verdict="measurement"} 1\n' in net["tampered1"].metrics()
 
 

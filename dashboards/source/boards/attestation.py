@@ -79,7 +79,9 @@ BOARD = Board(
                 "How many nodes run on the firmware's clock, and how many of them saw tampering.",
                 {
                     "trusted": count("tunic_clock_trusted{@scope}"),
-                    "saw tampering": count("sum by (node) (tunic_clock_tampering_total{@scope}) > 0"),
+                    "saw tampering": count(
+                        "sum by (node) (tunic_clock_tampering_total{@scope}) > 0"
+                    ),
                 },
                 width=24,
             ),
