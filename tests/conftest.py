@@ -8,7 +8,7 @@ from harness.lab import Lab
 from harness.network import network
 
 # These files take longest. They start first, so that all lanes end at about the same time.
-LONGEST = ["fleet_private", "lookups", "fleet_public", "firmware_tor", "life_cycle", "bandwidth"]
+LONGEST = ["fleet_private", "fleet_public", "admission", "handover", "trusted_clock", "life_cycle"]
 
 
 def pytest_collection_modifyitems(items):
