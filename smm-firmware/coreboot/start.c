@@ -24,7 +24,6 @@
 #include "../module/protocol.h"
 #include "chipset.h"
 
-#define CPUID_1_PCLMUL (1u << 1)
 #define CPUID_1_AES (1u << 25)
 #define CPUID_1_RDRAND (1u << 30)
 
@@ -83,12 +82,12 @@ static void copy_event_log(void)
 
 static void start_module(void *unused)
 {
-	const uint32_t needed = CPUID_1_PCLMUL | CPUID_1_AES | CPUID_1_RDRAND;
+	const uint32_t needed = CPUID_1_AES | CPUID_1_RDRAND;
 	/* Mapping the file measures it, so that no policy accepts such a ROM. */
 	bool forget_owner = cbfs_map("tunic/forget-owner", NULL) != NULL;
 
 	if ((cpuid_ecx(1) & needed) != needed)
-		die("Tunic: this CPU lacks AES-NI, PCLMULQDQ or RDRAND.\n");
+		die("Tunic: this CPU lacks AES-NI or RDRAND.\n");
 	if (!chipset_lock() || !smram_is_hidden())
 		die("Tunic: SMRAM or the SMI controls are not locked.\n");
 

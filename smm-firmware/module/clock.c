@@ -43,6 +43,9 @@ static uint64_t rtc_base, rtc_base_ns, rtc_checked_ns;
 
 static uint64_t to_ns(uint64_t ticks, uint64_t hz)
 {
+	/* In 32-bit code each division is a call, and most intervals need only one. */
+	if (ticks <= UINT64_MAX / SECOND)
+		return ticks * SECOND / hz;
 	return ticks / hz * SECOND + ticks % hz * SECOND / hz;
 }
 
@@ -78,12 +81,12 @@ static uint64_t tolerance(uint64_t interval, uint64_t blur)
 /** The PM timer wraps every 4.7 s, so it says little about long intervals. */
 static bool pm_can_judge(uint64_t interval)
 {
-	return tolerance(interval, 0) < PM_WRAP / 8;
+	return interval < PM_WRAP || tolerance(interval, 0) < PM_WRAP / 8;
 }
 
 static bool pm_confirms(uint64_t pm, uint64_t interval, uint64_t blur)
 {
-	uint64_t off = distance(pm, interval % PM_WRAP);
+	uint64_t off = distance(pm, interval < PM_WRAP ? interval : interval % PM_WRAP);
 
 	if (off > PM_WRAP / 2)
 		off = PM_WRAP - off;
@@ -128,7 +131,6 @@ static bool judge(const struct sample *sample, uint64_t *interval)
 	uint64_t gap = distance(tsc, hpet);
 	bool forwards = sample->tsc >= base.tsc;
 	bool pm_with_tsc = pm_confirms(pm, tsc, blur);
-	bool pm_with_hpet = sample->hpet >= base.hpet && pm_confirms(pm, hpet, blur);
 
 	*interval = tsc;
 	if (forwards && gap <= tolerance(tsc, blur)) {
@@ -140,6 +142,7 @@ static bool judge(const struct sample *sample, uint64_t *interval)
 		return false;
 	}
 
+	bool pm_with_hpet = sample->hpet >= base.hpet && pm_confirms(pm, hpet, blur);
 	/* When the two differ by whole wraps, the PM timer sides with both. */
 	bool tied = pm_with_hpet && gap > PM_WRAP / 2;
 	if (forwards && !tied &&

@@ -14,7 +14,8 @@
 static void initialize_key(struct cipher *cipher, const uint8_t key[KEY_SIZE])
 {
 	br_aes_x86ni_ctr_init(&cipher->aes, key, KEY_SIZE);
-	br_gcm_init(&cipher->gcm, &cipher->aes.vtable, br_ghash_pclmul);
+	/* Constant-time like PCLMULQDQ, which is slow under emulation. */
+	br_gcm_init(&cipher->gcm, &cipher->aes.vtable, br_ghash_ctmul);
 }
 
 /** Run AES-GCM up to its tag. hash is the associated data, or NULL. */

@@ -10,13 +10,14 @@
 
 #define SESSIONS 32
 
+/** On pages without code: a CPU takes a write near code for code that modifies itself. */
 static struct session {
 	/** 0 in a free place. */
 	uint32_t number;
 	uint64_t counter, last_used;
 	struct cipher receiving, sending;
 	struct client client;
-} sessions[SESSIONS];
+} sessions[SESSIONS] __attribute__((aligned(4096)));
 
 static uint64_t uses;
 
