@@ -6,6 +6,7 @@ import pytest
 from harness import tools
 from harness.lab import Lab
 from harness.network import network
+from harness.trusted_path import Machine
 
 # These files take longest. They start first, so that all lanes end at about the same time.
 LONGEST = ["fleet_private", "fleet_public", "admission", "handover", "trusted_clock", "life_cycle"]
@@ -44,6 +45,13 @@ def lab(tmp_path):
     made = Lab.create(tmp_path / "lab")
     yield made
     made.close()
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """A SIMULATED board with the SMM module, its TPM and the daemon."""
+    with Machine(tmp_path / "machine", monkeypatch) as made:
+        yield made
 
 
 @pytest.fixture(scope="module")

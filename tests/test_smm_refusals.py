@@ -20,19 +20,12 @@ from harness.trusted_path import (
     COLLECT_TIME,
     ENDPOINT,
     FRAME,
-    Machine,
     flipped,
     framed,
     next_message,
 )
 
 FORGED = "forged, altered, replayed or out of order"
-
-
-@pytest.fixture
-def machine(tmp_path, monkeypatch):
-    with Machine(tmp_path / "machine", monkeypatch) as made:
-        yield made
 
 
 def status(lab):

@@ -9,24 +9,17 @@ import re
 import subprocess
 import time
 
-import pytest
 from harness.cells import ATTEST, RELAY_EVIDENCE, Circuit, Link
 from harness.firmware import REQUEST
 from harness.impostor import Impostor
 from harness.lab import Lab
 from harness.network import network
 from harness.tools import OUR_TOR, faketime, refusal, tunic, wait_for
-from harness.trusted_path import ENDPOINT, FRAME, Machine, flipped, without_terms
+from harness.trusted_path import ENDPOINT, FRAME, flipped, without_terms
 
 DAY = 24 * 3600
 ON = "The clock is the firmware's, anchored by"
 LOST = "the trusted clock is lost"
-
-
-@pytest.fixture
-def machine(tmp_path, monkeypatch):
-    with Machine(tmp_path / "machine", monkeypatch) as made:
-        yield made
 
 
 def metrics(node):
