@@ -25,6 +25,7 @@ include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
 include tests/guest/guest.mk
 include tests/hosts/hosts.mk
+include tests/soak/soak.mk
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z][a-z%-]*:.*## / { printf "  %-20s %s\n", $$1, $$2 }' \
