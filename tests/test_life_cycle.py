@@ -260,3 +260,29 @@ def test_an_authority_is_born_with_only_a_root_and_renews_its_own_certificate(tm
     assert node.launch_bare(env=faketime("+330d")).process.wait(60) == 0
     assert node.claims["voting"]["identity"] == before["identity"]
     assert node.claims["voting"]["signing_key"] != before["signing_key"]
+
+
+def test_a_running_relay_rotates_its_keys_and_commits_them_before_it_shows_them(tmp_path):
+    lab, offset = Lab.create(tmp_path / "lab", "native"), tmp_path / "offset"
+    node = lab.node("relay")
+    node.start().stop()
+    before = node.claims["relay"]
+    offset.write_text("+0")
+    movable = {"FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_CACHE_DURATION": "1"}
+    since = len(node.log)
+    node.launch_bare(env={"LD_PRELOAD": faketime("")["LD_PRELOAD"], **movable})
+    try:
+        node.wait_log("Running in the", since)
+        offset.write_text("+40d")
+
+        def kept():
+            return {key for key, value in node.claims["relay"].items() if value == before[key]}
+
+        wait_for(lambda: kept() == {"rsa_identity", "ed25519_identity"}, "evidence for new keys")
+        rotated = node.claims["relay"]
+        node.kill()
+        since = len(node.log)
+        node.launch_bare(env=faketime("+40d")).wait_log("Running in the", since)
+        assert node.claims["relay"] == rotated
+    finally:
+        lab.close()
