@@ -133,7 +133,10 @@ def test_a_relay_cannot_publish_from_one_cpu_and_run_on_another(net):
     tunic("handover", borrowed.dir, home.dir, "--cpu", net.new_cpu("home"))
     borrowed.process.wait(60)
     home.or_port = borrowed.or_port
-    home.write_torrc([*home.relay_lines(), "PublishServerDescriptor 0"])
+    # An authority that it had dialled would use that link, and open none of its own.
+    authorities = ",".join(net[f"auth{number}"].fingerprint for number in (1, 2, 3))
+    quiet = ["PublishServerDescriptor 0", f"ExcludeNodes {authorities}", "StrictNodes 1"]
+    home.write_torrc([*home.relay_lines(), *quiet])
     home.start()
 
     def dials_it(authority):

@@ -92,6 +92,9 @@ def test_a_client_that_requires_the_flag_chooses_only_attested_hops(net):
 @pytest.mark.parametrize("option", ["EntryNodes", "MiddleNodes", "ExitNodes"])
 def test_no_option_leads_that_client_to_a_plain_hop(net, option):
     through_plain = [f"{option} {net['plain1'].fingerprint}"]
+    if option == "MiddleNodes":
+        # tor picks its guard first, and builds nothing if that is the only middle.
+        through_plain.append(f"EntryNodes {net['relay1'].fingerprint}")
     careless = net.client(f"careless{option}", OUR_TOR, through_plain)
     careful = net.client(f"careful{option}", OUR_TOR, [*through_plain, "PathSGXOnly 1"])
     net.assert_fetches(careless)
