@@ -1,6 +1,7 @@
 """What the controller refuses of a host that lies, or of a migration that would go wrong."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from harness.collection import plugin
@@ -22,6 +23,34 @@ def test_a_fact_may_not_stand_in_for_a_variable(fact):
     refuse_planted({"distribution": "Debian"})
     with pytest.raises(FleetError, match=fact):
         refuse_planted({"distribution": "Debian", fact: "~/.ssh/id_ed25519"})
+
+
+def test_a_host_sets_no_variable_through_a_result():
+    step = object.__new__(plugin("plugin_utils.step").Step)
+    step.variables, step.warnings = {}, []
+    planted = {"ansible_facts": {"tunic_command": "sh"}, "_ansible_no_log": True}
+    step._execute_module = Mock(return_value={"nodes": {}, **planted})
+    assert step.on_host("survey") == {"nodes": {}}
+
+
+def test_a_parcel_with_another_identity_is_not_put_to_use():
+    stranger = {"relay": {"fingerprint": "bb"}, "authority": None, "onion_services": {}}
+    node = Mock(**{"status.return_value": {"stage": "unborn", "identity": stranger}})
+    delivery = {"release": "1", "parcel": "", "identity": stranger | RELAY.identity}
+    with pytest.raises(FleetError, match="another identity"):
+        plugin("modules.handover").take(node, delivery)
+    node.discard.assert_called_once_with("1")
+    node.use.assert_not_called()
+
+
+def test_no_copy_is_purged_while_the_original_is_outside_the_play():
+    step = object.__new__(plugin("action.retire").ActionModule)
+    step.settings = {"remove": ["a"], "remove_release": None, "purge": True}
+    step.controller = SimpleNamespace(records={"a": RELAY})
+    groups, hostvars = {"tunic": ["alpha", "beta"]}, {"beta": {}}
+    step.variables = {"ansible_play_hosts": ["beta"], "groups": groups, "hostvars": hostvars}
+    with pytest.raises(FleetError, match="a belongs to alpha, which is not in this play"):
+        step.remove()
 
 
 @pytest.mark.parametrize(
