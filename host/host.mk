@@ -5,3 +5,8 @@ $(BUILD)/bin/tunic: FORCE | setup
 	$(CARGO) build --release --locked -p tunic
 	@mkdir -p $(@D)
 	@cmp -s $(BUILD)/cargo/release/tunic $@ || { cp $(BUILD)/cargo/release/tunic $@.new && mv $@.new $@; }
+
+.PHONY: reference
+
+reference: | setup ## Write docs/commands.md from the commands' help
+	TUNIC_REWRITE_REFERENCE=1 $(CARGO) test --workspace --locked --bins reference

@@ -8,6 +8,8 @@ mod measure;
 mod node;
 mod process;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod status;
 mod testnet;
 
