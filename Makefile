@@ -8,7 +8,7 @@ ISOLATED := $(CURDIR)/scripts/loopback-only
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo test test-parts lint clean FORCE
+.PHONY: help build demo check test test-parts lint clean FORCE
 MAKEFLAGS += --no-builtin-rules
 
 include scripts/setup.mk
@@ -40,12 +40,21 @@ demo: build ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
 test-parts: build deb test-hosts monitoring-tools firmware-tests pir-probes $(VENV) | setup-test
 
 # Each lane has a network namespace of its own, and takes one test file at a time.
+PYTEST = $(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) $(ISOLATED) $(PYTHON) -m pytest \
+  --dist loadfile --no-loadscope-reorder \
+  --tx '$(LANES)*popen//python=scripts/loopback-only $(PYTHON)' $(PYTEST_ARGS)
+
+# The test files that need nothing beyond `make build`, and take seconds.
+QUICK := enclave_config import links manifest policy_cli reload socket_layer torrc verify_quotes
+
+check: build $(VENV) | setup-test ## The two-minute subset: the Rust tests and the quick test files
+	$(CARGO) test --workspace --locked
+	$(PYTEST) $(QUICK:%=tests/test_%.py)
+
 test: lint test-parts ## Lint and run all tests [PLATFORM=...] [LANES=3] [PYTEST_ARGS=...]
 	@$(MAKE) -s check-pin || echo "A build that differs from the pin fails no test."
 	$(CARGO) test --workspace --locked
-	$(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) $(ISOLATED) $(PYTHON) -m pytest \
-	  --dist loadfile --no-loadscope-reorder \
-	  --tx '$(LANES)*popen//python=scripts/loopback-only $(PYTHON)' $(PYTEST_ARGS)
+	$(PYTEST)
 
 lint: $(VENV) | setup-lint ## Check format, lints and types in every language
 	$(CARGO) fmt --all --check

@@ -24,7 +24,8 @@ class Mishaps:
         self.serial = itertools.count(2)
 
     def in_turn(self):
-        for name in self.restless:
+        # A test can update only a simulated CPU's microcode. An upgrade rotates keys too.
+        for name in self.restless if self.net.platform != "sgx" else []:
             for event in (partial(self.rotate_keys, name), self.change_signer, self.upgrade):
                 yield from (self.kill, event)
         yield from itertools.cycle([self.kill, self.change_signer, self.upgrade])
