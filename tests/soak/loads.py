@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 
-from harness.cells import Circuit, Link
+from harness.cells import Circuit, Closed, Link
 from harness.lookups import Client, trust_lines
 from harness.tools import curl, wait_for
 from stem import Signal
@@ -125,7 +125,11 @@ class Churn(Load):
         port = random.choice(self.relays).or_port
         idle = [socket.create_connection(("127.0.0.1", port)) for _ in range(IDLE_CONNECTIONS)]
         link = Link.open(port)
-        Circuit(link)
+        try:
+            Circuit(link)
+        except Closed:
+            # tor's sweep for idle circuits takes one that it has not answered yet.
+            return False
         for connection in [link.tls, *idle]:
             if random.getrandbits(1):
                 reset = struct.pack("ii", 1, 0)

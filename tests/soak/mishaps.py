@@ -7,6 +7,7 @@ from functools import partial
 
 from harness import processes
 from harness.lab import listing
+from harness.node import Node, Outside
 from harness.tools import tunic, tunic_json, wait_for
 
 NEWEST_TCB = 6
@@ -17,7 +18,7 @@ class Mishaps:
 
     def __init__(self, net, restless):
         self.net, self.restless = net, restless
-        self.enclaves = {name: node for name, node in net.nodes.items() if name != "client1"}
+        self.enclaves = {name: node for name, node in net.nodes.items() if isinstance(node, Node)}
         self.to_kill, self.to_upgrade = itertools.cycle(restless), itertools.cycle(restless[::-1])
         # Of `tunic run`, the enclave and its helper.
         self.victims = itertools.cycle(range(3))
@@ -71,6 +72,9 @@ class Mishaps:
         return "passed the policy to a new signer"
 
     def wait_for_policy(self):
+        for node in [*self.net.nodes.values(), *self.net.started]:
+            if isinstance(node, Outside):
+                os.kill(node.pid, signal.SIGHUP)
         version = tunic_json("policy", "show", self.net.policy)["version"]
         for node in self.enclaves.values():
             wait_for(

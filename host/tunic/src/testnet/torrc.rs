@@ -82,6 +82,8 @@ pub fn of(node: &Node, network: &Network, plan: &Plan) -> Result<String> {
             "SocksPort 0".into(),
             "AssumeReachable 1".into(),
             "NumCPUs 1".into(),
+            // tor makes a diff from every consensus of the last months to each new one.
+            format!("MaxConsensusAgeForDiffs {} seconds", 6 * VOTING_INTERVAL),
             "ServerDNSDetectHijacking 0".into(),
             format!("ServerDNSResolvConfFile {}", path(network.dir.join("resolv.conf"))),
         ]);
