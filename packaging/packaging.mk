@@ -1,10 +1,10 @@
 # The Debian packages: see docs/installing.md.
 
-# The folder that holds bin/tunic and image. For a release, it is $(BUILD)/release.
+# The folder that holds bin and the images. For a release, it is $(BUILD)/release.
 DEB_FROM ?= $(BUILD)
 
 .PHONY: deb
 
-deb: $(if $(filter $(BUILD),$(DEB_FROM)),$(BUILD)/bin/tunic image) | setup ## Build the Debian packages into build/deb [DEB_FROM=build/release]
+deb: $(if $(filter $(BUILD),$(DEB_FROM)),$(BUILD)/bin/tunic image web-image forwarder) | setup ## Build the Debian packages into build/deb [DEB_FROM=build/release]
 	@scripts/install-packages dpkg-dev
 	@packaging/build-debs $(DEB_FROM) $(BUILD)/deb $(DEB_VERSION)

@@ -26,18 +26,24 @@ def contents(deb):
 
 def test_the_same_inputs_give_the_same_bytes(release, tmp_path):
     moved = tmp_path / "elsewhere"
-    for part in ("bin", "image"):
+    for part in ("bin", "image", "image-web"):
         shutil.copytree(release.tree / part, moved / part, copy_function=shutil.copy)
     dated = os.environ | {"SOURCE_DATE_EPOCH": "1750000000"}
     first = dataclasses.replace(release, folder=tmp_path / "first").build(env=dated)
     second = dataclasses.replace(release, folder=tmp_path / "second", tree=moved)
     second.build(env=dated | {"TZ": "Asia/Tokyo"}, umask=0o077, cwd=tmp_path)
-    for one, other in zip(first.debs, second.debs, strict=True):
+    for one, other in zip(*([*it.debs, it.forwarder] for it in (first, second)), strict=True):
         assert one.read_bytes() == other.read_bytes(), one.name
 
 
 def test_a_release_keeps_to_paths_of_its_own(release):
     assert all(release.version in path for path in contents(release.package))
+
+
+def test_only_the_forwarder_brings_dpdk(release):
+    for deb in (*release.debs, release.forwarder):
+        needs = hosts.call("dpkg-deb", "--field", deb, "Depends").stdout
+        assert ("librte-" in needs) == (deb == release.forwarder), needs
 
 
 def test_a_version_that_cannot_name_a_package_is_refused(tmp_path):
@@ -86,7 +92,7 @@ def test_systemd_finds_no_fault_in_the_units_and_rates_them_hardened(host):
     assert host.run("systemd-analyze", "verify", "--man=no", *units).stderr == ""
     for page in re.findall(r"\bfile:(/\S+)", host.run("cat", *units).stdout):
         assert host.path(page).exists(), page
-    for unit in ("tunic@any.service", "tunic-collateral.service"):
+    for unit in ("tunic@any.service", "tunic-collateral.service", "tunic-gateway.service"):
         host.run("systemd-analyze", "security", "--threshold=25", unit)
 
 

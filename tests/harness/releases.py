@@ -25,7 +25,7 @@ exec "$(readlink -f "$0").real" "$@"
 @dataclass(frozen=True)
 class Release:
     version: str
-    # Holds its two packages.
+    # Holds its packages.
     folder: Path
     # Holds the bin/tunic and image/ that they were made from.
     tree: Path
@@ -50,8 +50,12 @@ class Release:
     def image(self):
         return self.tree / "image"
 
-    def measurement(self, platform=PLATFORM):
-        return tunic("measure", "--platform", platform, "--image", self.image).stdout.strip()
+    @property
+    def forwarder(self):
+        return self.folder / f"tunic-forwarder_{self.version}_amd64.deb"
+
+    def measurement(self, platform=PLATFORM, image="image"):
+        return tunic("measure", "--platform", platform, "--image", self.tree / image).stdout.strip()
 
     def build(self, **options):
         command = [ROOT / "packaging/build-debs", self.tree, self.folder, self.version]
@@ -68,8 +72,19 @@ def current():
     return Release(VERSION, ROOT / "build/deb", ROOT / "build").build()
 
 
-def variant(folder, version, broken=False):
-    """A release with a measurement of its own. A broken one can do all but run a node."""
+def altered(image, copy, program, version):
+    shutil.copytree(image, copy, ignore=shutil.ignore_patterns("*.sig", "*.sgx"))
+    with (copy / "bin" / program).open("ab") as file:
+        file.write(version.encode())
+    if any(copy.glob("*.manifest")):
+        subprocess.run([copy / "render"], check=True, capture_output=True)
+
+
+def variant(folder, version, broken=False, complete=False):
+    """A release with measurements of its own. A broken one can do all but run a node.
+
+    Only a complete one has the web image and the forwarder.
+    """
     tree = Path(folder) / f"release-{version}"
     release = Release(version, tree / "deb", tree)
     release.tunic.parent.mkdir(parents=True)
@@ -79,9 +94,8 @@ def variant(folder, version, broken=False):
         release.tunic.write_text(CANNOT_RUN)
         release.tunic.chmod(0o755)
 
-    shutil.copytree(IMAGE, release.image, ignore=shutil.ignore_patterns("tor.sig", "*.sgx"))
-    with (release.image / "bin/tor").open("ab") as program:
-        program.write(version.encode())
-    if (release.image / "tor.manifest").exists():
-        subprocess.run([release.image / "render"], check=True, capture_output=True)
+    altered(IMAGE, release.image, "tor", version)
+    if complete:
+        altered(IMAGE.with_name("image-web"), tree / "image-web", "lighttpd", version)
+        shutil.copy(TUNIC.with_name("tunic-forwarder"), release.tunic.parent)
     return release.build()
