@@ -8,6 +8,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from socketserver import StreamRequestHandler, UnixStreamServer
 
 import pytest
 import yaml
@@ -34,6 +35,7 @@ RELAY = {
     'tor_relay_load_onionskins_total{action="processed"}': 32000,
     'tor_relay_load_onionskins_total{action="dropped"}': 0,
     "tunic_bootstrapped": 1,
+    "tunic_tunnel_up": 1,
     "tunic_consensus_expiry_timestamp_seconds": -60,
     "tunic_hsdir_refused_total": 0,
     "tunic_hsdir_evictions_total": 0,
@@ -62,6 +64,10 @@ FLEET = {
     "tunic_node_up": 1,
     "tunic_node_restarts_total": 0,
 }
+# What a forwarder and a gateway say.
+ADMITTED = 'tunic_gateway_node_info{verdict="admitted"}'
+SYNCED = 'tunic_gateway_sync_timestamp_seconds{instance="g"}'
+CARRIERS = {"tunic_forwarder_up": 1, "tunic_forwarder_link_up": 1, ADMITTED: 1, SYNCED: -60}
 GONE = None
 
 
@@ -90,6 +96,7 @@ def failing(check):
 TIMEOUTS = 'tor_relay_exit_dns_error_total{reason="tor_timeout"}'
 DROPPED = 'tor_relay_load_onionskins_total{action="dropped"}'
 CERTIFICATE = 'tunic_certificate_expiry_timestamp_seconds{type="signing"}'
+TLS_CERTIFICATE = "tunic_web_certificate_expiry_timestamp_seconds"
 RUNNING, GUARD = 'tor_relay_flag{type="Running"}', 'tor_relay_flag{type="Guard"}'
 SGX_FLAG = 'tunic_relay_flag{type="SGX"}'
 STANDBY = 'tunic_standby_ready{instance="b",node="r",identity="X"}'
@@ -99,6 +106,7 @@ ON_THE_METRICS_PORT = {
     "not listed": Case("NotRunning", {RUNNING: 0, GUARD: 0}),
     "never connected": Case("CutOff", {"tunic_bootstrapped": 0}),
     "no new consensus": Case("CutOff", {"tunic_consensus_expiry_timestamp_seconds": -2 * HOUR}),
+    "tunnel down": Case("TunnelDown", {"tunic_tunnel_up": 0}),
     "sybil": Case("SybilFlag", {'tor_relay_flag{type="Sybil"}': 1}),
     "guard lost": Case("FlagLost", {GUARD: 0}),
     "hsdir lost": Case("", {'tor_relay_flag{type="HSDir"}': 0}),
@@ -117,6 +125,8 @@ ON_THE_METRICS_PORT = {
     "no time server": Case("ClockLapsing", {"tunic_clock_anchor_age_seconds": 15 * HOUR}),
     "renewal late": Case("CertificateNotRenewed", {CERTIFICATE: 19 * HOUR}),
     "renewal failed": Case("CertificateNotRenewed CertificateExpiring", {CERTIFICATE: 5 * HOUR}),
+    "tls certificate old": Case("WebCertificateExpiring", {TLS_CERTIFICATE: 9 * DAY}),
+    "tls certificate fresh": Case("", {TLS_CERTIFICATE: 11 * DAY}),
     "build not listed": Case(
         "MeasurementNotInPolicy", {"tunic_measurement_accepted": 0, **failing("measurement")}
     ),
@@ -168,9 +178,28 @@ ELSEWHERE = {
     "standby beside it": Case("StandbyMissing", replacing(STANDBY, STANDBY.replace('"b"', '"a"'))),
     "standby unwanted": Case("", {STANDBY: GONE, 'tunic_standby_wanted{identity="X"}': 0}),
     "one host": Case("", {name: GONE for name in FLEET if '"b"' in name}),
+    "one host and a gateway": Case(
+        "",
+        {name: GONE for name in FLEET if '"b"' in name},
+        {'up{instance="g"}': 1, 'tunic_status_timestamp_seconds{instance="g"}': -30, SYNCED: -60},
+    ),
+}
+AT_THE_CARRIERS = {
+    name: Case(alerts, change, CARRIERS)
+    for name, alerts, change in [
+        ("all carried", "", {}),
+        ("no link", "ForwarderDown", {"tunic_forwarder_link_up": 0}),
+        (
+            "forwarder down",
+            "ForwarderDown",
+            {"tunic_forwarder_up": 0, "tunic_forwarder_link_up": GONE},
+        ),
+        ("refused", "NotAdmitted", replacing(ADMITTED, ADMITTED.replace("admitted", "refused"))),
+        ("gateway stuck", "GatewayStale", {SYNCED: -400}),
+    ]
 }
 ELSEWHERE["host down"].change['up{instance="a"}'] = 0
-CASES = ON_THE_METRICS_PORT | ELSEWHERE
+CASES = ON_THE_METRICS_PORT | ELSEWHERE | AT_THE_CARRIERS
 
 
 def series(case):
@@ -252,26 +281,52 @@ def pretender(tmp_path_factory):
         yield node, server
 
 
+def text_of(values, minutes=0):
+    def line(name, value):
+        if re.search("_total($|{)", name):
+            value *= minutes
+        return f"{name} {value + int(time.time()) * ('_timestamp_' in name)}\n"
+
+    return "".join(line(*pair) for pair in values.items() if pair[1] is not GONE)
+
+
+def assert_as_the_rules(problems, case):
+    found = sorted((problem["alert"], problem["severity"]) for problem in problems)
+    assert found == [(name, rules()[name]["labels"]["severity"]) for name in case.expected]
+
+
 @pytest.mark.parametrize("name", ON_THE_METRICS_PORT)
 def test_status_reaches_the_same_verdicts(pretender, tmp_path, name):
     (node, server), case = pretender, CASES[name]
-
-    def say(values, minutes):
-        def line(name, value):
-            if re.search("_total($|{)", name):
-                value *= minutes
-            return f"{name} {value + int(time.time()) * ('_timestamp_' in name)}\n"
-
-        server.text = "".join(line(*pair) for pair in values.items() if pair[1] is not GONE)
-
-    say(RELAY | case.before, 0)
+    server.text = text_of(RELAY | case.before)
     tunic("status", "--textfile", "--state", tmp_path, node.dir)
-    say(RELAY | case.before | case.change, 15)
+    server.text = text_of(RELAY | case.before | case.change, 15)
     done = tunic("status", "--json", "--state", tmp_path, node.dir, check=False)
     (row,) = json.loads(done.stdout)["nodes"]
-    found = sorted((problem["alert"], problem["severity"]) for problem in row["problems"])
-    assert found == [(name, rules()[name]["labels"]["severity"]) for name in case.expected]
-    assert done.returncode == bool(found)
+    assert_as_the_rules(row["problems"], case)
+    assert done.returncode == bool(case.expected)
+
+
+class Forwarder(StreamRequestHandler):
+    def handle(self):
+        if self.rfile.readline() == b"metrics\n":
+            self.wfile.write(self.server.text.encode())
+
+
+@pytest.mark.parametrize("name", AT_THE_CARRIERS)
+def test_status_judges_forwarder_and_gateway_as_the_rules_do(pretender, tmp_path, name):
+    (node, metrics_port), case = pretender, CASES[name]
+    metrics_port.text = "tunic_attested 1\n"
+    values = case.before | case.change
+    (tmp_path / "gateway").write_text(text_of(values))
+    options = ["--forwarder", tmp_path / "socket", "--gateway", tmp_path / "gateway"]
+    with contextlib.ExitStack() as stack:
+        if values["tunic_forwarder_up"]:
+            server = stack.enter_context(UnixStreamServer(str(tmp_path / "socket"), Forwarder))
+            server.text = text_of(values)
+            threading.Thread(target=server.handle_request, daemon=True).start()
+        done = tunic("status", "--json", "--state", tmp_path, *options, node.dir, check=False)
+    assert_as_the_rules(json.loads(done.stdout)["problems"], case)
 
 
 def test_status_judges_restarts_the_collector_and_sgx(pretender, tmp_path):

@@ -70,8 +70,8 @@ groups:
       runbook_url: runbooks.md#tunicrestartloop
   - alert: TunicStandbyMissing
     expr: (tunic_standby_wanted{job="tunic"} == 1) unless on (identity) ( (tunic_standby_ready{job="tunic"}
-      == 1) unless on (identity, instance) tunic_standby_wanted{job="tunic"} ) and on () (count(up{job="tunic"})
-      > 1)
+      == 1) unless on (identity, instance) tunic_standby_wanted{job="tunic"} ) and on () (count(up{job="tunic"}
+      unless on (instance) tunic_gateway_sync_timestamp_seconds{job="tunic"}) > 1)
     for: 15m
     labels:
       job: tunic
@@ -272,3 +272,53 @@ groups:
       summary: No time server answers {{ $labels.node }} on {{ $labels.instance }}, which stops when its
         anchor lapses
       runbook_url: runbooks.md#tunicclocklapsing
+- name: tunic-tunnels
+  rules:
+  - alert: TunicTunnelDown
+    expr: tunic_tunnel_up{job="tunic"} == 0
+    for: 3m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} has no session with its gateway'
+      runbook_url: runbooks.md#tunictunneldown
+  - alert: TunicForwarderDown
+    expr: tunic_forwarder_up{job="tunic"} == 0 or tunic_forwarder_link_up{job="tunic"} == 0
+    for: 3m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: The forwarder of {{ $labels.instance }} does not answer, or has no link
+      runbook_url: runbooks.md#tunicforwarderdown
+  - alert: TunicNotAdmitted
+    expr: tunic_gateway_node_info{job="tunic",verdict!="admitted"}
+    for: 5m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: '{{ $labels.node }} is {{ $labels.verdict }} at the gateway {{ $labels.instance }}'
+      runbook_url: runbooks.md#tunicnotadmitted
+  - alert: TunicGatewayStale
+    expr: time() - tunic_gateway_sync_timestamp_seconds{job="tunic"} > 300
+    for: 3m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: The gateway {{ $labels.instance }} has stopped verifying its nodes
+      runbook_url: runbooks.md#tunicgatewaystale
+- name: tunic-web
+  rules:
+  - alert: TunicWebCertificateExpiring
+    expr: (tunic_web_certificate_expiry_timestamp_seconds{job="tunic"} - time()) < 864000
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: The TLS certificate of {{ $labels.node }} on {{ $labels.instance }} has {{ $value | humanizeDuration
+        }} left
+      runbook_url: runbooks.md#tunicwebcertificateexpiring

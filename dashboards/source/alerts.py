@@ -257,9 +257,52 @@ CLOCK = [
     ),
 ]
 
+TUNNELS = [
+    Alert(
+        "TunicTunnelDown",
+        "critical",
+        "3m",
+        f"{NODE} has no session with its gateway",
+        "tunic_tunnel_up{@scope} == 0",
+    ),
+    Alert(
+        "TunicForwarderDown",
+        "critical",
+        "3m",
+        f"The forwarder of {HOST} does not answer, or has no link",
+        "tunic_forwarder_up{@scope} == 0 or tunic_forwarder_link_up{@scope} == 0",
+    ),
+    Alert(
+        "TunicNotAdmitted",
+        "critical",
+        "5m",
+        "{{ $labels.node }} is {{ $labels.verdict }} at the gateway " + HOST,
+        'tunic_gateway_node_info{@scope,verdict!="admitted"}',
+    ),
+    Alert(
+        "TunicGatewayStale",
+        "critical",
+        "3m",
+        f"The gateway {HOST} has stopped verifying its nodes",
+        "time() - tunic_gateway_sync_timestamp_seconds{@scope} > @gateway_age",
+    ),
+]
+
+WEB = [
+    Alert(
+        "TunicWebCertificateExpiring",
+        "warning",
+        "15m",
+        f"The TLS certificate of {NODE} has {LEFT}",
+        f"{time_left('web_certificate')} < @web_certificate_warning",
+    ),
+]
+
 GROUPS = {
     "tunic-availability": AVAILABILITY,
     "tunic-relaying": RELAYING,
     "tunic-attestation": ATTESTATION,
     "tunic-clock": CLOCK,
+    "tunic-tunnels": TUNNELS,
+    "tunic-web": WEB,
 }

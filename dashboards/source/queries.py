@@ -40,9 +40,10 @@ def time_left(what: str) -> str:
 
 # The standby may be on any host but the node's own, so it is sought outside the scope.
 _READY = f'(tunic_standby_ready{{job="{JOB}"}} == 1)'
+_GATEWAY = f'tunic_gateway_sync_timestamp_seconds{{job="{JOB}"}}'
 WITHOUT_STANDBY = f"""
     (tunic_standby_wanted{{@scope}} == 1)
     unless on (identity) (
       {_READY} unless on (identity, instance) tunic_standby_wanted{{job="{JOB}"}}
     )
-    and on () (count(up{{job="{JOB}"}}) > 1)"""
+    and on () (count(up{{job="{JOB}"}} unless on (instance) {_GATEWAY}) > 1)"""

@@ -11,7 +11,7 @@ import time
 import yaml
 
 from harness.collection import HOSTILE, Unsafe
-from harness.prometheus import RULES, exporter, may_be_empty, prometheus, promtool, rules
+from harness.prometheus import RULES, exporter, may_be_empty, panels, prometheus, promtool, rules
 from harness.tools import ROOT, tunic, wait_for
 
 PORT = 9105
@@ -21,6 +21,10 @@ def verdicts(report):
     """The problems in a host's `tunic status --json`, in the form of Prometheus.firing()."""
     of_nodes = {(it["alert"], node["name"]) for node in report["nodes"] for it in node["problems"]}
     return of_nodes | {(it["alert"], report["host"]) for it in report["problems"]}
+
+
+def panels_of(board):
+    return {name for name in panels() if name.startswith(f"{board}: ")}
 
 
 def wait_equal(get, expected, what):
@@ -162,7 +166,9 @@ def check_watching(server, hosts, folder):
     ]:
         wait_for(lambda query=query: server.query(query), query)
     tables_of_alerts = {f"{board}: Alerts" for board in ("fleet", "relay", "attestation", "hosts")}
-    wait_equal(lambda: server.empty_panels(name) - tables_of_alerts, set(), "the empty panels")
+    # test_fleet_tunnel.py demands data of the tunnels' dashboard.
+    excused = tables_of_alerts | panels_of("tunnels")
+    wait_equal(lambda: server.empty_panels(name) - excused, set(), "the empty panels")
 
     host.run("systemctl", "stop", f"tunic@{name}")
     try:

@@ -7,10 +7,14 @@ use tunic_attest::text::utc;
 use tunic_node::platform::PlatformKind;
 
 use super::history::{Counter, History};
+use super::metrics::Metrics;
 use super::node::{Node, State};
 use super::report::Row;
 use super::sgx::Sgx;
 use Severity::{Critical, Warning};
+
+/// Only a gateway has this metric.
+pub const GATEWAY_SYNC: &str = "tunic_gateway_sync_timestamp_seconds";
 
 /// Each is explained in dashboards/thresholds.toml.
 #[derive(Deserialize)]
@@ -24,10 +28,12 @@ pub struct Thresholds {
     least_failures: u64,
     certificate_warning: u64,
     certificate_critical: u64,
+    web_certificate_warning: u64,
     collateral_warning: u64,
     policy_warning: u64,
     measurement_warning: u64,
     collector_age: u64,
+    gateway_age: u64,
     consensus_grace: u64,
     anchor_age_share: f64,
 }
@@ -82,6 +88,9 @@ fn reach(node: &Node, limits: &Thresholds, now: u64) -> Vec<Problem> {
         let detail = if is_stale { "it gets no new consensus" } else { "it has not bootstrapped" };
         problems.push(problem("TunicCutOff", Critical, detail));
     }
+    if node.metrics.sum("tunic_tunnel_up") == Some(0) {
+        problems.push(problem("TunicTunnelDown", Critical, "it has no session with its gateway"));
+    }
     if node.transport_runs == Some(false) {
         problems.push(problem("TunicTransportDown", Critical, "its obfs4 does not run"));
     }
@@ -134,6 +143,7 @@ fn expiries(Node { metrics, .. }: &Node, limits: &Thresholds, now: u64) -> Vec<P
     let watched = [
         ("TunicCertificateNotRenewed", Warning, "certificate", limits.certificate_warning),
         ("TunicCertificateExpiring", Critical, "certificate", limits.certificate_critical),
+        ("TunicWebCertificateExpiring", Warning, "web_certificate", limits.web_certificate_warning),
         ("TunicCollateralExpiring", Warning, "collateral", limits.collateral_warning),
         ("TunicPolicyExpiring", Warning, "policy", limits.policy_warning),
         ("TunicMeasurementExpiring", Warning, "measurement", limits.measurement_warning),
@@ -143,7 +153,8 @@ fn expiries(Node { metrics, .. }: &Node, limits: &Thresholds, now: u64) -> Vec<P
         for (kind, at) in metrics.by(&format!("tunic_{what}_expiry_timestamp_seconds"), "type") {
             if at < now + least {
                 let (what, tense) = (format!("{kind} {what}"), if at < now { "d" } else { "s" });
-                let detail = format!("its {} expire{tense} at {}", what.trim(), utc(at));
+                let detail =
+                    format!("its {} expire{tense} at {}", what.trim().replace('_', " "), utc(at));
                 problems.push(problem(alert, severity, detail));
             }
         }
@@ -206,6 +217,32 @@ pub fn of_host(
     if let Some(at) = collected_at.filter(|at| now.saturating_sub(*at) > limits.collector_age) {
         let detail = format!("the collector last ran at {}", utc(at));
         problems.push(problem("TunicCollectorStale", Critical, detail));
+    }
+    problems
+}
+
+pub fn of_forwarder(metrics: &Metrics) -> Option<Problem> {
+    let faults = [
+        ("tunic_forwarder_up", "the forwarder does not answer"),
+        ("tunic_forwarder_link_up", "the forwarder's NIC has no link"),
+    ];
+    let (_, detail) = faults.into_iter().find(|(name, _)| metrics.sum(name) == Some(0))?;
+    Some(problem("TunicForwarderDown", Critical, detail))
+}
+
+pub fn of_gateway(metrics: &Metrics, limits: &Thresholds, now: u64) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let synced_at = metrics.sum(GATEWAY_SYNC);
+    if let Some(at) = synced_at.filter(|at| now.saturating_sub(*at) > limits.gateway_age) {
+        let detail = format!("the gateway last verified its nodes at {}", utc(at));
+        problems.push(problem("TunicGatewayStale", Critical, detail));
+    }
+    for labels in metrics.series("tunic_gateway_node_info") {
+        let label = |name: &str| labels.get(name).map_or("", String::as_str);
+        if label("verdict") != "admitted" {
+            let detail = format!("{} is {}: {}", label("node"), label("verdict"), label("check"));
+            problems.push(problem("TunicNotAdmitted", Critical, detail));
+        }
     }
     problems
 }

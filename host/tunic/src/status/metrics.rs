@@ -10,7 +10,14 @@ use std::fmt;
 const NODES: [&str; 2] = ["tor_", "tunic_"];
 
 /// Ours. A node that could say these could silence the alerts about others.
-const COLLECTORS: [&str; 4] = ["tunic_node_", "tunic_sgx_", "tunic_standby_", "tunic_status_"];
+const COLLECTORS: [&str; 6] = [
+    "tunic_forwarder_",
+    "tunic_gateway_",
+    "tunic_node_",
+    "tunic_sgx_",
+    "tunic_standby_",
+    "tunic_status_",
+];
 
 type Labels = BTreeMap<String, String>;
 
@@ -25,8 +32,21 @@ struct Family {
 }
 
 impl Metrics {
-    /// Reads what a MetricsPort says. Its values are whole numbers; other lines are left out.
+    /// Reads what a MetricsPort says.
     pub fn parse(text: &str) -> Self {
+        Self::parse_if(text, |name| {
+            let starts = |prefix: &&str| name.starts_with(prefix);
+            NODES.iter().any(starts) && !COLLECTORS.iter().any(starts)
+        })
+    }
+
+    /// Reads the metrics whose names start with `prefix`.
+    pub fn parse_only(prefix: &str, text: &str) -> Self {
+        Self::parse_if(text, |name| name.starts_with(prefix))
+    }
+
+    /// Values are whole numbers; other lines are left out.
+    fn parse_if(text: &str, is_wanted: impl Fn(&str) -> bool) -> Self {
         let mut metrics = Self::default();
         for line in text.lines() {
             let comment = |kind| line.strip_prefix(kind)?.split_once(' ');
@@ -38,10 +58,7 @@ impl Metrics {
                 metrics.family(name).samples.insert(labels, value);
             }
         }
-        metrics.0.retain(|name, family| {
-            let starts = |prefix: &&str| name.starts_with(prefix);
-            NODES.iter().any(starts) && !COLLECTORS.iter().any(starts) && !family.samples.is_empty()
-        });
+        metrics.0.retain(|name, family| is_wanted(name) && !family.samples.is_empty());
         metrics
     }
 
@@ -83,6 +100,11 @@ impl Metrics {
     pub fn by(&self, name: &str, label: &str) -> Vec<(&str, u64)> {
         let samples = self.0.get(name).into_iter().flat_map(|family| &family.samples);
         samples.map(|(labels, &value)| (labels.get(label).map_or("", |it| it), value)).collect()
+    }
+
+    /// The labels of each sample of `name`.
+    pub fn series(&self, name: &str) -> impl Iterator<Item = &Labels> {
+        self.0.get(name).into_iter().flat_map(|family| family.samples.keys())
     }
 
     /// The sum of the samples of `name`, if there are any.
@@ -152,7 +174,7 @@ mod tests {
         let said = "# HELP tor_a A\\\n# TYPE tor_a counter\ntor_a{type=\"OR listener\",b=\"c\"} 1\n\
                     # TYPE tor_a counter\ntor_a{b=\"c\",type=\"OR listener\"} 2\ntor_a{b=\"c} 3\n\
                     tor_a{__name__=\"up\"} 4\ntor_b-c 5\ntor_d NaN\nnode_load1 6\n<html>\n\
-                    tunic_standby_ready 1\ntunic_status_timestamp_seconds 9";
+                    tunic_standby_ready 1\ntunic_forwarder_up 1\ntunic_status_timestamp_seconds 9";
         assert_eq!(
             Metrics::parse(said).to_string(),
             "# HELP tor_a A\n# TYPE tor_a counter\ntor_a{b=\"c\",type=\"OR listener\"} 2\n"

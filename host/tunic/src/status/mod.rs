@@ -4,6 +4,7 @@
 //! a folder, and parses what a MetricsPort says instead of passing it on.
 
 mod alerts;
+mod carriers;
 mod history;
 mod host;
 mod metrics;
@@ -19,9 +20,9 @@ use anyhow::{Context, Result, anyhow};
 use tunic_common::{Outcome, files, now, print_report};
 
 use alerts::Thresholds;
+use carriers::Carriers;
 use history::History;
 use host::Place;
-use metrics::Metrics;
 use node::Node;
 use report::{Fleet, Report};
 use sgx::Sgx;
@@ -47,6 +48,8 @@ pub struct Args {
     /// Show these hosts' saved --json reports together, and check their standbys
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["dirs", "textfile"])]
     merge: Vec<PathBuf>,
+    #[command(flatten)]
+    carriers: Carriers,
 }
 
 impl Args {
@@ -61,12 +64,13 @@ impl Args {
         let (now, limits, sgx) = (now(), Thresholds::built_in()?, Sgx::probe());
         let places = if self.dirs.is_empty() { Place::installed() } else { Place::of(&self.dirs) };
         let nodes = observe(&places?, now)?;
+        let carriers = self.carriers.observe();
         let mut history = History::load(&self.state);
         let collected_at = history.collected_at;
         history.record(&nodes, &limits, now);
 
         if self.textfile {
-            let mut metrics = Metrics::default();
+            let mut metrics = carriers;
             metrics.gauge("tunic_status_timestamp_seconds", "When this was collected", &[], now);
             sgx.export(&mut metrics);
             nodes.iter().for_each(|node| node.export(&mut metrics));
@@ -76,9 +80,13 @@ impl Args {
             return history.save(&self.state).map(|()| Outcome::Fine);
         }
 
-        let problems = alerts::of_host(&sgx, &nodes, collected_at, &limits, now);
+        let mut problems = alerts::of_host(&sgx, &nodes, collected_at, &limits, now);
+        problems.extend(alerts::of_forwarder(&carriers));
+        problems.extend(alerts::of_gateway(&carriers, &limits, now));
         let judge = |node: &Node| node.row(alerts::of_node(node, &history, &limits, now));
-        let report = Report::new(host::name(), sgx, nodes.iter().map(judge).collect(), problems);
+        let rows = nodes.iter().map(judge).collect();
+        let is_gateway = carriers.sum(alerts::GATEWAY_SYNC).is_some();
+        let report = Report::new(host::name(), sgx, is_gateway, rows, problems);
         print_report(&report, self.json)?;
         Ok(Outcome::of(report.ok))
     }

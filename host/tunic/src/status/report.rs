@@ -73,15 +73,23 @@ pub struct Report {
     host: String,
     pub ok: bool,
     sgx: Sgx,
+    #[serde(default)]
+    gateway: bool,
     nodes: Vec<Row>,
     /// Those of the host itself.
     problems: Vec<Problem>,
 }
 
 impl Report {
-    pub fn new(host: String, sgx: Sgx, nodes: Vec<Row>, problems: Vec<Problem>) -> Self {
+    pub fn new(
+        host: String,
+        sgx: Sgx,
+        gateway: bool,
+        nodes: Vec<Row>,
+        problems: Vec<Problem>,
+    ) -> Self {
         let ok = problems.is_empty() && nodes.iter().all(|node| node.problems.is_empty());
-        Self { host, ok, sgx, nodes, problems }
+        Self { host, ok, sgx, gateway, nodes, problems }
     }
 
     fn write_table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -103,7 +111,9 @@ impl fmt::Display for Report {
             _ => "no working SGX".into(),
         };
         writeln!(f, "{}: {sgx}", printable(&self.host, MAX_LINE))?;
-        if self.nodes.is_empty() {
+        if self.nodes.is_empty() && self.gateway {
+            writeln!(f, "A gateway. `tunic gateway sync --dry-run` lists its nodes.")?;
+        } else if self.nodes.is_empty() {
             writeln!(f, "No instances. For a node outside /var/lib/tunic, name its folder.")?;
         } else {
             self.write_table(f)?;
@@ -133,15 +143,16 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn new(mut hosts: Vec<Report>) -> Self {
-        // A fleet of one host has nowhere to keep a standby.
-        for _ in 0..if hosts.len() > 1 { hosts.len() } else { 0 } {
+        // A fleet of one host has nowhere to keep a standby, and a gateway keeps none.
+        let keepers = hosts.iter().filter(|host| !host.gateway).count();
+        for _ in 0..if keepers > 1 { hosts.len() } else { 0 } {
             let mut host = hosts.remove(0);
             let elsewhere: Vec<_> = hosts.iter().flat_map(|other| &other.nodes).collect();
             for row in &mut host.nodes {
                 let missing = alerts::of_fleet(row, &elsewhere);
                 row.problems.extend(missing);
             }
-            hosts.push(Report::new(host.host, host.sgx, host.nodes, host.problems));
+            hosts.push(Report::new(host.host, host.sgx, host.gateway, host.nodes, host.problems));
         }
         Self { ok: hosts.iter().all(|host| host.ok), hosts }
     }
