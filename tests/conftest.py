@@ -9,7 +9,15 @@ from harness.network import network
 from harness.trusted_path import Machine
 
 # These files take longest. They start first, so that all lanes end at about the same time.
-LONGEST = ["fleet_private", "fleet_public", "admission", "handover", "trusted_clock", "life_cycle"]
+LONGEST = [
+    "fleet_private",
+    "fleet_public",
+    "fleet_tunnel",
+    "admission",
+    "handover",
+    "trusted_clock",
+    "life_cycle",
+]
 
 
 def pytest_collection_modifyitems(items):

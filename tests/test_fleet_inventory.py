@@ -13,6 +13,7 @@ from harness.tools import ROOT, tunic
 REQUIRED = {"tunic_policy": "p.json", "tunic_policy_root": "a" * 64, "tunic_release": "0.1.0"}
 # Public addresses, which are only ever written into a torrc.
 V4, V6 = ["11.0.0.1", "11.0.0.2"], ["2a00::1", "2a00::2"]
+WEB = {"name": "a", "role": "web", "web": {"names": ["example.org"], "files": "/srv/site"}}
 
 
 @pytest.fixture
@@ -36,6 +37,11 @@ def host(tmp_path):
             (tmp_path / "torrc").write_text(files["torrc"])
             done = tunic("torrc", "check", tmp_path / "torrc", "--role", instance.role, "--json")
             return json.loads(done.stdout)["effective"].splitlines()
+
+        def lighttpd_sees(self, instance):
+            files = plugin("plugin_utils.web").files_of(instance, self.settings)
+            (tmp_path / "web.toml").write_text(files["web.toml"])
+            return tunic("web", "check", tmp_path / "web.toml", "--lighttpd-conf").stdout
 
     return Host()
 
@@ -110,7 +116,27 @@ def test_any_contact_is_one_value(host, text):
     assert not any(line.startswith("ControlPort") for line in lines)
 
 
+def test_a_web_node_listens_on_the_hosts_addresses(host):
+    [site] = host.resolve(instances=[WEB])
+    assert (site.or_port, site.metrics_port, site.family) == (0, 0, "")
+    assert all(where in host.lighttpd_sees(site) for where in (V4[0], V6[0], "443"))
+
+
+def test_instances_in_a_tunnel_have_the_gateways_addresses_and_a_port_each(host):
+    record = plugin("plugin_utils.records").Record(
+        "left", "Relay_1.example.org", "relay", {}, "born"
+    )
+    record.ports = {"tunnel_port": 51821}
+    host.records.put(record)
+    entries = [{"name": "a", "address": "11.9.0.1"}, {"name": "b", "address": "11.9.0.2"}]
+    outside = {"name": "c", "tunnel_gateway": ""}
+    a, b, c = host.resolve(tunnel_gateway="g", instances=[*entries, outside])
+    assert [i.tunnel_port for i in (a, b, c)] == [51822, 51823, 0]
+    assert [line for line in host.tor_sees(b) if "ORPort" in line] == ['ORPort "11.9.0.2:9001"']
+
+
 ONION = {"name": "a", "role": "onion"}
+TUNNEL = {"tunnel_gateway": "g", "address": "11.9.0.1"}
 
 
 @pytest.mark.parametrize(
@@ -134,6 +160,14 @@ ONION = {"name": "a", "role": "onion"}
         ({"platform": "simulated"}, "sgx, direct, native"),
         ({"options": {"ORPort": 1}}, "use or_port"),
         ({"options": {"A\nControlPort": 1}}, "one word"),
+        ({"tunnel_gateway": "g"}, "needs an address from the networks of g"),
+        (TUNNEL | {"tunnel_mtu": 1500}, "from 1280 to 1420"),
+        (TUNNEL | {"tunnel_stack": "mtcp", "address6": "2a00::9"}, "has no IPv6"),
+        (TUNNEL | {"exit_addresses": V4[:1]}, "in a tunnel"),
+        ({"gateway_address": V4[0], "instances": [{"name": "a"}]}, "a gateway has no instances"),
+        ({"role": "web"}, "needs `web`"),
+        ({"instances": [WEB | {"role": "relay"}]}, "no other takes it"),
+        ({"instances": [WEB | {"web": WEB["web"] | {"port": 0}}]}, "from 1 to 65535"),
     ],
 )
 def test_bad_input_is_refused_with_its_fix(host, variables, message):
@@ -167,8 +201,9 @@ def test_it_installs_from_git_with_every_playbook(from_git):
 
 
 def test_ansible_doc_describes_every_variable_that_the_manual_and_the_examples_name(from_git):
-    shown = from_git.run("ansible-doc", "--type", "role", "--json", "tunic.fleet.tunic").output
-    entries = json.loads(shown)["tunic.fleet.tunic"]["entry_points"].values()
+    roles = [f"tunic.fleet.{role}" for role in ("tunic", "forwarder", "gateway", "web")]
+    shown = json.loads(from_git.run("ansible-doc", "--type", "role", "--json", *roles).output)
+    entries = [entry for role in roles for entry in shown[role]["entry_points"].values()]
     options = {name: spec for entry in entries for name, spec in entry["options"].items()}
     assert all(spec["description"] for spec in options.values())
     files = [ROOT / "docs/fleet.md", *COLLECTION.glob("examples/*")]
@@ -178,7 +213,7 @@ def test_ansible_doc_describes_every_variable_that_the_manual_and_the_examples_n
 
 
 @pytest.mark.parametrize("example", sorted(COLLECTION.glob("examples/*")), ids=lambda f: f.name)
-def test_each_example_gives_torrcs_that_pass(from_git, host, example):
+def test_each_example_gives_settings_that_pass(from_git, host, example):
     listed = from_git.run("ansible-inventory", "-i", example, "--list").output
     hosts = json.loads(listed)["_meta"]["hostvars"]
     assert hosts
@@ -186,4 +221,7 @@ def test_each_example_gives_torrcs_that_pass(from_git, host, example):
         text = yaml.dump(variables).replace("{{ inventory_hostname_short }}", name.split(".")[0])
         variables = {key.removeprefix("tunic_"): v for key, v in yaml.safe_load(text).items()}
         for instance in host.resolve(name=name, **variables | {"policy_root": "a" * 64}):
-            assert host.tor_sees(instance)
+            assert (host.lighttpd_sees if instance.web else host.tor_sees)(instance)
+        tunnels = plugin("plugin_utils.tunnels")
+        assert bool(tunnels.gateway_in(host.settings)) == ("gateway_address" in variables)
+        assert bool(tunnels.forwarder_in(host.settings)) == ("forwarder_address" in variables)

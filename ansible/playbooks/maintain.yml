@@ -22,3 +22,4 @@
       ansible.builtin.import_role:
         name: tunic.fleet.tunic
         tasks_from: maintain
+      when: not tunic_plan.gateway

@@ -28,6 +28,8 @@ ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "DEBIAN_FRONTEND": "noninteractive",
 }
+# A host has a network namespace of its own, so it may set that one's sysctls.
+OWN_NETWORK = {"SYSTEMD_NSPAWN_API_VFS_WRITABLE": "network"}
 # What asks systemd to power off.
 POWER_OFF = signal.SIGRTMIN + 4
 
@@ -192,7 +194,7 @@ class Host:
         with self.console.open("ab") as console:
             self.nspawn = subprocess.Popen(
                 [*self.outside, "sh", "-c", BOOT, "sh", *self.cgroups],
-                env=ENVIRONMENT | {"NAME": self.name, "UUID": self.id},
+                env=ENVIRONMENT | OWN_NETWORK | {"NAME": self.name, "UUID": self.id},
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,

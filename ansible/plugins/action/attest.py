@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ..module_utils.node import program_of
 from ..module_utils.system import FleetError, Json
 from ..plugin_utils.instances import Instance
 from ..plugin_utils.records import Record
@@ -44,11 +45,12 @@ class ActionModule(Step):
             settle=self.settings["health_settle"] if is_gate else 0,
         )["nodes"]
         # The policy lists both builds of a roll, so a host could just stay on the old one.
-        targets = {name: move["release"] for name, move in self.plan["moves"].items()}
-        builds = {
-            release: self.controller.measurement(release) for release in set(targets.values())
+        targets = {
+            name: (move["release"], program_of(self.records[name].role))
+            for name, move in self.plan["moves"].items()
         }
-        self.builds = {name: builds[release] for name, release in targets.items()}
+        builds = {target: self.controller.measurement(*target) for target in set(targets.values())}
+        self.builds = {name: builds[target] for name, target in targets.items()}
         deadline = time.monotonic() + (0 if is_report else REACH_TIMEOUT)
         rows = [self.row(instance, nodes[instance.name], deadline) for instance in self.instances]
 
@@ -66,9 +68,11 @@ class ActionModule(Step):
         if not record.is_identity_of(node):
             return {"ok": False, "check": "keys", "detail": "it is not the identity on record"}
         # A bridge shows its evidence to nobody, because a quote identifies the CPU for good.
+        where = f"{instance.public_address}:{instance.public_port}"
         if instance.is_published and self.settings["reach_orports"]:
-            where = f"{instance.public_address}:{instance.public_or_port}"
             subject = ["--relay", where, "--fingerprint", str(record.fingerprint)]
+        elif instance.web and self.settings["reach_orports"]:
+            subject = ["--https", where]
         while True:
             try:
                 verdict = self.controller.verify(node["evidence"], *subject)
@@ -80,7 +84,7 @@ class ActionModule(Step):
         return self.held_against(verdict, record) if verdict["ok"] else verdict
 
     def held_against(self, verdict: Json, record: Record) -> Json:
-        if (verdict["fingerprint"], verdict["role"]) != (record.fingerprint, record.role):
+        if not record.is_named_in(verdict):
             return {"ok": False, "check": "keys", "detail": "the evidence is another node's"}
         if self.builds.get(record.name) not in (None, verdict["measurement"]):
             return {"ok": False, "check": "measurement", "detail": "it runs another release"}
@@ -107,7 +111,9 @@ class ActionModule(Step):
         }
 
     def names(self, instance: Instance, record: Record, node: Json) -> list[str]:
-        """What users of the node need: its fingerprint, bridge line or onion addresses."""
+        """What users of the node need: its fingerprint, bridge line, onion addresses or key."""
+        if instance.web:
+            return [record.identity["tls_key"]]
         if not instance.is_server:
             return list(record.identity["onion_services"].values())
         keys = re.search(r"cert=\S+ iat-mode=\d", node["obfs4"] or "")

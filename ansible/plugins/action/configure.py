@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..module_utils.system import Json
-from ..plugin_utils import torrc
+from ..module_utils.system import FleetError, Json
+from ..plugin_utils import torrc, tunnels, web
 from ..plugin_utils.instances import Instance
 from ..plugin_utils.step import Step
 
@@ -13,7 +13,7 @@ class ActionModule(Step):
         instances = [i for i in self.instances if arguments.get("role", i.role) == i.role]
         nodes = {
             instance.name: {
-                "files": torrc.files_of(instance, self.settings, self.family_lines(instance)),
+                "files": self.files_of(instance),
                 "drop_in": torrc.drop_in(instance),
                 "standby": instance.standby,
             }
@@ -27,6 +27,17 @@ class ActionModule(Step):
             ports = {instance.name: instance.metrics_port for instance in instances}
             self.on_host("health", metrics_ports=ports, timeout=self.settings["health_timeout"])
         return result
+
+    def files_of(self, instance: Instance) -> dict[str, str | None]:
+        if instance.web:
+            files = web.files_of(instance, self.settings)
+        else:
+            files = torrc.files_of(instance, self.settings, self.family_lines(instance))
+        host = instance.tunnel_gateway
+        gateway = self.records.gateway(host) if host else None
+        if host and not gateway and not self.check_mode:
+            raise FleetError(f"{host}, the gateway of {instance.name}, was not set up; see above")
+        return files | {"tunnel.toml": tunnels.settings_of(instance, gateway) if host else None}
 
     def family_lines(self, instance: Instance) -> torrc.Lines:
         if not instance.family:

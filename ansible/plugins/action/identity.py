@@ -104,7 +104,8 @@ class ActionModule(Step):
         vouched = sorted(claims.get("onion_addresses") or [])
         if claims["role"] != instance.role or vouched != sorted(services.values()):
             raise FleetError(f"the host's evidence for {instance.name} is another node's")
-        return {
+        tls = {"tls_key": claims["tls_key"]} if instance.web else {}
+        return tls | {
             "relay": relay
             and {"fingerprint": relay["rsa_identity"], "ed25519": relay["ed25519_identity"]},
             "authority": voting and voting["identity"],
@@ -147,13 +148,15 @@ class ActionModule(Step):
             record.kin = migration.kin_of(self.old_tor(instance))
         record.family, record.removed = instance.family, False
         record.address = instance.address or None
-        kinds = ("or_port", "dir_port", "metrics_port")
+        kinds = ("or_port", "dir_port", "metrics_port", "tunnel_port")
         record.ports = {kind: port for kind in kinds if (port := getattr(instance, kind))}
+        tunnel = {"gateway": instance.tunnel_gateway, "addresses": instance.addresses}
+        record.tunnel = tunnel if instance.tunnel_gateway else {}
         record.endpoint = self.endpoint(instance)
         return self.records.put(record)
 
     def endpoint(self, instance: Instance) -> tuple[str, int]:
-        if instance.is_server:
-            return instance.public_address, instance.public_or_port
+        if instance.public_port:
+            return instance.public_address, instance.public_port
         host, port = self.plan["survey"]["endpoint"]
         return host, port

@@ -2,16 +2,23 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..module_utils.system import FleetError, Json, is_listening
-from ..plugin_utils import planner, restoration, settings
+from ..plugin_utils import planner, restoration, settings, tunnels
 from ..plugin_utils.instances import Instance, Resolver, default_name
 from ..plugin_utils.planner import Planner
 from ..plugin_utils.step import Step
 
 GROUP = "tunic"
+PROGRAMS = ("tor", "web")
 SHOWN = "name role exit nickname contact address6 dir_port metrics_port standby_host family"
+
+
+def entries_of(host: str, variables: Mapping[str, Any]) -> Any:
+    entries = variables.get("tunic_instances")
+    return [{"name": default_name(host)}] if entries is None else entries
 
 
 class ActionModule(Step):
@@ -20,6 +27,9 @@ class ActionModule(Step):
         self.settings = settings.load(self.variables, self._templar.template, goal)
         self.warnings += settings.misspellings(self.variables)
         self.group = settings.plain(self.variables["groups"].get(GROUP, []))
+        hostvars = self.variables["hostvars"]
+        self.gateways = [host for host in self.group if hostvars[host].get("tunic_gateway_address")]
+        self.group = [host for host in self.group if host not in self.gateways]
         survey = settings.plain(self.variables["tunic_survey"])["host"]
         policy = self.controller.policy()
         if policy["root"] != self.settings["policy_root"]:
@@ -38,7 +48,7 @@ class ActionModule(Step):
         instances = self.planner.select(everything)
         self.planner.check(everything, instances)
         surveys = {host: found["host"] for host, found in self.of_others("tunic_survey").items()}
-        work = self.work(goal, instances, survey)
+        work = self.work(goal, instances, survey) | self.tunnels(goal, instances, survey)
         if goal == "restore":
             work["sources"] = restoration.sources(instances, self.planner, surveys, self.answers)
         for instance in instances if goal in (*planner.CONFIGURING, "authorities") else []:
@@ -55,7 +65,7 @@ class ActionModule(Step):
             "survey": survey,
             "undeployed": self.planner.undeployed,
             "policy_version": policy["version"],
-            "measurements": planner.accepted_measurements(policy),
+            "measurements": {p: planner.accepted_measurements(policy, p) for p in PROGRAMS},
             "instances": [dataclasses.asdict(instance) for instance in instances],
             "nodes": [self.shown(instance) for instance in instances],
             "standbys": [r.name for r in self.records.all() if r.standby_host == self.host],
@@ -73,8 +83,7 @@ class ActionModule(Step):
         has_authority = False
         for host in self.group:
             variables = self.variables["hostvars"][host]
-            entries = variables.get("tunic_instances")
-            for entry in [{"name": default_name(host)}] if entries is None else entries:
+            for entry in entries_of(host, variables):
                 names[str(entry.get("name"))] += 1
                 has_authority |= entry.get("role", variables.get("tunic_role")) == "authority"
         if twice := [name for name, count in names.items() if count > 1]:
@@ -109,6 +118,11 @@ class ActionModule(Step):
         front = self.planner.packages(release, "tunic") if is_due else []
         if not survey["front"] or (goal != "upgrade" and in_use <= {release}):
             packages, front = packages + front, []
+        if installs and self.settings["forwarder_address"] and survey["forwarder"] != release:
+            may_wait = survey["forwarder"] and (goal == "upgrade" or not in_use <= {release})
+            (front if may_wait else packages).extend(
+                self.planner.packages(release, "tunic-forwarder")
+            )
         if any(instance.obfs4_port for instance in instances) and not survey["has_obfs4"]:
             packages.append({"file": None, "name": "obfs4proxy"})
         return {
@@ -116,11 +130,48 @@ class ActionModule(Step):
             "packages_after_gate": front if goal == "upgrade" else [],
             "has_transport": any(instance.obfs4_port for instance in instances),
             "has_authority": any(instance.role == "authority" for instance in instances),
+            "has_web": any(instance.web for instance in instances),
             "births": [name for name in unborn if name not in imports],
             "imports": imports,
             "moves": moves,
             "sources": {},
         }
+
+    def gateway(self, host: str) -> tunnels.Gateway | None:
+        if host not in self.gateways:
+            return None
+        variables = self.variables["hostvars"][host]
+        settings.refuse_planted(variables.get("ansible_facts") or {})
+        if not self.records.gateway(host) and host not in self.variables["ansible_play_hosts"]:
+            raise FleetError(f"the gateway {host} is not set up yet; include it in the play")
+        return tunnels.gateway_in(settings.load(variables, lambda value: value, "main"))
+
+    def tunnels(self, goal: str, instances: list[Instance], survey: Json) -> Json:
+        gateway, forwarder = tunnels.gateway_in(self.settings), tunnels.forwarder_in(self.settings)
+        tunnelled = [instance for instance in instances if instance.tunnel_gateway]
+        problems = self.planner.problems
+        if goal == "migrate" and tunnelled:
+            problems.append(f"migrate {tunnelled[0].name} first, and then give it a tunnel")
+        if goal in ("deploy", "restore"):
+            problems += tunnels.host_problems(gateway, forwarder, survey)
+            for instance in tunnelled:
+                found = self.gateway(instance.tunnel_gateway)
+                problems += tunnels.instance_problems(instance, forwarder, found)
+            problems += tunnels.clashes(self.host, instances, self.records, self.inner_addresses())
+        return {
+            "gateway": gateway and dataclasses.asdict(gateway),
+            "forwarder": forwarder and dataclasses.asdict(forwarder),
+            "has_tunnels": bool(tunnelled) or any(r.listed_at for r in self.records.all()),
+        }
+
+    def inner_addresses(self) -> Iterator[tuple[str, str]]:
+        """The name and each address of every instance in a tunnel, also outside --limit."""
+        for host in self.group:
+            variables = self.variables["hostvars"][host]
+            for entry in entries_of(host, variables):
+                keys = ("tunnel_gateway", "address", "address6")
+                gateway, *addresses = (entry.get(k, variables.get(f"tunic_{k}")) for k in keys)
+                yield from ((str(entry.get("name")), str(a)) for a in addresses if a and gateway)
 
     def warn_of_leftovers(self, instances: list[Instance], survey: Json) -> None:
         listed = {instance.name for instance in instances}

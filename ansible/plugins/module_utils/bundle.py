@@ -2,7 +2,8 @@
 
 import json
 
-from .system import Json
+from .node import COLLATERAL
+from .system import Json, as_owner_of, read_as_owner, replace
 
 
 def by_model(text: str | None) -> dict[str, list[Json]]:
@@ -36,3 +37,12 @@ def merge(held: str | None, offered: str) -> str | None:
     if not better:
         return None
     return json.dumps([e for entries in (models | better).values() for e in entries], indent=2)
+
+
+def install(offered: str | None, check_mode: bool) -> bool:
+    """Merges `offered` into the host's bundle. Returns whether that changes it."""
+    merged = merge(read_as_owner(COLLATERAL), offered or "[]")
+    if merged and not check_mode:
+        with as_owner_of(COLLATERAL.parent):
+            replace(COLLATERAL, merged)
+    return bool(merged)

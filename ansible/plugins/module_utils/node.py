@@ -24,6 +24,8 @@ HOMES = Path("/var/lib/tunic")
 CONFIGURATION = Path("/etc/tunic")
 POLICY = CONFIGURATION / "policy.json"
 COLLATERAL = Path("/var/lib/tunic-collateral/collateral.json")
+FORWARDER_SETTINGS = CONFIGURATION / "forwarder.env"
+FORWARDER_SOCKET = Path("/run/tunic-forwarder/socket")
 SGX_DEVICE = Path("/dev/sgx_enclave")
 
 NAME = r"[a-z0-9][a-z0-9_-]{0,24}"
@@ -37,7 +39,14 @@ def continues(identity: Json | None, earlier: Json) -> bool:
     """Whether `identity` has every name of `earlier`. Only onion services can be added."""
     if not identity or identity["relay"] != earlier["relay"]:
         return False
+    if identity.get("tls_key") != earlier.get("tls_key"):
+        return False
     return bool(earlier["onion_services"].items() <= identity["onion_services"].items())
+
+
+def program_of(role: str) -> str:
+    """The measured program that runs a role, as policies name it."""
+    return "web" if role == "web" else "tor"
 
 
 def command_of(release: str) -> Path:
@@ -136,7 +145,9 @@ class Node:
         release, platform = wanted["release"], wanted["platform"]
         self.make_user()
         # An identity that is sealed to a build outside the policy could never leave it.
-        measurement = self.tunic(release, "measure", "--platform", platform).strip()
+        # Releases from before the web program do not know the option.
+        program = ["--program", "web"] if wanted["role"] == "web" else []
+        measurement = self.tunic(release, "measure", "--platform", platform, *program).strip()
         if measurement not in wanted["measurements"]:
             raise FleetError(
                 f"the policy does not accept release {release}, whose measurement on {platform} "

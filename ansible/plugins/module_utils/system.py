@@ -134,6 +134,16 @@ def systemctl(verb: str, units: list[str], *options: str) -> None:
         run("systemctl", verb, *options, "--", *units)
 
 
+def start(unit: str) -> None:
+    """Enables and starts a unit. A failure quotes its log."""
+    if run("systemctl", "enable", "--now", "--", unit, check=False).returncode != 0:
+        raise FleetError(f"{unit} does not start:\n{log_of(unit)}")
+
+
+def log_of(unit: str) -> str:
+    return run("journalctl", "--unit", unit, "--lines", "12", "--output", "cat").stdout
+
+
 def serve(options: Json, work: Callable[[Json, bool], Json], check_mode: bool = False) -> None:
     """Runs `work(arguments, is_check_mode)` as a module. Arguments stay out of the host's log."""
     module = AnsibleModule(options, supports_check_mode=check_mode, no_log=True)

@@ -15,6 +15,7 @@ from ..module_utils.system import (
     systemctl,
     unit_state,
 )
+from ..module_utils.text import diff
 
 OPTIONS = {
     "nodes": {"type": "dict", "required": True},
@@ -30,6 +31,7 @@ PENDING = "pending"
 # tor makes its threads once, and after a reload goes on announcing the address that it found
 # before. It takes every other allowed option as it runs.
 READ_ONCE = ("numcpus ", "address ")
+FILES_READ_ONCE = ("tunnel.toml", "web.toml")
 
 
 def wanted_files(node: Node, wanted: Json) -> Files:
@@ -65,6 +67,7 @@ def action_for(node: Node, changes: Files, policy_version: int) -> str | None:
     outlasts_reload = torrc in changes and lasting_lines(read(torrc)) != lasting_lines(
         changes[torrc]
     )
+    outlasts_reload |= any(node.configuration / name in changes for name in FILES_READ_ONCE)
     pending = node.read(PENDING)
     if outlasts_reload or node.drop_in in changes or pending == "restart":
         return "restart"
@@ -93,15 +96,13 @@ def transport_action(node: Node, files: Files, changes: Files) -> str | None:
 
 def configure(arguments: Json, check_mode: bool) -> Json:
     actions: dict[str, str] = {}
-    diff = []
+    diffs = []
     for name, wanted in arguments["nodes"].items():
         node = Node(name)
         files = wanted_files(node, wanted)
         changes = {path: text for path, text in files.items() if read(path) != text}
         earlier = {path: read(path) for path in changes}
-        for path, text in changes.items():
-            headers = {"before_header": str(path), "after_header": str(path)}
-            diff.append({**headers, "before": earlier[path] or "", "after": text or ""})
+        diffs += [diff(path, earlier[path], text) for path, text in changes.items()]
         if action := action_for(node, changes, arguments["policy_version"]):
             actions[node.unit] = action
         if transport := transport_action(node, files, changes):
@@ -123,7 +124,7 @@ def configure(arguments: Json, check_mode: bool) -> Json:
     systemctl("restart", units("start", "restart"))
     for name in [] if check_mode else arguments["nodes"]:
         Node(name).write(PENDING, None)
-    return {"changed": bool(actions), "actions": actions, "diff": diff}
+    return {"changed": bool(actions), "actions": actions, "diff": diffs}
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ import http.client
 import time
 
 from ..module_utils.node import Node
-from ..module_utils.system import Json, read_as_owner, run, serve, unit_state
+from ..module_utils.system import Json, as_owner_of, log_of, read_as_owner, run, serve, unit_state
 
 OPTIONS = {
+    # A web node has the port 0.
     "metrics_ports": {"type": "dict", "required": True},
     "needs_circuit": {"type": "bool", "default": False},
     "timeout": {"type": "int", "default": 0},
@@ -27,7 +28,18 @@ def metrics(port: int) -> list[str]:
         connection.close()
 
 
+def has_started(node: Node) -> bool:
+    """For a node without a MetricsPort: whether its evidence is from this run."""
+    show = ["show", "--timestamp=unix", "--value", "--property=ExecMainStartTimestamp", node.unit]
+    started = run("systemctl", *show).stdout.strip().removeprefix("@")
+    evidence = node.home / "current/output/evidence"
+    with as_owner_of(node.home):
+        return started.isdigit() and evidence.exists() and evidence.stat().st_mtime >= int(started)
+
+
 def shortfall(node: Node, port: int, needs_circuit: bool) -> str | None:
+    if not port:
+        return None if node.home.exists() and has_started(node) else "it has not started"
     lines = metrics(port)
     if not lines:
         return f"its MetricsPort {port} does not answer"
@@ -68,12 +80,14 @@ def watch(arguments: Json, _check_mode: bool) -> Json:
 
     nodes = {}
     for node, problem in found.items():
-        log = ["journalctl", "--unit", node.unit, "--lines", "12", "--output", "cat"]
         nodes[node.name] = {
             **node.describe(),
             "problem": problem,
-            "log": run(*log).stdout + node.diagnosis(node.release) if problem else "",
+            "log": log_of(node.unit) + node.diagnosis(node.release) if problem else "",
             "obfs4": read_as_owner(node.transport_state / "obfs4_bridgeline.txt"),
+            "tunnel_offer": node.read("current/output/tunnel-offer"),
+            "request": node.read("current/output/request.csr"),
+            "chain": node.read("current/output/chain.pem"),
         }
     return {"nodes": nodes}
 

@@ -2,13 +2,16 @@
 
 import ipaddress
 import json
+import os
 import pwd
 import re
 from pathlib import Path
 
-from ..module_utils.node import HOMES, NAME, RELEASES, SGX_DEVICE, Node
+from ..module_utils import gateway
+from ..module_utils.node import FORWARDER_SETTINGS, HOMES, NAME, RELEASES, SGX_DEVICE, Node
 from ..module_utils.plain import PlainTor
 from ..module_utils.system import Json, read, run, serve
+from ..module_utils.text import is_ours
 
 LISTEN = "0A"
 
@@ -42,10 +45,14 @@ def listeners() -> list[Json]:
     return found
 
 
-def front_version() -> str | None:
-    """The version of the package `tunic`, which holds the units."""
+def interfaces() -> list[str]:
+    links = json.loads(run("ip", "-json", "link", "show", "up").stdout)
+    return [link["ifname"] for link in links if "ifname" in link]
+
+
+def version_of(package: str) -> str | None:
     form = "${db:Status-Status} ${Version}"
-    words = run("dpkg-query", "--show", "--showformat", form, "tunic", check=False).stdout.split()
+    words = run("dpkg-query", "--show", "--showformat", form, package, check=False).stdout.split()
     return words[1] if words[:1] == ["installed"] else None
 
 
@@ -59,7 +66,14 @@ def survey(arguments: Json, _check_mode: bool) -> Json:
         "has_sgx": SGX_DEVICE.exists(),
         "has_obfs4": Path("/usr/bin/obfs4proxy").exists(),
         "releases": [file.parents[1].name for file in RELEASES.glob("*/bin/tunic")],
-        "front": front_version(),
+        # The package that holds the units.
+        "front": version_of("tunic"),
+        "forwarder": version_of("tunic-forwarder"),
+        "runs_forwarder": is_ours(read(FORWARDER_SETTINGS)),
+        "runs_gateway": is_ours(read(gateway.SETTINGS)),
+        "interfaces": interfaces(),
+        "vfio_devices": [it.name for it in Path("/sys/bus/pci/drivers/vfio-pci").glob("*:*")],
+        "cpus": sorted(os.sched_getaffinity(0)),
         "nodes": {home.name: Node(home.name).describe() for home in homes},
         "plain": {name: PlainTor(name).describe() for name in arguments["plain"]},
     }

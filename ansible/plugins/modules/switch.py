@@ -11,6 +11,14 @@ OPTIONS = {
 Moves = dict[Node, Json]
 
 
+def check_settings(node: Node, release: str, role: str) -> None:
+    if role == "web":
+        node.tunic(release, "web", "check", node.configuration / "web.toml")
+    else:
+        torrc = node.configuration / "torrc"
+        node.tunic(release, "torrc", "check", torrc, "--role", role, "--policy", POLICY)
+
+
 def hand_over(moves: Moves) -> list[str]:
     """Stops nothing. The old enclave verifies the new one's quote before it gives."""
     notes = []
@@ -19,8 +27,7 @@ def hand_over(moves: Moves) -> list[str]:
         if node.release == release:
             continue
         options = node.lay_out(move)
-        torrc = node.configuration / "torrc"
-        node.tunic(release, "torrc", "check", torrc, "--role", move["role"], "--policy", POLICY)
+        check_settings(node, release, move["role"])
         if node.status(release)["stage"] == "active":
             # An earlier run was cut short before it changed the link.
             node.order("retire", release)

@@ -1,8 +1,8 @@
 """Installs the policy, the collateral, and the settings of the timer that refreshes it."""
 
 from ..module_utils import bundle
-from ..module_utils.node import COLLATERAL, CONFIGURATION, POLICY
-from ..module_utils.system import Json, as_owner_of, read, read_as_owner, replace, serve
+from ..module_utils.node import CONFIGURATION, POLICY
+from ..module_utils.system import Json, read, replace, serve
 
 OPTIONS = {
     "policy": {"type": "str", "required": True},
@@ -31,16 +31,13 @@ def install(arguments: Json, check_mode: bool) -> Json:
         CONFIGURATION / "collateral.env": timer_settings(arguments),
     }
     changes = {path: text for path, text in files.items() if read(path) != text}
-    merged = bundle.merge(read_as_owner(COLLATERAL), arguments["collateral"] or "[]")
     for path, text in {} if check_mode else changes.items():
         CONFIGURATION.mkdir(exist_ok=True)
         if text is None:
             path.unlink()
         else:
             replace(path, text)
-    if merged and not check_mode:
-        with as_owner_of(COLLATERAL.parent):
-            replace(COLLATERAL, merged)
+    merged = bundle.install(arguments["collateral"], check_mode)
     return {"changed": bool(changes or merged)}
 
 

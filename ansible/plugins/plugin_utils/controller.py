@@ -56,6 +56,13 @@ class Controller:
         policy = self.settings["policy"]
         return self.report("torrc", "check", folder / "torrc", "--role", role, "--policy", policy)
 
+    def judge_web(self, settings: str) -> str | None:
+        """Why an enclave would refuse this web.toml."""
+        file = self.file(settings)
+        done = run(self.command, "web", "check", file, check=False)
+        said = (done.stderr + done.stdout).replace(str(file), "its web.toml").strip()
+        return said if done.returncode else None
+
     def allowed_options(self, role: str) -> set[str]:
         rows = json.loads(run(self.command, "torrc", "options", "--json").stdout)
         return {r["name"].lower() for r in rows if r["class"] == "allowed" and role in r["roles"]}
@@ -117,9 +124,9 @@ class Controller:
         run(self.command, "import", *options, *files, *self.trust_options())
         return base64.b64encode(parcel.read_bytes()).decode()
 
-    def measurement(self, release: str) -> str | None:
+    def measurement(self, release: str, program: str) -> str | None:
         """A release's measurement, from the controller's own copy of it."""
-        image = RELEASES / release / "image"
+        image = RELEASES / release / ("image" if program == "tor" else f"image-{program}")
         package = Path(self.settings["package_dir"] or "", f"tunic-{release}_{release}_amd64.deb")
         if self.settings["package_dir"] and package.exists():
             run("dpkg-deb", "--extract", package, self.scratch / release)

@@ -10,7 +10,7 @@ from ..module_utils.system import FleetError, Json
 from .records import Records
 from .settings import require_form
 
-FIRST_PORTS = {"or_port": 9001, "dir_port": 9030, "metrics_port": 33300}
+FIRST_PORTS = {"or_port": 9001, "dir_port": 9030, "metrics_port": 33300, "tunnel_port": 51821}
 NOTICE_PORT = 80
 NICKNAME_LENGTH = 19
 
@@ -44,10 +44,25 @@ class Instance:
     services: list[Json] = field(default_factory=list)
     replaces: str | None = None
     offline_keys: str | None = None
+    tunnel_gateway: str = ""
+    tunnel_port: int = 0
+    tunnel_stack: str = "smoltcp"
+    tunnel_mtu: int = 1420
+    web: Json = field(default_factory=dict)
 
     @property
     def is_server(self) -> bool:
-        return self.role != "onion"
+        """Whether it has an ORPort."""
+        return self.role not in ("onion", "web")
+
+    @property
+    def addresses(self) -> list[str]:
+        return [address for address in (self.address, self.address6) if address]
+
+    @property
+    def public_port(self) -> int:
+        """Where others reach it, at its public address."""
+        return int(self.web["port"]) if self.web else self.public_or_port
 
     @property
     def is_published(self) -> bool:
@@ -55,8 +70,8 @@ class Instance:
         return self.role in ("relay", "authority")
 
     def listeners(self) -> list[tuple[str, int]]:
-        addresses = [a for a in (self.address, self.address6) if a]
-        pairs = [(a, port) for a in addresses for port in (self.or_port, self.dir_port)]
+        ports = (self.or_port, self.dir_port, self.web.get("port", 0))
+        pairs = [(address, port) for address in self.addresses for port in ports]
         pairs += [(self.address, self.obfs4_port), ("127.0.0.1", self.metrics_port)]
         return [(address, port) for address, port in pairs if port]
 
@@ -76,6 +91,24 @@ def parse_address(what: str, text: str, version: int | None = None) -> str:
     if address is None or version not in (None, address.version) or "%" in text:
         raise FleetError(f"{what} is {text!r}, which is not an IPv{version or ''} address")
     return str(address)
+
+
+def check_tunnel(instance: Instance) -> None:
+    """With secureTCP, an instance's addresses are its gateway's to route, and not the host's."""
+    name = instance.name
+    if not instance.address:
+        raise FleetError(f"{name} needs an address from the networks of {instance.tunnel_gateway}")
+    instance.address = parse_address(f"{name}'s address", instance.address, 4)
+    public = instance.public_address or instance.address
+    instance.public_address = parse_address(f"{name}'s public_address", public, 4)
+    six = instance.address6 if instance.ipv6 else None
+    instance.address6 = six and parse_address(f"{name}'s address6", six, 6)
+    if instance.obfs4_port or instance.exit_addresses:
+        raise FleetError(f"{name} is in a tunnel, so it can have no obfs4_port or exit_addresses")
+    if instance.tunnel_stack == "mtcp" and instance.address6:
+        raise FleetError(f"{name} has an address6, and mtcp has no IPv6; use smoltcp")
+    if not 1280 <= instance.tunnel_mtu <= 1420 or not 0 <= instance.tunnel_port < 65536:
+        raise FleetError(f"{name} needs a tunnel_mtu from 1280 to 1420, and a real tunnel_port")
 
 
 @dataclass
@@ -99,6 +132,9 @@ class Resolver:
             self.choose_standby(instance)
             if instance.is_server:
                 self.choose_nickname(instance)
+            if instance.tunnel_gateway:
+                check_tunnel(instance)
+            elif instance.role != "onion":
                 self.choose_addresses(instance)
         self.choose_ports(instances, entries)
         return instances
@@ -134,6 +170,7 @@ class Resolver:
         if instance.role != "relay" and entry.get("exit"):
             raise FleetError(f"{instance.name} has the role {instance.role}, and cannot be an exit")
         instance.exit &= instance.role == "relay"
+        instance.tunnel_port = instance.tunnel_port if instance.tunnel_gateway else 0
         # A family would tie a bridge to public relays.
         instance.family = instance.family if instance.is_published else ""
         return instance
@@ -144,7 +181,11 @@ class Resolver:
         require_form("an instance's name", name, NAME, words)
         require_form(f"{name}'s family", instance.family, r"[A-Za-z0-9_-]*", "letters and digits")
         require_form(f"{name}'s cpus", instance.cpus, r"[0-9][0-9, -]*", "a list such as 0-3,8")
-        if bool(instance.services) == instance.is_server:
+        if bool(instance.web) != (instance.role == "web"):
+            raise FleetError(f"{name}: the role web needs `web`, and no other takes it")
+        if instance.web and (instance.replaces or not 0 < instance.web["port"] < 65536):
+            raise FleetError(f"{name} must have a port from 1 to 65535, and replace no tor")
+        if bool(instance.services) != (instance.role == "onion"):
             raise FleetError(f"{name}: the role onion needs `services`, and no other takes them")
         if instance.obfs4_port and instance.role != "bridge":
             raise FleetError(f"{name} has an obfs4_port, but not the role bridge")
@@ -223,12 +264,17 @@ class Resolver:
             for kind, is_needed in [
                 ("or_port", instance.is_server),
                 ("dir_port", instance.role == "authority"),
-                ("metrics_port", True),
+                ("metrics_port", not instance.web),
+                ("tunnel_port", instance.tunnel_gateway),
             ]
             if is_needed and not entry.get(kind)
         ]
 
         def is_free(instance: Instance, kind: str, port: int) -> bool:
+            if kind == "tunnel_port":
+                others = [r for r in self.records.running_on(self.host) if r.name != instance.name]
+                held = [r.ports.get(kind) for r in others] + [i.tunnel_port for i in instances]
+                return port not in held
             address = "127.0.0.1" if kind == "metrics_port" else instance.address
             return all((address, port) not in other.listeners() for other in instances)
 

@@ -6,8 +6,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..module_utils.node import program_of
 from ..module_utils.system import FleetError, Json, read
-from . import migration, torrc
+from . import migration, torrc, web
 from .controller import Controller
 from .instances import Instance
 
@@ -20,8 +21,8 @@ LAST_UPGRADE = "last-upgrade"
 BIG_RESOLVERS = {"8.8.8.8", "8.8.4.4", "1.1.1.1", "1.0.0.1", "9.9.9.9", "208.67.222.222"}
 
 
-def accepted_measurements(policy: Json) -> list[str]:
-    builds = policy["programs"].get("tor", [])
+def accepted_measurements(policy: Json, program: str) -> list[str]:
+    builds = policy["programs"].get(program, [])
     return [b["measurement"] for b in builds if b["until"] is None or b["until"] >= time.time()]
 
 
@@ -94,7 +95,8 @@ class Planner:
 
     def check_platform(self) -> None:
         platform, is_simulated = self.settings["platform"], self.policy["simulated"]
-        if platform == "sgx" and not self.survey["has_sgx"]:
+        needs_sgx = platform == "sgx" and not self.settings.get("gateway_address")
+        if needs_sgx and not self.survey["has_sgx"]:
             self.problems.append(
                 "this host has no /dev/sgx_enclave; run tunic.fleet.prepare. To simulate an "
                 "enclave, which protects nothing, set tunic_platform to direct or native"
@@ -141,7 +143,7 @@ class Planner:
                 f"version {self.policy['version']}; use the newest"
             )
         elif (
-            node["measurement"] not in accepted_measurements(self.policy)
+            node["measurement"] not in accepted_measurements(self.policy, program_of(instance.role))
             and self.goal != "rollback"
         ):
             self.problems.append(
@@ -154,9 +156,10 @@ class Planner:
         for instance in selected:
             for address, port in instance.listeners():
                 wildcards = ("::", address) if ":" in address else ("0.0.0.0", "::", address)
+                is_tunnelled = instance.tunnel_gateway and address in instance.addresses
                 users = {
                     listener["user"]
-                    for listener in self.survey["listeners"]
+                    for listener in ([] if is_tunnelled else self.survey["listeners"])
                     if listener["port"] == port and listener["address"] in wildcards
                 }
                 where = f"{instance.name} needs {torrc.bracketed(address)}:{port}"
@@ -168,6 +171,19 @@ class Planner:
                     self.problems.append(
                         f"{where}, where {min(users)} listens; choose another port"
                     )
+
+    def check_web(self, instance: Instance) -> None:
+        record = self.records.get(instance.name)
+        identity = record.identity if record else self.node(instance.name).get("identity", {})
+        web.require_chain_for(identity.get("tls_key"), instance, self.settings)
+        text = str(web.files_of(instance, self.settings)["web.toml"])
+        if refusal := self.controller.judge_web(text):
+            self.problems.append(f"{instance.name}: {refusal}")
+        if not accepted_measurements(self.policy, "web"):
+            self.problems.append(
+                f"the policy accepts no build for {instance.name}; list `tunic measure --program "
+                "web` under [[programs.web]], and sign"
+            )
 
     def check_configuration(self, instance: Instance) -> None:
         report = self.controller.judge_torrc(
@@ -207,7 +223,9 @@ class Planner:
         self.check_platform()
         for instance in selected:
             self.check_node(instance)
-            if self.goal in CONFIGURING:
+            if self.goal in CONFIGURING and instance.web:
+                self.check_web(instance)
+            elif self.goal in CONFIGURING:
                 self.check_configuration(instance)
             if self.goal in CONFIGURING and instance.role == "authority":
                 self.check_authority(instance)

@@ -36,6 +36,10 @@ class Record:
     address: str | None = None
     ports: dict[str, int] = field(default_factory=dict)
     removed: bool = False
+    # With secureTCP, its `gateway` and its `addresses` there.
+    tunnel: Json = field(default_factory=dict)
+    # The gateways that may list it.
+    listed_at: list[str] = field(default_factory=list)
 
     @property
     def fingerprint(self) -> str | None:
@@ -44,6 +48,12 @@ class Record:
 
     def is_identity_of(self, node: Json) -> bool:
         return continues(node.get("identity"), self.identity)
+
+    def is_named_in(self, verdict: Json) -> bool:
+        """Whether verified evidence is this node's."""
+        claims = verdict.get("claims", {})
+        shown = (verdict["fingerprint"], verdict["role"], claims.get("tls_key"))
+        return shown == (self.fingerprint, self.role, self.identity.get("tls_key"))
 
 
 class Records:
@@ -84,6 +94,22 @@ class Records:
 
     def family(self, name: str) -> list[Record]:
         return [r for r in self.all() if name and r.family == name and not r.removed]
+
+    def running_on(self, host: str) -> list[Record]:
+        return [record for record in self.all() if record.host == host and not record.removed]
+
+    def gateway_file(self, host: str) -> Path:
+        return self.folder / "gateways" / f"{host}.json"
+
+    def gateway(self, host: str) -> Json | None:
+        """The `public_key` and `endpoint` of a gateway that has been set up."""
+        try:
+            found: Json | None = json.loads(read(self.gateway_file(host)) or "null")
+        except ValueError as error:
+            raise FleetError(
+                f"{self.gateway_file(host)} is damaged ({error}); delete it, and deploy to {host}"
+            ) from error
+        return found
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:

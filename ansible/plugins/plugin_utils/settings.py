@@ -14,12 +14,14 @@ from ..module_utils.node import VERSION
 from ..module_utils.system import FleetError, Json
 
 ROLE = Path(__file__).resolve().parents[2] / "roles/tunic"
+# The role runs these, and checks their variables with its own.
+PARTS = ("forwarder", "gateway", "web")
 PREFIX = "tunic_"
 
 PATHS = [
     *("policy", "package_dir", "simulated_vendor", "records", "pccs_ca", "collateral"),
     *("family_keys", "exit_notice_file", "migrate_passphrase_file", "verify_quotes"),
-    "maintain_tasks",
+    *("maintain_tasks", "web_certificates"),
 ]
 
 # The role sets these itself, and they resemble variables of the inventory.
@@ -43,10 +45,17 @@ def plain(value: Any) -> Any:
     return "".join(iter(value)) if isinstance(value, str) else value
 
 
-def entry_points() -> Json:
-    text = (ROLE / "meta/argument_specs.yml").read_text()
+def entry_points_of(role: Path) -> Json:
+    text = (role / "meta/argument_specs.yml").read_text()
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     entries: Json = yaml.load(text, loader)["argument_specs"]
+    return entries
+
+
+def entry_points() -> Json:
+    entries = entry_points_of(ROLE)
+    for part in PARTS:
+        entries["main"]["options"] |= entry_points_of(ROLE.with_name(part))["main"]["options"]
     return entries
 
 
@@ -98,6 +107,13 @@ def load(variables: Mapping[str, Any], template: Callable[[Any], Any], entry_poi
         instance["offline_keys"] = path_from(base, instance["offline_keys"])
     settings["records"] = settings["records"] or str(Path(settings["policy"]).with_name("records"))
     settings["family_keys"] = settings["family_keys"] or settings["records"]
+    settings["web_certificates"] = (
+        settings["web_certificates"] or f"{settings['records']}/certificates"
+    )
+    if settings["gateway_address"]:
+        if settings["instances"]:
+            raise FleetError("a gateway has no instances; give them another host")
+        settings["instances"] = []
     return settings
 
 

@@ -10,6 +10,7 @@ from ansible.utils.display import Display
 
 from ansible.plugins.action import ActionBase
 
+from ..module_utils.node import program_of
 from ..module_utils.system import FleetError, Json
 from .controller import Controller
 from .instances import Instance
@@ -94,6 +95,6 @@ class Step(ActionBase):
             "release": release or self.settings["release"],
             "root": self.settings["policy_root"],
             "platform": self.settings["platform"],
-            "measurements": self.plan["measurements"],
+            "measurements": self.plan["measurements"][program_of(role)],
             "cpu": self.controller.simulated_cpu(self.host),
         }

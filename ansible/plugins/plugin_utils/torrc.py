@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 from ..module_utils.system import FleetError, Json
+from ..module_utils.text import HEADER
 from .instances import Instance
 from .settings import ROLE, read_file, require_form
 
 Lines = list[tuple[str, str]]
 
-HEADER = "# Written by Ansible (tunic.fleet). The next run undoes any change made here.\n"
 NOTICE = "exit-notice.html"
 
 # The second line changes nothing. Without it, tor 0.4.9 aborts on an IPv6 exit of a test network.

@@ -5,6 +5,7 @@ argument_specs:
     short_description: Deploy attested Tor nodes
     description:
       - Every other entry point takes these variables too.
+      - The roles C(forwarder), C(gateway) and C(web) list further ones.
       - Paths are on the controller, and relative ones start from the inventory's folder.
     options:
       tunic_policy:
@@ -59,7 +60,7 @@ argument_specs:
         type: bool
         default: true
         description:
-          - Whether the controller can connect to the relays' ORPorts.
+          - Whether the controller can connect to the relays' ORPorts, and to the web nodes.
           - If not, it verifies the evidence that the host hands over, which may be stale.
       tunic_health_timeout:
         type: int
@@ -106,7 +107,7 @@ argument_specs:
       tunic_role: &role
         type: str
         default: relay
-        choices: [relay, bridge, authority, onion]
+        choices: [relay, bridge, authority, onion, web]
         description: Fixed for the life of an identity. An exit is a relay.
       tunic_nickname: &nickname
         type: str
@@ -170,6 +171,25 @@ argument_specs:
       tunic_cpus: &cpus
         type: str
         description: The CPUs to run on, such as C(0-3,8).
+      tunic_tunnel_gateway: &tunnel_gateway
+        type: str
+        description:
+          - Turns secureTCP on, through the gateway with this name in the inventory. The empty text
+            means none.
+          - O(tunic_address) and O(tunic_address6) then come from that gateway's networks, and the
+            host needs a forwarder.
+      tunic_tunnel_port: &tunnel_port
+        type: int
+        description: The tunnel's UDP port at the forwarder, counted like the ORPort from 51821.
+      tunic_tunnel_stack: &tunnel_stack
+        type: str
+        default: smoltcp
+        choices: [smoltcp, mtcp]
+        description: The TCP/IP stack in the enclave. C(mtcp) needs a release that is built with it.
+      tunic_tunnel_mtu: &tunnel_mtu
+        type: int
+        default: 1420
+        description: The MTU inside the tunnel, from 1280 to 1420.
 
       tunic_instances:
         type: list
@@ -201,6 +221,38 @@ argument_specs:
           standby_host: *standby_host
           options: *options
           cpus: *cpus
+          tunnel_gateway: *tunnel_gateway
+          tunnel_port: *tunnel_port
+          tunnel_stack: *tunnel_stack
+          tunnel_mtu: *tunnel_mtu
+          web:
+            type: dict
+            description: For the role web. It needs one of C(files), C(http) and C(tcp).
+            options:
+              names:
+                type: list
+                elements: str
+                required: true
+                description: The DNS names and IP addresses to ask a certificate for.
+              port:
+                type: int
+                default: 443
+                description: The port on the instance's addresses.
+              files:
+                type: str
+                description: A folder on the host to serve, outside C(/home) and C(/tmp).
+              http:
+                type: str
+                description: The C(IP:PORT) of an HTTP server to stand before.
+              tcp:
+                type: str
+                description: The C(IP:PORT) of a server that gets the decrypted stream.
+              max_connections:
+                type: int
+                description: How many clients it serves at once.
+              idle_seconds:
+                type: int
+                description: How long a connection may be silent.
           public_or_port:
             type: int
             description: Behind NAT, the port to announce, if it is not the one bound.

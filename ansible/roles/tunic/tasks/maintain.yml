@@ -40,6 +40,10 @@
     fresh: true
   register: tunic_trusted
 
+# New microcode replaces the tunnel keys.
+- name: Show the nodes to their gateways
+  ansible.builtin.import_tasks: admit.yml
+
 - name: Wait until the nodes build circuits, stay up and verify
   tunic.fleet.attest:
     gate: true

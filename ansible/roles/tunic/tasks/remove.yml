@@ -10,6 +10,10 @@
   register: tunic_removed
   any_errors_fatal: true
 
+- name: Strike them off at their gateways
+  ansible.builtin.import_tasks: admit.yml
+  any_errors_fatal: true
+
 - name: Bring the records up to date # noqa: run-once[task]
   tunic.fleet.publish:
   run_once: true

@@ -6,12 +6,33 @@
   tunic.fleet.retire:
     what: restored_elsewhere
 
+- name: Set up the gateway
+  ansible.builtin.include_role:
+    name: tunic.fleet.gateway
+    rolespec_validate: false
+  when: tunic_plan.gateway is truthy or tunic_plan.survey.runs_gateway
+
+- name: Set up the forwarder
+  ansible.builtin.include_role:
+    name: tunic.fleet.forwarder
+    rolespec_validate: false
+  when: tunic_plan.forwarder is truthy or tunic_plan.survey.runs_forwarder
+
 - name: Start the instances
   ansible.builtin.import_tasks: start.yml
+
+- name: Open their tunnels
+  ansible.builtin.import_tasks: admit.yml
 
 - name: Verify the evidence of the live nodes
   tunic.fleet.attest:
   register: tunic_attested
+
+- name: Certify the web nodes
+  ansible.builtin.include_role:
+    name: tunic.fleet.web
+    rolespec_validate: false
+  when: tunic_plan.has_web
 
 - name: Keep a standby of each identity on another host
   ansible.builtin.import_tasks: standbys.yml

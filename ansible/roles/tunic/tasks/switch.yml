@@ -15,6 +15,9 @@
           tunic.fleet.switch:
             step: start
 
+        - name: Show the successors to their gateways
+          ansible.builtin.import_tasks: admit.yml
+
         - name: Wait until they build circuits, stay up and verify
           tunic.fleet.attest:
             gate: true
@@ -22,6 +25,9 @@
         - name: Put the old nodes back
           tunic.fleet.switch:
             step: revert
+
+        - name: Show them to their gateways again
+          ansible.builtin.import_tasks: admit.yml
 
         - name: Stop the roll
           ansible.builtin.fail:

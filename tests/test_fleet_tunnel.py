@@ -1,0 +1,149 @@
+"""A relay and a web node on secureTCP, behind a gateway. The steps are in order.
+
+The test is the Internet: it has a route to the nodes' addresses through the gateway, and the
+nodes' host has none of them.
+"""
+
+import json
+import subprocess
+
+import pytest
+from harness import hosts, releases
+from harness.fleet import GATEWAY, fleet_in, in_order  # noqa: F401
+from harness.monitoring import panels_of, verdicts, wait_equal
+from harness.prometheus import RULES, exporter, prometheus
+from harness.tools import tunic, wait_for
+from harness.web import NAME, Authority
+
+NETWORK, RELAY, SITE = "203.0.113.0/28", "203.0.113.1", "203.0.113.2"
+PAGE = "".join(f"line {number}\n" for number in range(30_000))
+NOBODY = f"DirAuthority nobody orport=1 v3ident={'A' * 40} {GATEWAY}:2 {'B' * 40}"
+
+
+def accept_web(fleet, release):
+    measurement = release.measurement(image="image-web")
+    fleet.sign(lambda draft: f'{draft}\n[[programs.web]]\nmeasurement = "{measurement}"\n')
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with fleet_in(tmp_path_factory.mktemp("fleet")) as fleet:
+        if not fleet.release.forwarder.exists():
+            pytest.skip("the forwarder is not built: run `make deb`")
+        fleet.set_tor_options([*fleet.tor_options, NOBODY])
+        accept_web(fleet, fleet.release)
+        fleet.authority = Authority(fleet.dir / "ca")
+        gate = fleet.add("gate", {"tunic_gateway_networks": [NETWORK]})
+        fleet.of("gate")["tunic_gateway_address"] = gate.address
+        hosts.call("ip", "route", "add", NETWORK, "via", gate.address)
+        site = {"names": [NAME], "files": "/srv/site"}
+        alpha = {
+            "tunic_forwarder_interface": "eth0",
+            "tunic_forwarder_address": "10.77.0.200/24",
+            "tunic_tunnel_gateway": "gate",
+            "tunic_instances": [
+                {"name": "relay", "address": RELAY, "family": ""},
+                {"name": "site", "address": SITE, "role": "web", "web": site},
+            ],
+        }
+        fleet.add("alpha", alpha).write("/srv/site/index.html", PAGE)
+        yield fleet
+
+
+def peers(fleet):
+    return sorted(
+        fleet.hosts["gate"].run("wg", "show", "tunic0", "allowed-ips").stdout.split()[1::2]
+    )
+
+
+def fetch(fleet):
+    """The page, as a browser that trusts the CA gets it."""
+    way = ["--noproxy", "*", "--resolve", f"{NAME}:443:{SITE}", "--max-time", "60"]
+    command = ["curl", "-sSf", "--cacert", fleet.authority.root, *way, f"https://{NAME}/"]
+    return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def verify(fleet, *subject):
+    trust = ["--policy", fleet.policy, "--collateral", fleet.dir / "records/collateral.json"]
+    return json.loads(tunic("verify", *subject, *trust, "--json").stdout)
+
+
+def status(host):
+    return verdicts(json.loads(host.run("tunic", "status", "--json", check=False).stdout))
+
+
+def test_check_mode_predicts_a_first_deploy(fleet):
+    assert "iface=eth0" in fleet.play("deploy", "--check", "--diff").output
+    assert not any(host.path("/etc/tunic").exists() for host in fleet.hosts.values())
+
+
+def test_deploy_brings_both_up_behind_the_gateway(fleet):
+    output = " ".join(fleet.play("deploy").output.split())
+    assert output.count("verified, SIMULATED") == 2 and "site has no chain yet" in output
+    assert peers(fleet) == [f"{RELAY}/32", f"{SITE}/32"]
+    assert verify(fleet, "--relay", f"{RELAY}:9001")["fingerprint"] == fleet.fingerprint("relay")
+    alpha, gate = fleet.hosts["alpha"], fleet.hosts["gate"]
+    assert "203.0.113." not in alpha.sh("ss -antu; ip address; ip route").stdout
+    alpha.run("systemd-analyze", "security", "--threshold=25", "tunic-forwarder.service")
+    assert "librte" not in gate.run("dpkg", "--list").stdout
+
+
+def test_a_signed_chain_is_installed_and_nothing_else_changes(fleet):
+    folder, starts = fleet.dir / "records/certificates", fleet.starts()
+    assert fetch(fleet) == ""
+    (folder / "site.pem").write_bytes(fleet.authority.sign(folder / "site.csr", days=20))
+    assert fleet.play("deploy").changed == 1
+    assert fetch(fleet) == PAGE and fleet.starts() == starts
+
+
+def test_the_units_bring_back_the_forwarder_and_a_lost_peer(fleet):
+    alpha, gate = fleet.hosts["alpha"], fleet.hosts["gate"]
+    alpha.run("systemctl", "stop", "tunic-forwarder")
+    assert ("TunicForwarderDown", "alpha") in status(alpha)
+    alpha.run("systemctl", "start", "tunic-forwarder")
+    assert fetch(fleet) == PAGE
+    gate.sh("wg set tunic0 peer $(wg show tunic0 peers | head -n 1) remove")
+    gate.run("systemctl", "restart", "tunic-gateway")
+    assert len(peers(fleet)) == 2 and status(gate) == set()
+
+
+def test_every_panel_of_the_tunnels_gets_data(fleet):
+    folder = fleet.dir / "textfiles"
+    folder.mkdir()
+    texts = []
+    for host in fleet.hosts.values():
+        host.run("systemctl", "start", "tunic-status.service")
+        texts += host.read("/var/lib/tunic-status/tunic.prom").splitlines(keepends=True)
+    wanted = ("tunic_tunnel_", "tunic_forwarder_", "tunic_gateway_")
+    (folder / "all.prom").write_text("".join(line for line in texts if line.startswith(wanted)))
+    with exporter(folder) as address:
+        job = {"job_name": "tunic", "static_configs": [{"targets": [address]}]}
+        config = {"rule_files": [RULES], "scrape_configs": [job]}
+        with prometheus(fleet.dir / "prometheus", config) as server:
+            board = panels_of("tunnels") - {"tunnels: Alerts"}
+            wait_equal(lambda: server.empty_panels("relay") & board, set(), "the empty panels")
+            assert len(server.query("tunic_forwarder_bytes_total > 0")) == 4
+
+
+def test_a_removed_node_is_struck_off_at_a_gateway_outside_the_play(fleet):
+    fleet.play("remove", "--limit", "alpha", tunic_remove="relay")
+    assert peers(fleet) == [f"{SITE}/32"] and fleet.record("relay")["listed_at"] == []
+
+
+def test_an_upgrade_keeps_key_and_chain_and_shows_the_gateway_the_new_build(fleet):
+    key = fleet.record("site")["identity"]["tls_key"]
+    release = releases.variant(fleet.dir, "0.2.0", complete=True)
+    accept_web(fleet, release)
+    fleet.use(release)
+    fleet.play("upgrade")
+    wait_for(lambda: fetch(fleet) == PAGE, "the page")
+    verdict, measurement = (
+        verify(fleet, "--https", f"{SITE}:443"),
+        release.measurement(image="image-web"),
+    )
+    assert (verdict["tls_key"], verdict["measurement"]) == (key, measurement)
+    (fleet.dir / "offer").write_text(fleet.hosts["gate"].read("/etc/tunic/offers/site"))
+    assert verify(fleet, "--evidence", fleet.dir / "offer")["measurement"] == measurement
+    assert (
+        fleet.hosts["alpha"].run("dpkg-query", "-W", "tunic-forwarder").stdout.split()[1] == "0.2.0"
+    )
