@@ -132,7 +132,9 @@ def test_instances_in_a_tunnel_have_the_gateways_addresses_and_a_port_each(host)
     outside = {"name": "c", "tunnel_gateway": ""}
     a, b, c = host.resolve(tunnel_gateway="g", instances=[*entries, outside])
     assert [i.tunnel_port for i in (a, b, c)] == [51822, 51823, 0]
-    assert [line for line in host.tor_sees(b) if "ORPort" in line] == ['ORPort "11.9.0.2:9001"']
+    assert [line for line in host.tor_sees(b) if line.startswith("ORPort")] == [
+        'ORPort "11.9.0.2:9001"'
+    ]
 
 
 ONION = {"name": "a", "role": "onion"}

@@ -22,7 +22,8 @@ from ..module_utils.text import HEADER, diff, toml
 OPTIONS = {"wanted": {"type": "dict"}}
 
 INTERFACE = "tunic0"
-UNIT, TIMER = f"wg-quick@{INTERFACE}.service", "tunic-gateway.timer"
+UNIT = f"wg-quick@{INTERFACE}.service"
+TIMER = "tunic-gateway.timer"
 WG_QUICK = Path(f"/etc/wireguard/{INTERFACE}.conf")
 KEY = WG_QUICK.with_suffix(".key")
 
