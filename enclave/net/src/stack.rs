@@ -1,0 +1,69 @@
+//! The seam between a TCP/IP stack in the enclave and the tunnel that carries its packets.
+//!
+//! A stack does no I/O and reads no clock. Its owner runs it in rounds:
+//! 1. [`Stack::advance`] to the present;
+//! 2. [`Stack::input`] for each packet that has arrived;
+//! 3. [`crate::Sockets::pump`], and whatever calls the program makes;
+//! 4. [`Stack::output`] for as long as it yields packets and the wire has room;
+//! 5. a sleep until a packet arrives or [`Stack::deadline`], unless [`Stack::has_events`].
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::Backend;
+
+/// The MTUs that a stack can have: from IPv6's least to a jumbo frame.
+pub const MTUS: RangeInclusive<u16> = 1280..=9000;
+
+/// What makes a stack. It has one link, and every other address lies behind it.
+#[derive(Clone)]
+pub struct Settings {
+    /// Its IPv4 address.
+    pub ipv4: Option<Ipv4Addr>,
+    /// Its IPv6 address.
+    pub ipv6: Option<Ipv6Addr>,
+    /// The longest IP packet, within [`MTUS`].
+    pub mtu: u16,
+    /// Secret, random and new at each start. It keys sequence numbers, ports and hash tables.
+    pub seed: [u8; 32],
+}
+
+/// Totals that say nothing about any one connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// TCP connections now, including those that the program has closed or not yet accepted.
+    pub connections: u64,
+    /// Bytes that their buffers take now.
+    pub buffer_bytes: u64,
+    /// Packets that were damaged, misaddressed or of a kind that the stack does not speak.
+    pub dropped_packets: u64,
+    /// Times that a connection has had to send something again.
+    pub retransmissions: u64,
+    /// Handshakes that were answered with a SYN cookie, because too many were half open.
+    pub syn_cookies: u64,
+}
+
+/// A back end that turns commands into plain IP packets, and packets into events.
+///
+/// Times count from any fixed start. One that lies before an earlier one counts as that one.
+pub trait Stack: Backend {
+    /// Sets the time for the calls that follow, and runs the timers that are due.
+    fn advance(&mut self, now: Duration);
+
+    /// Takes one IP packet, which may hold anything. Bytes beyond its own length are ignored.
+    fn input(&mut self, packet: &[u8]);
+
+    /// Writes the next IP packet to the start of `packet`, which must have room for the MTU, and
+    /// returns its length. Nothing is lost or piles up while the caller has no room to ask.
+    fn output(&mut self, packet: &mut [u8]) -> Option<usize>;
+
+    /// When a timer is next due. It holds once [`Self::output`] has returned `None`.
+    fn deadline(&self) -> Option<Duration>;
+
+    /// Whether the next batch may hold an event. Any call can make it so, [`Self::output`] too.
+    fn has_events(&self) -> bool;
+
+    /// The totals so far.
+    fn counters(&self) -> Counters;
+}
