@@ -6,8 +6,11 @@
 
 #![allow(unsafe_code)]
 
+use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 use std::arch::asm;
 use std::sync::atomic::AtomicU64;
+
+use crate::packets::Memory;
 
 /// # Safety
 /// `from` must be readable and `to` writable for `count` words, and they must not overlap.
@@ -40,5 +43,15 @@ pub fn append(bytes: &mut Vec<u8>, shared: &[AtomicU64]) {
     unsafe {
         copy(bytes.as_mut_ptr().add(bytes.len()), shared.as_ptr().cast(), shared.len());
         bytes.set_len(bytes.len() + len);
+    }
+}
+
+/// Too large for the stack.
+pub fn zeroed_packet_memory() -> Box<Memory> {
+    let layout = Layout::new::<Memory>();
+    // SAFETY: the block has the type's layout, and the type is all atomics, for which zero is valid.
+    unsafe {
+        let block = alloc_zeroed(layout);
+        if block.is_null() { handle_alloc_error(layout) } else { Box::from_raw(block.cast()) }
     }
 }
