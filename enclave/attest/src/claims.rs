@@ -169,6 +169,12 @@ pub struct Claims {
     /// The digest of a parcel that this enclave sends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parcel_digest: Option<Hex<32>>,
+    /// The tunnel that it has joined, and outside which it reaches only its own host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<crate::Tunnel>,
+    /// A tunnel for a gateway to admit. This says nothing of how the node runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel_offer: Option<crate::Tunnel>,
 }
 
 impl Claims {
@@ -196,6 +202,8 @@ impl Claims {
             link_key: None,
             receive_key: None,
             parcel_digest: None,
+            tunnel: None,
+            tunnel_offer: None,
         }
     }
 

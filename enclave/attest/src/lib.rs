@@ -20,6 +20,7 @@ pub mod seal;
 #[cfg(feature = "vendor")]
 pub mod simulation;
 pub mod text;
+mod tunnel;
 mod verifier;
 
 pub use bytes::{CpuId, Hex, HexError, Measurement, PolicyRoot, Reader};
@@ -34,4 +35,5 @@ pub use policy::PolicyKey;
 pub use policy::{AttestationRoot, Policy, SignedPolicy};
 pub use refusal::{Check, Refusal};
 pub use seal::{SealError, Unsealed};
+pub use tunnel::{Tunnel, TunnelKey, TunnelKeyError};
 pub use verifier::{Attested, Authentic, Expect, ExpectKeys, Purpose, Verifier};

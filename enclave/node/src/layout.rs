@@ -18,6 +18,8 @@ pub const COLLATERAL: &str = "input/collateral.json";
 pub const SIMULATED_CPU: &str = "input/cpu.json";
 /// Where `tunic smm daemon` listens.
 pub const SMM_ENDPOINT: &str = "input/smm.json";
+/// The secureTCP tunnel's settings, if the node is to join one.
+pub const TUNNEL: &str = "input/tunnel.json";
 /// A successor's offer.
 pub const OFFER_IN: &str = "input/offer";
 /// A parcel for this node.
@@ -33,6 +35,8 @@ pub const STATUS: &str = "output/status.json";
 pub const EVIDENCE: &str = "output/evidence";
 /// Evidence for the key to which others encrypt parcels.
 pub const OFFER_OUT: &str = "output/offer";
+/// Evidence for the node's tunnel key, for a gateway.
+pub const TUNNEL_OFFER: &str = "output/tunnel-offer";
 /// A parcel for a successor.
 pub const PARCEL_OUT: &str = "output/parcel";
 

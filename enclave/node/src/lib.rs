@@ -26,6 +26,7 @@ mod record;
 mod standing;
 mod tor;
 mod transfer;
+pub mod tunnel;
 mod vault;
 
 pub use files::{Files, Secret};

@@ -4,7 +4,7 @@
 //! looks twice a second.
 
 use serde::{Deserialize, Serialize};
-use tunic_attest::{Measurement, Origin, PolicyRoot, Role};
+use tunic_attest::{Measurement, Origin, PolicyRoot, Role, Tunnel, TunnelKey};
 
 use crate::platform::PlatformKind;
 use crate::{Identity, Stage};
@@ -60,6 +60,11 @@ pub enum Order {
     Promote,
     /// Become dormant, and drain and exit if running.
     Retire,
+    /// Write evidence for the tunnel key, which is made if there is none.
+    Tunnel {
+        /// Whom it is for.
+        gateway: TunnelKey,
+    },
 }
 
 /// The end of a request.
@@ -92,4 +97,10 @@ pub struct Status {
     /// Whether its keys are under a passphrase.
     #[serde(default)]
     pub has_passphrase: bool,
+    /// Whether its build has secureTCP.
+    #[serde(default)]
+    pub knows_tunnels: bool,
+    /// The tunnel that it has joined.
+    #[serde(default)]
+    pub tunnel: Option<Tunnel>,
 }

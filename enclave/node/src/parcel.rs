@@ -46,6 +46,8 @@ pub struct State {
     /// Older releases send none.
     #[serde(default)]
     pub(crate) passphrase: Option<Passphrase>,
+    #[serde(default)]
+    pub(crate) tunnel_key: Option<crate::tunnel::Key>,
 }
 
 /// An enclave whose offer is verified. Nothing else can be sent a parcel.

@@ -81,6 +81,9 @@ pub struct Record {
     pub receive_seed: Secret,
     /// The key by which the firmware knows the node.
     pub console_seed: Secret,
+    /// The secureTCP key, once the node has needed one.
+    #[serde(default)]
+    pub tunnel_key: Option<crate::tunnel::Key>,
     /// The key of the encrypted mount.
     pub data_key: Secret,
     /// tor's data directory, in the encrypted mount.
@@ -103,6 +106,7 @@ impl Record {
             policy: None,
             receive_seed: Secret::random(32)?,
             console_seed: Secret::random(32)?,
+            tunnel_key: None,
             data_key: Secret::random(16)?,
             data_folder: new_folder_name("data")?,
             key_folder: new_folder_name("keys")?,

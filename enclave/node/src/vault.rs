@@ -66,6 +66,7 @@ impl Vault {
         vault.sweep();
         if let Some(earlier) = unsealed.raised_from {
             let console_key = vault.record.console_key()?.public();
+            let had_tunnel_key = vault.record.tunnel_key.is_some();
             vault.leave_behind(earlier.cpu_svn)?;
             notices.push(
                 "The CPU's security version has risen. The identity is kept; the data, onion and \
@@ -76,6 +77,9 @@ impl Vault {
                 "So is the console key. If the machine's owner has allowed the old one, they must \
                  run `tunic smm revoke {console_key}`."
             ));
+            notices.extend(had_tunnel_key.then(|| {
+                "So is the tunnel key. The gateway needs a new offer, from `tunic tunnel`.".into()
+            }));
         }
         Ok((vault, notices))
     }
@@ -88,6 +92,7 @@ impl Vault {
         keys::rotate(&mut keys, &mut data);
         record.receive_seed = Secret::random(32)?;
         record.console_seed = Secret::random(32)?;
+        record.tunnel_key = None;
         if let Some(origin) = &mut record.origin {
             origin.was_on(record.model, earlier);
         }

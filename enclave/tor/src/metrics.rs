@@ -15,17 +15,19 @@ const COUNT_STEP: i64 = 16;
 const BYTE_STEP: i64 = 1 << 20;
 
 /// What the log, the directory or the times of the host's files show already.
-const PUBLIC: [&str; 7] = [
+const PUBLIC: [&str; 9] = [
     "tor_relay_flag",
     "tor_relay_signing_cert_expiry_timestamp",
     "tunic_bootstrapped",
     "tunic_certificate_expiry_timestamp_seconds",
     "tunic_consensus_expiry_timestamp_seconds",
     "tunic_relay_flag",
+    "tunic_tunnel_handshakes_total",
+    "tunic_tunnel_up",
     "tunic_vote_relays",
 ];
 
-/// What a wiretap, or the host's kernel, shows exactly.
+/// What a wiretap, or the host's kernel, shows exactly, except on secureTCP.
 const EXACT: [&str; 4] = [
     "tor_relay_load_socket_total",
     "tor_relay_load_tcp_exhaustion_total",
@@ -46,12 +48,12 @@ fn name_in(line: &str) -> &str {
 }
 
 /// One line of Prometheus text as the host may see it, if at all.
-fn coarsen(line: &str) -> Option<String> {
+fn coarsen(line: &str, in_tunnel: bool) -> Option<String> {
     let name = name_in(line);
     if WITHHELD.iter().any(|withheld| name.starts_with(withheld)) {
         return None;
     }
-    if line.starts_with('#') || EXACT.contains(&name) {
+    if line.starts_with('#') || (EXACT.contains(&name) && !in_tunnel) {
         return Some(format!("{line}\n"));
     }
     let (series, value) = line.rsplit_once(' ')?;
@@ -73,7 +75,10 @@ fn filter(snapshot: &mut Option<(u64, String)>, exact: &str, now: u64) -> String
     let (public, private): (Vec<_>, Vec<_>) =
         exact.lines().partition(|line| PUBLIC.contains(&name_in(line)));
     snapshot.take_if(|(taken_at, _)| now.abs_diff(*taken_at) >= SNAPSHOT_LIFETIME);
-    let take = || (now, private.into_iter().chain(heap().lines()).filter_map(coarsen).collect());
+    let in_tunnel = public.iter().any(|line| name_in(line) == "tunic_tunnel_up");
+    let coarsen = |line| coarsen(line, in_tunnel);
+    let heap = heap();
+    let take = || (now, private.into_iter().chain(heap.lines()).filter_map(coarsen).collect());
     let public: String = public.into_iter().flat_map(|line| [line, "\n"]).collect();
     public + &snapshot.get_or_insert_with(take).1
 }
@@ -83,7 +88,8 @@ fn filter(snapshot: &mut Option<(u64, String)>, exact: &str, now: u64) -> String
 extern "C" fn tunic_metrics_coarse(exact: Text, now: u64) -> *mut c_char {
     let standing = node::with_node(|node| node.standing(now)).flatten();
     let standing = standing.map(|standing| standing.to_string()).unwrap_or_default();
-    let filtered = filter(&mut lock(&SNAPSHOT), &exact.get().unwrap_or_default(), now);
+    let tunnel = tunic_node::tunnel::exact_metrics().unwrap_or_default();
+    let filtered = filter(&mut lock(&SNAPSHOT), &(tunnel + &exact.get().unwrap_or_default()), now);
     ffi::give(Some(standing + &filtered + &clock::metrics()))
 }
 
@@ -102,7 +108,7 @@ mod tests {
             ("tor_some_later_metric 15", "tor_some_later_metric 0"),
             ("tor_relay_load_socket_total 7", "tor_relay_load_socket_total 7"),
         ] {
-            assert_eq!(coarsen(exact), Some(format!("{coarse}\n")));
+            assert_eq!(coarsen(exact, false), Some(format!("{coarse}\n")));
         }
     }
 
@@ -119,9 +125,16 @@ mod tests {
     }
 
     #[test]
+    fn a_tunnel_hides_what_a_wiretap_would_show() {
+        let exact = "tunic_tunnel_up 1\ntunic_tunnel_stack_connections 17\ntunic_links_total 7";
+        let coarse = "tunic_tunnel_up 1\ntunic_tunnel_stack_connections 16\ntunic_links_total 0\n";
+        assert!(filter(&mut None, exact, 0).starts_with(coarse));
+    }
+
+    #[test]
     fn timings_and_what_cannot_be_rounded_are_withheld() {
-        assert_eq!(coarsen("tor_hs_rend_circ_build_time_sum 1234"), None);
-        assert_eq!(coarsen("# TYPE tor_hs_rend_circ_build_time histogram"), None);
-        assert_eq!(coarsen("tor_some_later_metric 0.25"), None);
+        assert_eq!(coarsen("tor_hs_rend_circ_build_time_sum 1234", false), None);
+        assert_eq!(coarsen("# TYPE tor_hs_rend_circ_build_time histogram", false), None);
+        assert_eq!(coarsen("tor_some_later_metric 0.25", false), None);
     }
 }

@@ -13,5 +13,5 @@ pub use trust_args::TrustArgs;
 pub use verify::check_quote;
 
 /// Heads every report that rests on a simulated root.
-const SIMULATED: &str =
+pub const SIMULATED: &str =
     "SIMULATED: this rests on a throwaway attestation root and protects nothing";

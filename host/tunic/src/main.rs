@@ -59,6 +59,11 @@ enum Command {
     /// Use the firmware's trusted clock, keyboard and serial port
     #[command(subcommand)]
     Smm(node::console::Command),
+    /// Make a node's secureTCP key, and write the evidence that its gateway needs
+    Tunnel(node::tunnel::offer::Args),
+    /// Admit attested nodes to a WireGuard interface, as their secureTCP gateway
+    #[command(subcommand)]
+    Gateway(tunic_gateway::Command),
     /// Print the measurement of a build
     Measure(measure::Args),
     /// Check that this host can run an enclave and have it quoted, and give the fix for each fault
@@ -102,6 +107,8 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Policy(command) => command.run(),
         Command::Collateral(args) => args.run(),
         Command::Smm(command) => command.run(),
+        Command::Tunnel(args) => args.run(),
+        Command::Gateway(command) => command.run(),
         Command::Measure(args) => args.run(),
         Command::Doctor(args) => args.run(),
         Command::Status(args) => args.run(),

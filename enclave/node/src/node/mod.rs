@@ -4,6 +4,7 @@ mod console;
 mod orders;
 mod publish;
 mod timekeeping;
+mod tunnel;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -55,6 +56,8 @@ pub struct Node {
     link_key: LinkKey,
     publication: publish::Publication,
     logged_of_clock: timekeeping::Logged,
+    /// The tunnel that this process has joined.
+    tunnel: Option<tunic_attest::Tunnel>,
 }
 
 impl Node {
@@ -89,6 +92,7 @@ impl Node {
             link_key: LinkKey::generate(),
             publication: publish::Publication::default(),
             logged_of_clock: timekeeping::Logged::default(),
+            tunnel: None,
         };
         let next = match node.obey_at_start(request.order, now) {
             Ok(Some(errand)) => {

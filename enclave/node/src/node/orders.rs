@@ -103,6 +103,7 @@ impl Node {
                 self.vault.update(|record| record.stage = Stage::Dormant)?;
                 return Ok(Next::Done);
             }
+            Order::Tunnel { gateway } => self.offer_tunnel(gateway)?,
             Order::Stop => return Ok(Next::Done),
             Order::Passphrase => bail!("stop the node before you change its passphrase"),
             // What these ask for is so already.
@@ -121,6 +122,7 @@ impl Node {
             ),
         }
         self.unlock()?;
+        self.join_tunnel()?;
         files::write(&self.vault.folder.join(layout::RUNNING), b"")?;
         match self.configure(now) {
             // A refused policy stops no node that holds an earlier one.

@@ -71,6 +71,7 @@ impl Node {
                 Some(_) => Vec::new(),
             },
             passphrase: record.passphrase.filter(|_| self.torrc.is_none()),
+            tunnel: self.tunnel.clone(),
             ..transfer::base_claims(&self.vault, self.policy_version())?
         })
     }
@@ -129,6 +130,8 @@ impl Node {
             identity: record.identity.clone(),
             policy_version: self.policy_version(),
             has_passphrase: record.passphrase.is_some(),
+            knows_tunnels: true,
+            tunnel: self.tunnel.clone(),
         };
         files::replace(&self.vault.folder.join(layout::STATUS), &serde_json::to_vec(&status)?)
     }

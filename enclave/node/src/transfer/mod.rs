@@ -44,6 +44,7 @@ pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> R
         keys: vault.as_stored(vault.keys())?,
         data: vault.lasting_data()?,
         passphrase: record.passphrase,
+        tunnel_key: record.tunnel_key.clone().map(|key| key.via(&successor.attested, u64::MAX)),
     };
     let mut parcel = successor.seal(&Contents::State(Box::new(state)))?;
     let claims = base_claims(vault, verifier.policy().policy().version)?;
@@ -123,6 +124,9 @@ fn take_state(
     record.identity = state.identity;
     // Keys that come unlocked go under this node's own passphrase, if it has one.
     record.passphrase = state.passphrase.or(record.passphrase.map(|_| Passphrase::SetLater));
+    let tunnel_key =
+        state.tunnel_key.map(|key| key.via(&giver, verifier.policy().policy().version));
+    record.tunnel_key = tunnel_key.or(record.tunnel_key);
     record.receive_seed = Secret::random(32)?;
     vault.install(record, state.keys, &state.data)
 }

@@ -108,6 +108,7 @@ impl World {
             keys: Files::new(),
             data: Files::new(),
             passphrase: None,
+            tunnel_key: None,
         };
         let receiver = Receiver::verify(&offer(taker, 1).unwrap(), Role::Relay, &verifier, NOW);
         receiver.unwrap().seal(&Contents::State(Box::new(state))).unwrap()

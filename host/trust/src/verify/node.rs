@@ -131,6 +131,14 @@ impl fmt::Display for Report<'_> {
         for address in &claims.onion_addresses {
             field(f, "onion address", address)?;
         }
+        for (name, tunnel) in
+            [("runs in tunnel", &claims.tunnel), ("offers tunnel", &claims.tunnel_offer)]
+        {
+            if let Some(tunnel) = tunnel {
+                field(f, name, tunnel.key)?;
+                field(f, "to gateway", tunnel.gateway)?;
+            }
+        }
         let optional = [
             ("console key", claims.console_key),
             ("link key", claims.link_key),

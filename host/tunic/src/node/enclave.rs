@@ -109,7 +109,9 @@ impl Folder {
         };
         self.stage_trust()?;
         self.stage_torrc()?;
-        let helper = with_helper.then(|| Helper::start(self)).transpose()?;
+        let tunnel = self.stage_tunnel()?;
+        let with_helper = with_helper || tunnel.is_some();
+        let helper = with_helper.then(|| Helper::start(self, tunnel)).transpose()?;
         let posted = self.post(Order::Run, mailbox)?;
         let mut child = self.spawn(lock, None, helper.as_ref())?;
         let started = process::wait_before_interrupt(ANSWER_TIMEOUT, || {

@@ -177,6 +177,7 @@ fn prepare_successor(old: &Folder, path: &Path, mut new: NewNode) -> Result<Fold
     new.torrc = new.torrc.or(inherit_once(TORRC));
     new.cpu = new.cpu.or(inherit_once(CPU));
     let successor = Folder::prepare(path, &new)?;
+    successor.inherit_tunnel(old)?;
     if successor.settings.setup == old.settings.setup {
         old.copy_in(&trust)?;
     }
@@ -203,6 +204,7 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
         // Nothing retires for a successor that could not run.
         new.read_torrc()?;
     }
+    new.tunnel()?;
 
     let parcel = new.path(layout::PARCEL_IN);
     give(old, &new.path(layout::OFFER_OUT), &parcel)?;

@@ -7,9 +7,11 @@ pub mod handover;
 pub mod helper;
 pub mod import;
 pub mod init;
+mod memory;
 pub mod reload;
 mod report;
 pub mod run;
 mod staging;
+pub mod tunnel;
 
 pub use enclave::LOCK;

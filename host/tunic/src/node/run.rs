@@ -33,6 +33,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let folder = Folder::open(&self.dir)?;
+        let is_torn = self.no_socket_helper && folder.tunnel()?.is_some();
+        ensure!(!is_torn, "a node on secureTCP needs the socket helper; drop --no-socket-helper");
         let hung_up = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register(SIGHUP, hung_up.clone())?;
         process::catch_interrupts()?;
@@ -88,7 +90,7 @@ pub fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
     folder.stage_trust()?;
     folder.ask(Order::Reload)?;
     folder.drop_unused_inputs()?;
-    torrc
+    torrc.and_then(|()| if with_torrc { folder.require_same_tunnel() } else { Ok(()) })
 }
 
 /// Stops the node as tor stops on SIGINT. After another interrupt, it dies with us.

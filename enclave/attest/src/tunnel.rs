@@ -1,0 +1,74 @@
+//! What an enclave says about its end of a secureTCP tunnel.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::{Origin, Policy, Refusal, require};
+
+/// A WireGuard public key, written in base64 as `wg` writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TunnelKey(pub [u8; 32]);
+
+/// Text that is not a [`TunnelKey`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected the 44 characters that `wg show INTERFACE public-key` prints")]
+pub struct TunnelKeyError;
+
+/// The two ends of a tunnel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tunnel {
+    /// The enclave's key.
+    pub key: TunnelKey,
+    /// The only peer that it talks to, which sees every header.
+    pub gateway: TunnelKey,
+    /// Where the enclave's key has been. It is born inside even if the identity was imported.
+    pub origin: Origin,
+}
+
+impl Tunnel {
+    /// Refuses a tunnel that `gateway` must not carry under `policy`.
+    pub fn check(&self, gateway: TunnelKey, policy: &Policy) -> Result<(), Refusal> {
+        let named = self.gateway;
+        require!(named == gateway, Keys, "the tunnel is to the gateway {named}, not {gateway}");
+        // `allow_imported` is for reputations. A new tunnel key costs nothing.
+        let shortfall = policy.min_birth.shortfall(&self.origin);
+        require!(
+            shortfall.is_none(),
+            Origin,
+            "the tunnel key {}; under this policy, `tunic tunnel` replaces it",
+            shortfall.unwrap_or_default()
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Display for TunnelKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&STANDARD.encode(self.0))
+    }
+}
+
+impl FromStr for TunnelKey {
+    type Err = TunnelKeyError;
+
+    fn from_str(text: &str) -> Result<Self, TunnelKeyError> {
+        let bytes = STANDARD.decode(text.trim()).map_err(|_| TunnelKeyError)?;
+        bytes.try_into().map(Self).map_err(|_| TunnelKeyError)
+    }
+}
+
+impl Serialize for TunnelKey {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for TunnelKey {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}

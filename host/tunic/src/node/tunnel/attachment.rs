@@ -1,0 +1,85 @@
+//! Keeps a node's packet memory attached to the forwarder, through the forwarder's restarts.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use tunic_attest::text::printable;
+
+use super::Settings;
+use crate::process;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+const MAX_LINE_LEN: usize = 1024;
+
+/// How long a predecessor may take to give up the port.
+const START_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Attaches `memory`, or fails. From then on a thread keeps it attached until this process ends.
+pub fn keep(settings: Settings, memory: File) -> Result<()> {
+    let mut stream = process::retry(START_TIMEOUT, || attach(&settings, &memory))?;
+    let watch = move || {
+        loop {
+            let cause = read_line(&mut stream).unwrap_or_else(|error| format!("{error:#}"));
+            eprintln!("tunic: the node is cut off until the forwarder is back ({cause})");
+            stream = attach_again(&settings, &memory);
+            eprintln!("tunic: attached to the forwarder again");
+        }
+    };
+    thread::Builder::new().spawn(watch).map(drop).context("cannot start a thread")
+}
+
+fn attach_again(settings: &Settings, memory: &File) -> BufReader<UnixStream> {
+    let mut logged = String::new();
+    loop {
+        thread::sleep(RETRY_INTERVAL);
+        match attach(settings, memory).map_err(|error| format!("{error:#}")) {
+            Ok(stream) => return stream,
+            Err(cause) if cause == logged => {}
+            Err(cause) => {
+                eprintln!("tunic: {cause}");
+                logged = cause;
+            }
+        }
+    }
+}
+
+/// The attachment lasts as long as the stream.
+fn attach(settings: &Settings, memory: &File) -> Result<BufReader<UnixStream>> {
+    let Settings { socket, port, endpoint, .. } = settings;
+    let stream = UnixStream::connect(socket).with_context(|| {
+        format!("start `tunic-forwarder` and let this user open its socket {}", socket.display())
+    })?;
+    stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+
+    let request = format!("attach 1 {port} {endpoint}\n");
+    let descriptors = [memory.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(&stream, &[IoSlice::new(request.as_bytes())], &mut control, SendFlags::NOSIGNAL)
+        .context("the forwarder takes no request")?;
+
+    let mut stream = BufReader::new(stream);
+    let answer = read_line(&mut stream).context("the forwarder does not answer")?;
+    if !answer.starts_with("attached ") {
+        bail!("the forwarder says: {answer}");
+    }
+    stream.get_ref().set_read_timeout(None)?;
+    Ok(stream)
+}
+
+fn read_line(stream: &mut BufReader<UnixStream>) -> Result<String> {
+    let mut line = String::new();
+    if stream.take(MAX_LINE_LEN as u64).read_line(&mut line)? == 0 {
+        bail!("it has hung up");
+    }
+    Ok(printable(line.trim_end(), MAX_LINE_LEN))
+}
