@@ -16,6 +16,7 @@ include ansible/ansible.mk
 include dashboards/dashboards.mk
 include enclave/net/net.mk
 include enclave/tor/tor.mk
+include host/forwarder/forwarder.mk
 include host/host.mk
 include manifests/image.mk
 include packaging/packaging.mk
