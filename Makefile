@@ -15,6 +15,7 @@ include scripts/setup.mk
 include ansible/ansible.mk
 include dashboards/dashboards.mk
 include enclave/net/net.mk
+include enclave/net/stack/stack.mk
 include enclave/tor/tor.mk
 include host/forwarder/forwarder.mk
 include host/host.mk
