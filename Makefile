@@ -14,6 +14,7 @@ MAKEFLAGS += --no-builtin-rules
 include scripts/setup.mk
 include ansible/ansible.mk
 include dashboards/dashboards.mk
+include enclave/net/mtcp/mtcp.mk
 include enclave/net/net.mk
 include enclave/net/stack/stack.mk
 include enclave/tor/tor.mk
