@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import random
+import select
 import signal
 import socket
 import subprocess
@@ -164,13 +165,14 @@ def test_mutated_frames_do_no_harm(rig):
         random.Random(9),
     )
     question = packets.arp(1, "02:00:00:00:00:09", "192.0.2.200", OUTER)
-    for _ in range(3000):
+    for number in range(1, 3001):
         kind, body = chance.choice([(packets.IPV4, datagram(bytes(40))), (packets.ARP, question)])
         body = bytearray(body[: chance.choice([None, chance.randrange(len(body))])] or b"\0")
         body[chance.randrange(len(body))] ^= 1 << chance.randrange(8)
         rig.inject(bytes(body), kind)
+        if number % 300 == 0:
+            other.check_both_ways()
     assert node.receive()
-    other.check_both_ways()
 
 
 def test_packets_wait_for_arp_and_follow_a_changed_address(rig):
@@ -223,14 +225,22 @@ def test_an_impossible_counter_is_skipped(rig, counter):
 
 def test_a_node_that_reads_nothing_loses_only_its_own_packets(rig):
     deaf, other = Node(rig), second_node(rig)
-    for _ in range(rings.SLOTS + 10):
-        rig.inject(datagram(b"unread"))
-    rig.wait_metric(10, "dropped_total", port=PORT, reason="ring_full")
+    for _ in range(9):
+        for _ in range(rings.SLOTS // 8):
+            rig.inject(datagram(b"unread"))
+        other.check_both_ways()
+    rig.wait_metric(rings.SLOTS // 8, "dropped_total", port=PORT, reason="ring_full")
     assert deaf[rings.IN_WRITTEN] == rings.SLOTS
-    other.check_both_ways()
 
 
 def test_a_node_that_floods_and_scribbles_stalls_no_other(rig):
+    def other_gets_through():
+        # Linux may drop some in the flood.
+        other.send(b"out")
+        for node in (wild, other):
+            node.gateway.sendto(b"in", (OUTER, node.port))
+        return other[rings.IN_WRITTEN] >= 5 and select.select([other.gateway], [], [], 0)[0]
+
     def scribble():
         wild[rings.OUT_WRITTEN] = wild[rings.OUT_READ] + rings.SLOTS
         slot = rings.OUT_SLOTS + chance.randrange(rings.SLOTS) * rings.SLOT_SIZE
@@ -244,9 +254,7 @@ def test_a_node_that_floods_and_scribbles_stalls_no_other(rig):
     )
     with link.repeating(scribble):
         rig.wait_metric(rings.SLOTS, "packets_total", port=PORT, direction="out")
-        for _ in range(5):
-            wild.gateway.sendto(b"in", (OUTER, PORT))
-            other.check_both_ways()
+        wait_for(other_gets_through, "the other node's packets", 60)
     with pytest.raises(PermissionError):
         os.ftruncate(wild.fd, 0)
 

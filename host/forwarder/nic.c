@@ -9,7 +9,7 @@
 #include "log.h"
 
 enum {
-  /* These hold what 10 Gbit/s brings in the longest default pause. */
+  /* These hold what 5 Gbit/s brings in the longest default pause. */
   RX_DESCRIPTORS = 4096,
   TX_DESCRIPTORS = 1024,
   POOL_CACHE = 256,

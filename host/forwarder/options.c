@@ -19,14 +19,14 @@ static const char HELP[] =
     "  --port PORT=USER     Keep a UDP port for a user's node. With any of\n"
     "                       these, all other ports are refused\n"
     "  --max-pause MICROS   The longest sleep when idle; 0 never sleeps\n"
-    "                       [default: 4000]\n"
+    "                       [default: 10000]\n"
     "  --help               Print this\n"
     "\n"
     "DPDK's EAL options must give it exactly one network card:\n"
     "  -l 1 --in-memory -a 0000:03:00.0\n"
     "  -l 1 --no-pci --no-huge --no-shconf --vdev net_af_packet0,iface=eth1\n";
 
-enum { DEFAULT_PAUSE_US = 4000, LONGEST_PAUSE_US = 100000 };
+enum { DEFAULT_PAUSE_US = 10000, LONGEST_PAUSE_US = 100000 };
 
 static uid_t
 find_user(const char *name)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import threading
 
+from harness.namespace import IS_ROOT
 from harness.tools import ROOT
 
 FORWARDER = ROOT / "build/bin/tunic-forwarder"
@@ -14,7 +15,8 @@ FORWARDER = ROOT / "build/bin/tunic-forwarder"
 NIC, WIRE = "nic", "wire"
 OUTER, OUTER_GATEWAY = "192.0.2.2", "192.0.2.1"
 NIC_MAC, WIRE_MAC = "02:00:00:00:00:02", "02:00:00:00:00:01"
-AF_PACKET = f"net_af_packet0,iface={NIC},framecnt=4096"
+# The driver locks 4 KB for each frame, and an ordinary user may lock 8 MB.
+AF_PACKET = f"net_af_packet0,iface={NIC},framecnt={4096 if IS_ROOT else 1024}"
 
 
 def lay_wire(host, outside):

@@ -66,7 +66,8 @@ class Link:
     def __init__(self, namespace, front, back):
         self.namespace, self.back = namespace, back
         self.loss = self.reordering = 0
-        self.lost = self.reordered = 0
+        # Each lost message with its destination, and how many were overtaken.
+        self.lost, self.reordered = [], 0
         self.random = random.Random(9)
         self.sockets = namespace.stack.enter_context(contextlib.ExitStack())
         self.front = self.open(front)
@@ -104,7 +105,7 @@ class Link:
 
     def carry(self, sender, message, destination):
         if self.random.random() < self.loss:
-            self.lost += 1
+            self.lost.append((message, destination))
         elif self.random.random() < self.reordering:
             self.reordered += 1
             self.held.append((sender, message, destination))

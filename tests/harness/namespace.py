@@ -55,7 +55,7 @@ class Namespace:
     def command(self, arguments):
         """What runs `arguments` in here, under the process ID that it starts with."""
         user = [] if IS_ROOT else ["--user", "--preserve-credentials"]
-        enter = ["nsenter", f"--target={self.pid}", *user, *self.kinds, f"--wd={os.getcwd()}"]
+        enter = ["nsenter", f"--target={self.pid}", *user, *self.kinds, "--wd=."]
         return [*enter, *map(str, arguments)]
 
     def run(self, *arguments, **options):
