@@ -55,7 +55,8 @@ pub trait Stack: Backend {
     fn input(&mut self, packet: &[u8]);
 
     /// Writes the next IP packet to the start of `packet`, which must have room for the MTU, and
-    /// returns its length. Nothing is lost or piles up while the caller has no room to ask.
+    /// returns its length. While the caller has no room to ask, streams wait, and only so many
+    /// datagrams and replies are kept.
     fn output(&mut self, packet: &mut [u8]) -> Option<usize>;
 
     /// When a timer is next due. It holds once [`Self::output`] has returned `None`.

@@ -1,0 +1,197 @@
+//! Each limit holds, and honest peers are served meanwhile.
+
+use std::time::Duration;
+
+use libc::EAGAIN;
+use smoltcp::wire::{TcpControl, TcpRepr};
+use tunic_net::message::Kind;
+use tunic_net::{Id, Stack, window};
+use tunic_stack::limits::{
+    ALL_BUFFERS, FIRST_WINDOW, HALF_OPEN, ORPHANS, QUEUED_PACKETS, TIME_WAIT,
+};
+
+use crate::host::{Host, v4};
+use crate::stranger::{PORT, Stranger, datagram, segments};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn listening(backlog: i32) -> (Host, Id) {
+    let mut host = Host::new(1, 1);
+    let listener = host.listen((v4(1), PORT).into(), backlog);
+    (host, listener)
+}
+
+fn admit(host: &mut Host, listener: Id, number: usize) -> (Id, Stranger) {
+    let mut peer = Stranger::new(number);
+    peer.shake_hands(host);
+    (host.sockets.accept(listener).unwrap().0, peer)
+}
+
+fn flooded() -> (Host, Id) {
+    let (mut host, listener) = listening(16);
+    (1..=HALF_OPEN + 100).for_each(|number| _ = Stranger::new(number).knock(&mut host));
+    assert_eq!((host.counters().connections, host.counters().syn_cookies), (HALF_OPEN as u64, 100));
+    (host, listener)
+}
+
+#[test]
+fn a_client_gets_through_a_syn_flood_with_its_options() {
+    let (mut host, listener) = flooded();
+    let (mut calm, mut peer) = (listening(16).0, Stranger::new(0));
+    let (usual, cookie) =
+        (Stranger::new(0).knock(&mut calm).unwrap(), peer.knock(&mut host).unwrap());
+    assert_eq!(TcpRepr { seq_number: usual.seq_number, ..cookie }, usual);
+
+    // A window of 100 is 12,800 bytes only if the scale has survived.
+    peer.send(&mut host, &TcpRepr { window_len: 100, ..peer.segment(TcpControl::Psh, b"hello") });
+    let (id, _) = host.sockets.accept(listener).unwrap();
+    assert_eq!(host.read(id).unwrap(), b"hello");
+    host.sockets.send(id, &[0; 20_000], None).unwrap();
+    assert_eq!(host.output().iter().map(Vec::len).collect::<Vec<_>>(), [1360 + 40; 9]);
+
+    host.wait(31 * SECOND);
+    assert_eq!(host.counters().connections, 1);
+}
+
+#[test]
+fn a_cookie_holds_for_one_flow_and_a_short_time() {
+    let (mut host, listener) = flooded();
+    let mut peer = Stranger::new(0);
+    peer.knock(&mut host);
+    let is_refused = |host: &mut Host, mut forger: Stranger| {
+        forger.say(host, TcpControl::None, &[])[0].control == TcpControl::Rst
+            && host.sockets.accept(listener) == Err(EAGAIN)
+    };
+    for bit in 0..32 {
+        let mut forger = peer;
+        forger.ack.0 ^= 1 << bit;
+        assert!(is_refused(&mut host, forger));
+    }
+    assert!(is_refused(&mut host, Stranger { seq: peer.seq + 1, ..peer }));
+    assert!(is_refused(&mut host, Stranger { address: (v4(99), 1024).into(), ..peer }));
+
+    // A listener that has given out none takes none, even one made with its key.
+    let mut calm = listening(16).0;
+    assert!(is_refused(&mut calm, peer));
+
+    host.advance(128 * SECOND);
+    (1..=HALF_OPEN + 1).for_each(|number| _ = Stranger::new(number).knock(&mut host));
+    assert!(is_refused(&mut host, peer));
+}
+
+#[test]
+fn a_full_backlog_ignores_handshakes_until_the_program_accepts() {
+    let (mut host, listener) = listening(4);
+    let mut slow = Stranger::new(9999);
+    slow.knock(&mut host);
+    let room = window::MAX / window::CONNECTION_COST + 5;
+    (0..room).for_each(|number| Stranger::new(number).shake_hands(&mut host));
+    assert_eq!(Stranger::new(room).knock(&mut host), None);
+    slow.say(&mut host, TcpControl::None, &[]);
+
+    let accept_all = |host: &mut Host| {
+        std::iter::from_fn(|| host.sockets.accept(listener).ok().inspect(|_| host.pump())).count()
+    };
+    assert_eq!(accept_all(&mut host), room);
+    slow.say(&mut host, TcpControl::None, &[]);
+    assert_eq!(accept_all(&mut host), 1);
+}
+
+#[test]
+fn orphans_are_few_and_short_lived() {
+    let (mut host, listener) = listening(16);
+    for number in 0..=ORPHANS {
+        let (id, _) = admit(&mut host, listener, number);
+        host.sockets.close(id);
+        let expected = if number < ORPHANS { TcpControl::Fin } else { TcpControl::Rst };
+        assert_eq!(segments(&host.output())[0].control, expected);
+    }
+    host.advance(60 * SECOND);
+    assert_eq!(host.counters().connections, 0);
+}
+
+#[test]
+fn an_orphan_is_not_kept_alive_by_a_closed_window() {
+    let (mut host, id, peer) = Stranger::connected();
+    let closed = TcpRepr { window_len: 0, ..peer.segment(TcpControl::None, &[]) };
+    peer.send(&mut host, &closed);
+    host.sockets.send(id, &[0; 1000], None).unwrap();
+    host.sockets.close(id);
+    for _ in 0..6 {
+        assert_eq!(host.counters().connections, 1);
+        peer.send(&mut host, &closed);
+        host.wait(10 * SECOND);
+    }
+    assert_eq!(host.counters().connections, 0);
+}
+
+#[test]
+fn time_wait_is_bounded_and_lets_a_new_connection_in() {
+    let (mut host, listener) = listening(16);
+    let finish = |number| {
+        let (id, mut peer) = admit(&mut host, listener, number);
+        host.sockets.close(id);
+        host.output();
+        peer.ack += 1;
+        peer.send(&mut host, &peer.segment(TcpControl::Fin, &[]));
+        peer
+    };
+    let mut peers: Vec<_> = (0..=TIME_WAIT).map(finish).collect();
+    assert_eq!(host.counters().connections, 0);
+    let answer = |host: &mut Host, peer: &Stranger, control| {
+        peer.send(host, &peer.segment(control, &[]))[0].control
+    };
+    assert_eq!(answer(&mut host, &peers[0], TcpControl::Fin), TcpControl::Rst);
+    assert_eq!(answer(&mut host, &peers[1], TcpControl::Fin), TcpControl::None);
+    assert_eq!(answer(&mut host, &peers[1], TcpControl::Syn), TcpControl::None);
+    peers[1].seq += 1000;
+    assert_eq!(answer(&mut host, &peers[1], TcpControl::Syn), TcpControl::Syn);
+    host.wait(60 * SECOND);
+    assert_eq!(answer(&mut host, &peers[2], TcpControl::Fin), TcpControl::Rst);
+}
+
+#[test]
+fn buffers_stop_at_their_bound_and_an_honest_stream_goes_on() {
+    let (mut host, listener) = listening(16);
+    let (id, mut honest) = admit(&mut host, listener, 0);
+    for number in 1..ALL_BUFFERS / FIRST_WINDOW + 100 {
+        let (_, mut hoarder) = admit(&mut host, listener, number);
+        hoarder.seq += 60_000;
+        hoarder.say(&mut host, TcpControl::None, b"x");
+    }
+    assert_eq!(host.counters().buffer_bytes, ALL_BUFFERS as u64);
+    for round in 0..100 {
+        honest.say(&mut host, TcpControl::Psh, &[round; 10_000]);
+        assert_eq!(host.read(id).unwrap(), [round; 10_000]);
+        assert_eq!(host.sockets.send(id, &[round; 1000], None), Ok(1000));
+        host.output();
+        honest.ack += 1000;
+    }
+    honest.say(&mut host, TcpControl::None, &[]);
+    assert_eq!(host.counters().buffer_bytes, ALL_BUFFERS as u64);
+}
+
+#[test]
+fn replies_do_not_pile_up_behind_a_full_ring_or_crowd_out_datagrams() {
+    let mut host = Host::new(1, 1);
+    let id = host.bind((v4(1), 5000).into(), Kind::Datagram).unwrap();
+    let peer = Stranger::new(0);
+    let syn = peer.wrap(&peer.segment(TcpControl::Syn, &[]));
+    (0..2 * QUEUED_PACKETS).for_each(|_| host.sockets.backend.input(&syn));
+    host.sockets.send(id, b"query", Some(tunic_net::Address::Ip((v4(9), 53).into()))).unwrap();
+    let packets = host.output();
+    assert_eq!(packets.len(), QUEUED_PACKETS / 2 + 1);
+    assert!(packets.last().unwrap().ends_with(b"query"));
+}
+
+#[test]
+fn unread_datagrams_fill_one_window() {
+    let mut host = Host::new(1, 1);
+    let ours = (v4(1), 5000).into();
+    let id = host.bind(ours, Kind::Datagram).unwrap();
+    let packet = datagram((v4(9), 53).into(), ours, &[0; 1024 - window::DATAGRAM_COST]);
+    (0..1000).for_each(|_| host.sockets.backend.input(&packet));
+    assert_eq!(std::iter::from_fn(|| host.read(id).ok()).count(), window::MAX / 1024);
+    host.sockets.backend.input(&packet);
+    assert!(host.read(id).is_ok());
+}
