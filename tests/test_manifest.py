@@ -19,8 +19,10 @@ EXPLAINED = {
     ("sgx.allowed_files", "file:output/"): "evidence, logs and metrics, which are public",
     ("sgx.allowed_files", "file:seal/"): "the record that the program itself seals",
     ("sgx.allowed_files", "dev:input/sockets"): "the socket layer copies once, then checks",
+    ("sgx.allowed_files", "dev:input/packets"): "likewise, and it holds only the tunnel's messages",
     ("loader.env.LD_PRELOAD", "/image/lib/libtunic_sockets.so"): "the socket layer, a trusted file",
     ("loader.env.TUNIC_SOCKETS", "/shared/sockets"): "where the socket layer finds its helper",
+    ("loader.env.TUNIC_PACKETS", "/shared/packets"): "and where it finds the forwarder",
     ("sys.experimental__enable_flock", True): "tor needs it, and the lock never leaves the enclave",
 }
 
@@ -267,6 +269,7 @@ def test_the_program_starts_with_what_the_manifest_fixes(ask):
         "LD_LIBRARY_PATH=/image/lib",
         "LD_PRELOAD=/image/lib/libtunic_sockets.so",
         "MALLOC_ARENA_MAX=4",
+        "TUNIC_PACKETS=/shared/packets",
         "TUNIC_SOCKETS=/shared/sockets",
     ]
     assert ask("cwd") == "/node"

@@ -20,6 +20,7 @@ use libc::{
 
 use crate::message::{Address, Answer, Command, Event, Figures, Id, Kind, MAX_INTERFACES};
 use crate::socket::{Socket, State};
+use crate::split::FROM_HELPER;
 use crate::window::{CONNECTION_COST, DATAGRAM_COST};
 use crate::{Backend, Errno, Fault, Sockets};
 
@@ -131,8 +132,9 @@ impl<B: Backend> Sockets<B> {
         [local, peer]: [Address; 2],
         figures: Figures,
     ) -> Result<(), Fault> {
-        require(new % 2 == 0 && new > self.last_accepted, Fault::Id)?;
-        self.last_accepted = new;
+        let last = &mut self.last_accepted[usize::from(new & FROM_HELPER != 0)];
+        require(new % 2 == 0 && new > *last, Fault::Id)?;
+        *last = new;
         let Some(listener) = self.table.get_mut(&id) else {
             self.backend.submit(new, &Command::Reject, &[]);
             return Ok(());

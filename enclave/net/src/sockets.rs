@@ -26,8 +26,9 @@ pub struct Sockets<B> {
     /// What carries the traffic.
     pub backend: B,
     pub(crate) table: CounterMap<Id, Socket>,
-    next_id: Id,
-    pub(crate) last_accepted: Id,
+    pub(crate) next_id: Id,
+    /// Each side of a [`crate::Split`] counts for itself.
+    pub(crate) last_accepted: [Id; 2],
     pub(crate) inbound: Ledger,
     pub(crate) outbound: Ledger,
     pub(crate) ready: ReadyLists,
@@ -45,7 +46,7 @@ impl<B: Backend> Sockets<B> {
             backend,
             table: CounterMap::default(),
             next_id: 1,
-            last_accepted: NO_SOCKET,
+            last_accepted: [NO_SOCKET; 2],
             inbound: Ledger::default(),
             outbound: Ledger::default(),
             ready: ReadyLists::default(),
@@ -143,6 +144,11 @@ impl<B: Backend> Sockets<B> {
                 Err(EINPROGRESS)
             }
         }
+    }
+
+    /// Whether this is a listener with nothing to accept.
+    pub fn is_idle_listener(&self, id: Id) -> bool {
+        self.table.get(&id).is_some_and(|s| s.state == State::Listening && s.connections.is_empty())
     }
 
     /// `accept`.

@@ -32,13 +32,21 @@ impl Window {
 pub struct Ledger {
     above_base: usize,
     full: usize,
+    /// What may be outstanding beyond [`SHARED`].
+    allowance: usize,
 }
 
 impl Ledger {
     /// How many more bytes fit. A datagram or a connection fits if one byte does.
     pub fn room(&self, window: &Window) -> usize {
-        let shared = SHARED.saturating_sub(self.above_base);
+        let shared = (SHARED + self.allowance).saturating_sub(self.above_base);
         MAX.saturating_sub(window.0).min(BASE.saturating_sub(window.0) + shared)
+    }
+
+    /// Makes a receiver's books cover two senders, each of which knows only its own. The third
+    /// share is for datagrams, with which either may overshoot.
+    pub fn admit_second_sender(&mut self) {
+        self.allowance = 2 * SHARED;
     }
 
     /// Whether any window can be without room.

@@ -4,11 +4,13 @@
 //! Linux advances these clocks once a tick. Here the tick is a busy helper's batch: a reading is
 //! used again until the next. The time itself always comes from Gramine. A hostile host can stop
 //! the batches, and so have a reading used [`MOST_USES`] times; it can do worse to Gramine's clock.
+//! In a tunnel, a busy stack's round is a tick too.
 
 use std::ffi::c_int;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use libc::{CLOCK_MONOTONIC_COARSE, CLOCK_REALTIME_COARSE, clockid_t, time_t, timespec};
 use tunic_net::channel::Pulse;
@@ -19,6 +21,30 @@ const MOST_USES: u64 = 512;
 const NANOS: u64 = 1_000_000_000;
 
 pub static PULSE: OnceLock<Pulse<'static>> = OnceLock::new();
+
+/// The stack's round, or zero while it is not busy.
+static ROUND: AtomicU64 = AtomicU64::new(0);
+
+/// Names the round that lasts until the program's next wait, or none.
+pub fn beat(round: Option<u64>) {
+    ROUND.store(round.unwrap_or(0), Relaxed);
+}
+
+/// The program's monotonic clock, which under Gramine can go back.
+pub fn monotonic() -> Duration {
+    type Read = unsafe extern "C" fn(clockid_t, *mut timespec) -> c_int;
+    // The compiler may bind a call by name to the function below, and so pass over the trusted
+    // clock, which the program offers under the same name.
+    // SAFETY: whoever has this name has this signature, and we have it if nobody else does.
+    static READ: LazyLock<Read> = LazyLock::new(|| unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, c"clock_gettime".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, Read>(address)
+    });
+    let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { READ(libc::CLOCK_MONOTONIC, &mut now) };
+    Duration::from_secs(now.tv_sec as u64).saturating_add(Duration::from_nanos(now.tv_nsec as u64))
+}
 
 /// The last reading of one clock. It takes no lock, as signal handlers may ask the time.
 struct Reading {
@@ -34,7 +60,10 @@ impl Reading {
 
     #[inline(always)]
     fn get(&self, clock: clockid_t) -> Option<timespec> {
-        let batch = PULSE.get()?.batch();
+        let batch = match ROUND.load(Relaxed) {
+            0 => PULSE.get()?.batch(),
+            round => Some(!round),
+        };
         // A count that is lost between threads costs less than a locked addition.
         let uses = self.uses.load(Relaxed);
         self.uses.store(uses + 1, Relaxed);

@@ -27,6 +27,10 @@ pub fn is_epoll(fd: c_int) -> bool {
     entry(fd).is_some_and(|entry| entry.load(Relaxed) == EPOLL)
 }
 
+pub fn epolls() -> impl Iterator<Item = c_int> {
+    (0..LIMIT as c_int).filter(|fd| is_epoll(*fd))
+}
+
 pub fn has_room_for(fd: c_int) -> Result<(), Errno> {
     entry(fd).map(drop).ok_or(libc::EMFILE)
 }

@@ -13,15 +13,24 @@ mod bell;
 mod clock;
 mod descriptors;
 mod interfaces;
+mod join;
 mod layer;
+mod memory;
+mod names;
 mod options;
 mod real;
 mod sendfile;
 mod setup;
+mod sleep;
 mod transfer;
+mod tunnel;
 mod wait;
 
 use tunic_net::Errno;
+
+// For the library that puts any program on secureTCP in tests.
+pub use crate::join::{join, tunic_tunnel_counters};
+pub use crate::layer::start;
 
 /// Turns a result into the C library's convention.
 fn returned<T: From<i8>>(result: Result<T, Errno>) -> T {

@@ -1,11 +1,11 @@
 //! The C library's own functions, which this library hides from everyone else.
 
-use std::ffi::{c_int, c_ulong, c_void};
+use std::ffi::{c_char, c_int, c_ulong, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{
-    epoll_event, fd_set, ifaddrs, iovec, msghdr, nfds_t, pollfd, sigset_t, sockaddr, socklen_t,
+    addrinfo, epoll_event, fd_set, ifaddrs, iovec, msghdr, nfds_t, pollfd, sigset_t, sockaddr, socklen_t,
     timeval,
 };
 
@@ -47,6 +47,14 @@ real! {
     fn clock_gettime(clock: libc::clockid_t, to: *mut libc::timespec) -> c_int;
     fn time(to: *mut libc::time_t) -> libc::time_t;
     fn getifaddrs(list: *mut *mut ifaddrs) -> c_int;
+    fn getaddrinfo(
+        name: *const c_char, service: *const c_char, hints: *const addrinfo,
+        list: *mut *mut addrinfo
+    ) -> c_int;
+    fn getnameinfo(
+        address: *const sockaddr, len: socklen_t, name: *mut c_char, name_len: socklen_t,
+        service: *mut c_char, service_len: socklen_t, flags: c_int
+    ) -> c_int;
     fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize;
     fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize;
     fn recvfrom(

@@ -6,7 +6,9 @@ use libc::{EAGAIN, EINPROGRESS, EINVAL, EOPNOTSUPP, sockaddr, socklen_t};
 use tunic_net::message::{Answer, Family, Kind};
 use tunic_net::{Command, Errno};
 
+use crate::join::has_joined;
 use crate::layer::{self, with};
+use crate::tunnel::Tunnel;
 use crate::{address, descriptors, real, returned};
 
 /// Yields the socket's id, or returns what the C library does with a descriptor that is not ours.
@@ -45,6 +47,8 @@ unsafe extern "C" fn socket(domain: c_int, flags: c_int, protocol: c_int) -> c_i
         Some(((family, kind), mut layer)) => {
             returned(layer.install(flags, |layer| Ok(layer.sockets.open(family, kind))))
         }
+        // A raw socket, or one of another protocol, would lead around the tunnel.
+        None if domain != libc::AF_UNIX && has_joined() => returned(Err(libc::EPROTONOSUPPORT)),
         // SAFETY: it takes no pointer.
         None => unsafe { real::socket(domain, flags, protocol) },
     }
@@ -102,6 +106,10 @@ unsafe extern "C" fn accept4(
 ) -> c_int {
     let id = ours_or!(accept4(fd, peer, len, flags));
     returned(layer::blocking(id, 0, |layer| {
+        // A descriptor costs two calls into Gramine.
+        if layer.sockets.is_idle_listener(id) {
+            return Err(EAGAIN);
+        }
         layer.install(flags, |layer| {
             let (connection, address) = layer.sockets.accept(id)?;
             // SAFETY: the caller has `*len` bytes there.
@@ -153,7 +161,10 @@ fn release(fd: c_int) {
         let released: Result<(), Errno> = with(|layer| {
             match socket {
                 Some(id) => layer.sockets.close(id),
-                None => layer.sockets.forget_epoll(fd),
+                None => {
+                    layer.sockets.forget_epoll(fd);
+                    layer.tunnel().map(Tunnel::end_event_loop);
+                }
             }
             Ok(())
         });

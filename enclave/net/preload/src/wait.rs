@@ -1,6 +1,6 @@
 //! `epoll`, `poll` and `select` over our sockets and the program's other descriptors together.
 //!
-//! The C library waits for the others and for the bell. Our sockets never reach it.
+//! The C library waits for the others and for the bells. Our sockets never reach it.
 
 use std::ffi::c_int;
 use std::time::Instant;
@@ -13,32 +13,43 @@ use tunic_net::Errno;
 use tunic_net::channel::Urgency;
 
 use crate::layer::{self, Layer, with};
+use crate::sleep::{Bells, sleep};
+use crate::tunnel::Tunnel;
 use crate::{checked, descriptors, real, returned};
 
-/// Marks the bell among a program's own events. No pointer or descriptor has this value.
-const BELL: u64 = 0xbe11_be11_be11_be11;
+/// Mark the bells among a program's own events. No pointer or descriptor has these values.
+const BELLS: [u64; 2] = [0xbe11_be11_be11_be11, 0xbe11_be11_be11_be12];
 
 /// While our sockets are ready, only one `epoll_wait` in this many leaves the enclave to look at
-/// the other descriptors.
+/// the other descriptors. In a tunnel, the time decides.
 const LOOK_OUTSIDE_EVERY: u32 = 8;
 
-/// Counts a timeout down. It reads the clock only if there is a sleep.
+/// Counts a timeout down. It reads the clock only if there is a sleep, and no stack that has just
+/// read it.
 struct Deadline {
     timeout: c_int,
     start: Option<Instant>,
 }
 
 impl Deadline {
-    fn remaining(&mut self) -> c_int {
-        match self.start {
-            _ if self.timeout <= 0 => self.timeout,
-            None => {
-                self.start = Some(Instant::now());
-                self.timeout
-            }
-            Some(start) => (self.timeout as u128).saturating_sub(start.elapsed().as_millis()) as _,
+    fn remaining(&mut self, layer: &mut Layer) -> c_int {
+        if self.timeout <= 0 {
+            return self.timeout;
         }
+        let now = layer.tunnel().map_or_else(Instant::now, |tunnel| tunnel.now());
+        let elapsed = now.duration_since(*self.start.get_or_insert(now));
+        (self.timeout as u128).saturating_sub(elapsed.as_millis()) as _
     }
+}
+
+/// Adds the bells to an epoll instance of the C library's.
+pub fn listen_for(epoll: c_int, bells: Bells) -> Result<(), Errno> {
+    for (bell, mark) in bells.into_iter().zip(BELLS).filter(|(bell, _)| *bell >= 0) {
+        let mut event = epoll_event { events: libc::EPOLLIN as u32, u64: mark };
+        // SAFETY: the pointer is to a local.
+        checked(unsafe { real::epoll_ctl(epoll, libc::EPOLL_CTL_ADD, bell, &mut event) })?;
+    }
+    Ok(())
 }
 
 #[unsafe(no_mangle)]
@@ -49,15 +60,12 @@ unsafe extern "C" fn epoll_create(size: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn epoll_create1(flags: c_int) -> c_int {
-    // SAFETY: the only pointer is to a local.
+    // SAFETY: neither call takes a pointer.
     unsafe {
         let epoll = real::epoll_create1(flags);
-        let Some(bell) = layer::lock().map(|layer| layer.bell.0).filter(|_| epoll >= 0) else {
-            return epoll;
-        };
-        let mut event = epoll_event { events: libc::EPOLLIN as u32, u64: BELL };
-        let added = descriptors::has_room_for(epoll)
-            .and_then(|()| checked(real::epoll_ctl(epoll, libc::EPOLL_CTL_ADD, bell, &mut event)));
+        let Some(mut layer) = layer::lock().filter(|_| epoll >= 0) else { return epoll };
+        let added =
+            descriptors::has_room_for(epoll).and_then(|()| listen_for(epoll, layer.bells()));
         match added {
             Ok(_) => descriptors::set_epoll(epoll),
             Err(_) => drop(real::close(epoll)),
@@ -124,7 +132,7 @@ fn collect(layer: &mut Layer, epoll: c_int, to: &mut [epoll_event]) -> usize {
         to[count] = epoll_event { events, u64: data };
         count += 1;
     });
-    layer.wake_helper(Urgency::Low);
+    layer.end_call(Urgency::Low);
     count
 }
 
@@ -136,30 +144,35 @@ fn wait_for_events(
 ) -> Result<usize, Errno> {
     let mut deadline = Deadline { timeout, start: None };
     let mut layer = layer::lock().ok_or(EBADF)?;
-    layer.skipped_waits += 1;
+    layer.skipped_waits = layer.skipped_waits.saturating_add(1);
     // When the others are due they go first, so that a full array cannot starve them.
     let mut only_look = layer.skipped_waits >= LOOK_OUTSIDE_EVERY;
+    if let Some(tunnel) = layer.tunnel() {
+        tunnel.turn_event_loop();
+        only_look = tunnel.must_look_outside();
+    }
     if !only_look {
         if let count @ 1.. = collect(&mut layer, epoll, events) {
             return Ok(count);
         }
     }
     loop {
-        let remaining = if only_look { 0 } else { deadline.remaining() };
+        let remaining = if only_look { 0 } else { deadline.remaining(&mut layer) };
         let (mut count, mut timed_out) = (0, false);
         layer.skipped_waits = 0;
-        layer = layer::sleep(layer, remaining, |timeout| {
+        layer = sleep(layer, remaining, |timeout| {
             let (start, limit) = (events.as_mut_ptr(), events.len() as c_int);
             // SAFETY: there is room for `limit` events, and the mask is the caller's.
             count = checked(unsafe { real::epoll_pwait(epoll, start, limit, timeout, mask) })? as _;
             timed_out = timeout == remaining && (count == 0 || timeout == 0);
-            let bell = events[..count].iter().position(|event| { event.u64 } == BELL);
-            Ok(bell
-                .inspect(|&at| {
+            Ok(BELLS.map(|mark| {
+                let bell = events[..count].iter().position(|event| { event.u64 } == mark);
+                bell.inspect(|&at| {
                     count -= 1;
                     events[at] = events[count];
                 })
-                .is_some())
+                .is_some()
+            }))
         })?;
         count += collect(&mut layer, epoll, &mut events[count..]);
         if count > 0 || (timed_out && (!only_look || timeout == 0)) {
@@ -177,11 +190,12 @@ fn poll_entries(entries: &mut [pollfd], timeout: c_int) -> Result<c_int, Errno> 
     let mut others: Vec<_> =
         entries.iter().map(|e| pollfd { fd: hide(e), revents: 0, ..*e }).collect();
     let has_others = others.iter().any(|entry| entry.fd >= 0);
-    others.push(pollfd { fd: layer.bell.0, events: POLLIN, revents: 0 });
+    others.extend(layer.bells().map(|fd| pollfd { fd, events: POLLIN, revents: 0 }));
+    layer.tunnel().map(Tunnel::hurry);
     let (mut has_looked, mut timed_out) = (false, false);
     loop {
         layer.pump();
-        layer.wake_helper(Urgency::Low);
+        layer.end_call(Urgency::Low);
         for (entry, other) in entries.iter_mut().zip(&others) {
             let wanted = entry.events | POLLERR | POLLHUP | POLLNVAL;
             let ours = descriptors::socket(entry.fd).map(|id| layer.sockets.readiness(id) as i16);
@@ -191,13 +205,13 @@ fn poll_entries(entries: &mut [pollfd], timeout: c_int) -> Result<c_int, Errno> 
         if timed_out || (count > 0 && (has_looked || !has_others)) {
             return Ok(count);
         }
-        let remaining = if count > 0 { 0 } else { deadline.remaining() };
-        layer = layer::sleep(layer, remaining, |timeout| {
+        let remaining = if count > 0 { 0 } else { deadline.remaining(&mut layer) };
+        layer = sleep(layer, remaining, |timeout| {
             // SAFETY: the list has this many entries.
             let ready = unsafe { real::poll(others.as_mut_ptr(), others.len() as _, timeout) };
             let is_quiet = checked(ready)? == 0;
             timed_out = count == 0 && timeout == remaining && (is_quiet || timeout == 0);
-            Ok(others.last().is_some_and(|bell| bell.revents != 0))
+            Ok([0, 1].map(|bell| others[entries.len() + bell].revents != 0))
         })?;
         has_looked = true;
     }

@@ -1,0 +1,252 @@
+//! Two back ends as one: the host's helper for loopback and paths, and a stack in the enclave for
+//! all else.
+//!
+//! Until [`Sockets::join`] everything goes to the helper. From then on an IP socket starts in the
+//! stack, and moves to the helper only if the first address that it names is on loopback. So a
+//! socket that is missing from the books here is never the host's.
+//!
+//! Beyond what `events` withstands, a hostile host can:
+//! - Count on gaps in the ids to learn of other sockets. It gets ids of a count of its own.
+//! - Name any id. It is translated, so no event of its can reach a socket in the stack.
+//! - Claim that a connection or datagram has come from the network. It is turned away.
+//! - Claim an address on the network, for a socket or an interface. That is a [`Fault`].
+
+use std::collections::VecDeque;
+
+use libc::{EINVAL, ENETUNREACH};
+
+use crate::message::{Address, Answer, Command, CounterMap, Event, Family, Id, Kind, NO_SOCKET};
+use crate::window::{CONNECTION_COST, DATAGRAM_COST};
+use crate::{Backend, Fault, Sockets};
+
+/// Set in the id of each connection that the helper accepts beside a stack.
+pub(crate) const FROM_HELPER: Id = 1 << 63;
+
+/// Whether `address` is on this machine whatever its network is.
+fn is_local(address: &Address) -> bool {
+    match address {
+        Address::Ip(ip) => ip.ip().to_canonical().is_loopback(),
+        Address::Unix(_) => true,
+    }
+}
+
+fn is_wildcard(address: &Address) -> bool {
+    matches!(address, Address::Ip(ip) if ip.ip().is_unspecified())
+}
+
+/// What the helper must be told of a socket that moves to it.
+struct Unplaced {
+    family: Family,
+    kind: Kind,
+    options: Vec<((i32, i32), i32)>,
+}
+
+/// The back end of a program that may join a tunnel.
+pub struct Split<H, S> {
+    /// The host's side.
+    pub helper: H,
+    stack: Option<S>,
+    unplaced: CounterMap<Id, Unplaced>,
+    /// The helper's ids of the sockets that the program has opened, and the reverse.
+    to_helper: CounterMap<Id, Id>,
+    from_helper: CounterMap<Id, Id>,
+    next_helper_id: Id,
+    /// The outcomes of commands that went to neither side.
+    refusals: VecDeque<(Id, Event)>,
+    /// Whether the batch has no more of the helper's events.
+    is_helper_done: bool,
+}
+
+impl<H: Backend, S: Backend> Sockets<Split<H, S>> {
+    /// Hands all but loopback and paths to `stack`, for good. `false` if there is a stack already,
+    /// or a socket that the host knows of.
+    #[must_use]
+    pub fn join(&mut self, stack: S) -> bool {
+        if !self.table.is_empty() || self.backend.stack.is_some() {
+            return false;
+        }
+        self.backend.stack = Some(stack);
+        self.backend.next_helper_id = self.next_id;
+        self.last_accepted = [NO_SOCKET; 2];
+        self.inbound.admit_second_sender();
+        true
+    }
+}
+
+impl<H: Backend, S: Backend> Split<H, S> {
+    /// One that has not joined.
+    pub fn new(helper: H) -> Self {
+        Self {
+            helper,
+            stack: None,
+            unplaced: CounterMap::default(),
+            to_helper: CounterMap::default(),
+            from_helper: CounterMap::default(),
+            next_helper_id: 1,
+            refusals: VecDeque::new(),
+            is_helper_done: false,
+        }
+    }
+
+    /// The enclave's side, once there is one.
+    #[inline]
+    pub fn stack(&mut self) -> Option<&mut S> {
+        self.stack.as_mut()
+    }
+
+    /// Whether the next batch holds an event that came from neither side.
+    pub fn has_refusals(&self) -> bool {
+        !self.refusals.is_empty()
+    }
+
+    fn helper_id(&self, id: Id) -> Option<Id> {
+        if id & FROM_HELPER != 0 { Some(id ^ FROM_HELPER) } else { self.to_helper.get(&id).copied() }
+    }
+
+    fn open_on_helper(&mut self, id: Id, socket: Unplaced) {
+        let alias = self.next_helper_id;
+        self.next_helper_id += 2;
+        self.to_helper.insert(id, alias);
+        self.from_helper.insert(alias, id);
+        self.helper.submit(alias, &Command::Open(socket.family, socket.kind), &[]);
+        for (option, value) in socket.options {
+            self.helper.submit(alias, &Command::SetOption(option, value), &[]);
+        }
+    }
+
+    /// Follows a socket up to the command that decides its side.
+    fn place(&mut self, id: Id, command: &Command) {
+        match command {
+            &Command::Open(family, kind) => {
+                self.unplaced.insert(id, Unplaced { family, kind, options: Vec::new() });
+            }
+            &Command::SetOption(option, value) => {
+                if let Some(socket) = self.unplaced.get_mut(&id) {
+                    socket.options.retain(|(earlier, _)| *earlier != option);
+                    socket.options.push((option, value));
+                }
+            }
+            Command::Bind(address) | Command::Connect(address) if is_local(address) => {
+                if let Some(socket) = self.unplaced.remove(&id) {
+                    self.submit_to_stack(id, &Command::Close { consumed: 0 }, &[]);
+                    self.open_on_helper(id, socket);
+                }
+            }
+            // Only a bind moves a datagram socket. A resolver that falls back to 127.0.0.1 would
+            // otherwise tell the host every name.
+            Command::Bind(_)
+            | Command::Connect(_)
+            | Command::Listen(_)
+            | Command::Associate(_)
+            | Command::SendTo(_)
+            | Command::Close { .. } => drop(self.unplaced.remove(&id)),
+            _ => {}
+        }
+    }
+
+    fn submit_to_stack(&mut self, id: Id, command: &Command, payload: &[u8]) {
+        if let Some(stack) = &mut self.stack {
+            stack.submit(id, command, payload);
+        }
+    }
+
+    fn submit_to_helper(&mut self, id: Id, alias: Id, command: &Command, payload: &[u8]) {
+        let mut refuse = |event| self.refusals.push_back((id, event));
+        match command {
+            Command::Bind(to) if !is_local(to) => refuse(Event::Answer(Err(EINVAL))),
+            Command::Associate(to) if !is_local(to) => refuse(Event::Answer(Err(ENETUNREACH))),
+            Command::Connect(to) if !is_local(to) => refuse(Event::Failed(ENETUNREACH)),
+            Command::SendTo(Some(to)) if !is_local(to) => {
+                refuse(Event::Sent(payload.len() + DATAGRAM_COST));
+                refuse(Event::Failed(ENETUNREACH));
+            }
+            Command::Close { .. } => {
+                self.to_helper.remove(&id);
+                self.from_helper.remove(&alias);
+                self.helper.submit(alias, command, payload);
+            }
+            _ => self.helper.submit(alias, command, payload),
+        }
+    }
+
+    /// The helper's event as the sockets may see it, if at all.
+    fn screen(&mut self, alias: Id, event: Event, len: usize) -> Result<Option<(Id, Event)>, Fault> {
+        let opened = self.from_helper.get(&alias).copied();
+        let accepted = (alias % 2 == 0 && alias != NO_SOCKET).then_some(alias | FROM_HELPER);
+        let event = match event {
+            Event::Interface(..) => return Err(Fault::State),
+            Event::Answer(Ok(Answer::Local(own))) if !is_local(&own) && !is_wildcard(&own) => {
+                return Err(Fault::Address);
+            }
+            Event::Connected(own, _) if !is_local(&own) => return Err(Fault::Address),
+            Event::Accepted { id, .. } if id & FROM_HELPER != 0 => return Err(Fault::Id),
+            Event::Accepted { id, local, peer, figures }
+                if opened.is_some() && is_local(&local) && is_local(&peer) =>
+            {
+                Event::Accepted { id: id | FROM_HELPER, local, peer, figures }
+            }
+            // An honest kernel sends these two, for a local caller that has bound another address.
+            Event::Accepted { id, .. } => {
+                self.helper.submit(id, &Command::Reject, &[]);
+                return Ok(self.discard(alias, CONNECTION_COST));
+            }
+            Event::Datagram(from) if !is_local(&from) => {
+                return Ok(self.discard(alias, len + DATAGRAM_COST));
+            }
+            event => event,
+        };
+        Ok(opened.or(accepted).map(|id| (id, event)))
+    }
+
+    /// Gives the helper back the part of a window that a discarded event has taken.
+    fn discard(&mut self, alias: Id, cost: usize) -> Option<(Id, Event)> {
+        if self.from_helper.contains_key(&alias) {
+            self.helper.submit(alias, &Command::Consumed(cost), &[]);
+        }
+        None
+    }
+}
+
+impl<H: Backend, S: Backend> Backend for Split<H, S> {
+    fn submit(&mut self, id: Id, command: &Command, payload: &[u8]) {
+        match command {
+            _ if self.stack.is_none() => return self.helper.submit(id, command, payload),
+            Command::Goodbye => self.helper.submit(id, command, payload),
+            &Command::Open(family @ Family::Unix, kind) => {
+                return self.open_on_helper(id, Unplaced { family, kind, options: Vec::new() });
+            }
+            _ => self.place(id, command),
+        }
+        match self.helper_id(id) {
+            Some(alias) => self.submit_to_helper(id, alias, command, payload),
+            None => self.submit_to_stack(id, command, payload),
+        }
+    }
+
+    fn refresh(&mut self) -> Result<(), Fault> {
+        self.is_helper_done = false;
+        self.helper.refresh()?;
+        self.stack.as_mut().map_or(Ok(()), S::refresh)
+    }
+
+    fn next(&mut self, payload: &mut Vec<u8>) -> Result<Option<(Id, Event)>, Fault> {
+        if self.stack.is_none() {
+            return self.helper.next(payload);
+        }
+        // Refusals come first, or the host could report success in their place.
+        if let Some(refusal) = self.refusals.pop_front() {
+            return Ok(Some(refusal));
+        }
+        while !self.is_helper_done {
+            match self.helper.next(payload)? {
+                None => self.is_helper_done = true,
+                Some((alias, event)) => {
+                    if let Some(screened) = self.screen(alias, event, payload.len())? {
+                        return Ok(Some(screened));
+                    }
+                }
+            }
+        }
+        self.stack.as_mut().map_or(Ok(None), |stack| stack.next(payload))
+    }
+}

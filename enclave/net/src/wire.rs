@@ -1,0 +1,220 @@
+//! Moves packets between a stack and the forwarder's rings, through a tunnel.
+//!
+//! Beyond what `packets` and the tunnel withstand, a hostile host can:
+//! - Turn its clock back. Time here is the sum of the steps forward, so no timer sees that.
+//! - Stop its clock, or hurry it. Timers then fire late or early, as if it had dropped packets.
+//! - Send without end. A batch is bounded, so the program has its turn.
+//! - Leave its ring unread. The packets then stay unmade, in the stack's bounded buffers.
+
+use std::time::Duration;
+
+use crate::Stack;
+use crate::packets::{Malformed, Port};
+
+/// The most packets that the stack takes before the program has its turn.
+const BATCH: u64 = 256;
+/// The forwarder can start on this many packets while the rest are made.
+const PUBLISH_EVERY: usize = 32;
+/// How often the tunnel's timers run.
+const TICK: Duration = Duration::from_secs(1);
+/// A step of the clock counts as no more than this, which outlasts every key.
+const LONGEST_STEP: Duration = Duration::from_secs(600);
+/// The forwarder does not say when its ring has room again. These bound the pause between looks.
+const SHORTEST_RETRY: Duration = Duration::from_millis(1);
+const LONGEST_RETRY: Duration = Duration::from_millis(100);
+
+/// Why a message from the forwarder was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// No current key vouches for it.
+    Altered,
+    /// It has come before, or is too old to tell.
+    Replayed,
+    /// It is not of the tunnel's protocol.
+    Plain,
+    /// Its length or its content is impossible.
+    Malformed,
+    /// The packet inside is not for us, or from an address that no peer can have.
+    Misaddressed,
+    /// It is one handshake too many.
+    Throttled,
+}
+
+/// The counter of each [`Refusal`].
+const REFUSALS: [&str; 6] = [
+    "dropped_altered",
+    "dropped_replayed",
+    "dropped_plain",
+    "dropped_malformed",
+    "dropped_misaddressed",
+    "dropped_throttled",
+];
+
+/// Hides IP packets from the host. It does no I/O, and sends by appending to `port`.
+pub trait Tunnel {
+    /// Runs its timers. `now` never goes back, and is the same in all calls of one round.
+    fn tick(&mut self, now: Duration, port: &mut Port);
+
+    /// Takes a message, and yields the IP packet in it, if it is not only about the tunnel.
+    fn open<'a>(
+        &'a mut self,
+        now: Duration,
+        message: &'a [u8],
+        port: &mut Port,
+    ) -> Result<Option<&'a [u8]>, Refusal>;
+
+    /// Sends the first `len` bytes of `buffer`, which is as long as the MTU and may be changed.
+    fn seal(&mut self, buffer: &mut [u8], len: usize, port: &mut Port);
+
+    /// When the keys in use were agreed. Without keys, [`Self::seal`] sends nothing.
+    fn established(&self) -> Option<Duration>;
+
+    /// How many handshakes have succeeded.
+    fn handshakes(&self) -> u64;
+}
+
+/// A stack, and its way to the network.
+pub struct Wire<'m> {
+    /// What speaks TCP/IP.
+    pub stack: Box<dyn Stack + Send>,
+    tunnel: Box<dyn Tunnel + Send>,
+    port: Port<'m>,
+    last_reading: Option<Duration>,
+    now: Duration,
+    next_tick: Duration,
+    /// Since when the outgoing ring has had no room.
+    full_since: Option<Duration>,
+    incoming: Vec<u8>,
+    outgoing: Vec<u8>,
+    refusals: [u64; REFUSALS.len()],
+}
+
+impl<'m> Wire<'m> {
+    /// `mtu` is the stack's.
+    pub fn new(
+        stack: Box<dyn Stack + Send>,
+        tunnel: Box<dyn Tunnel + Send>,
+        port: Port<'m>,
+        mtu: u16,
+    ) -> Self {
+        Self {
+            stack,
+            tunnel,
+            port,
+            last_reading: None,
+            now: Duration::ZERO,
+            next_tick: Duration::ZERO,
+            full_since: None,
+            incoming: Vec::new(),
+            outgoing: vec![0; mtu.into()],
+            refusals: Default::default(),
+        }
+    }
+
+    /// The time of this round. It starts at zero and never goes back.
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    /// Starts a round at a clock's `reading`, and runs the timers that are due.
+    pub fn advance(&mut self, reading: Duration) {
+        let last = self.last_reading.replace(reading).unwrap_or(reading);
+        self.now += reading.saturating_sub(last).min(LONGEST_STEP);
+        if self.now >= self.next_tick {
+            self.next_tick = self.now + TICK;
+            self.tunnel.tick(self.now, &mut self.port);
+            self.port.publish();
+        }
+        self.stack.advance(self.now);
+    }
+
+    /// Gives the stack a batch of packets. `false` if none had come.
+    pub fn receive(&mut self) -> bool {
+        if !self.port.has_packets() {
+            return false;
+        }
+        if self.port.start_batch(BATCH) == Err(Malformed) {
+            self.refusals[Refusal::Malformed as usize] += 1;
+        }
+        while let Some(received) = self.port.receive(&mut self.incoming) {
+            let opened = match received {
+                Ok(()) => self.tunnel.open(self.now, &self.incoming, &mut self.port),
+                Err(Malformed) => Err(Refusal::Malformed),
+            };
+            match opened {
+                Ok(Some(packet)) => self.stack.input(packet),
+                Ok(None) => self.port.publish(),
+                Err(refusal) => self.refusals[refusal as usize] += 1,
+            }
+        }
+        true
+    }
+
+    /// Sends what the stack has, as far as there are keys and room.
+    pub fn transmit(&mut self) {
+        if self.tunnel.established().is_none() {
+            return;
+        }
+        let mut count = 0;
+        while self.port.has_room() {
+            self.full_since = None;
+            let Some(len) = self.stack.output(&mut self.outgoing) else { break };
+            self.tunnel.seal(&mut self.outgoing, len, &mut self.port);
+            count += 1;
+            if count % PUBLISH_EVERY == 0 {
+                self.port.publish();
+            }
+        }
+        if count > 0 {
+            self.port.publish();
+        }
+        if !self.port.has_room() {
+            self.full_since.get_or_insert(self.now);
+        }
+    }
+
+    /// Whether another round would find something to do at once.
+    pub fn has_work(&self) -> bool {
+        self.stack.has_events() || self.port.has_packets()
+    }
+
+    /// After [`Self::transmit`]: how long until the stack may have more to send. `None` if only a
+    /// packet can bring that about.
+    pub fn patience(&self) -> Option<Duration> {
+        self.tunnel.established()?;
+        match self.full_since {
+            Some(since) => Some(((self.now - since) / 2).clamp(SHORTEST_RETRY, LONGEST_RETRY)),
+            None => Some(self.stack.deadline()?.saturating_sub(self.now)),
+        }
+    }
+
+    /// After [`Self::transmit`]: asks to be woken, and returns how long the caller may sleep.
+    pub fn fall_asleep(&mut self) -> Duration {
+        if self.stack.has_events() || !self.port.fall_asleep() {
+            return Duration::ZERO;
+        }
+        self.patience().unwrap_or(TICK).min(self.next_tick.saturating_sub(self.now))
+    }
+
+    /// Says that we need no wake-up.
+    pub fn wake_up(&self) {
+        self.port.wake_up();
+    }
+
+    /// Totals that say nothing about any one connection, by name.
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        let stack = self.stack.counters();
+        let age = self.tunnel.established().map(|since| self.now.saturating_sub(since).as_secs());
+        let mut all = Vec::from_iter(REFUSALS.into_iter().zip(self.refusals));
+        all.push(("handshakes", self.tunnel.handshakes()));
+        all.extend(age.map(|age| ("handshake_age_seconds", age)));
+        all.extend([
+            ("stack_connections", stack.connections),
+            ("stack_buffer_bytes", stack.buffer_bytes),
+            ("stack_dropped_packets", stack.dropped_packets),
+            ("stack_retransmissions", stack.retransmissions),
+            ("stack_syn_cookies", stack.syn_cookies),
+        ]);
+        all
+    }
+}
