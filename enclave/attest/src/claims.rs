@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::ClockSource;
-use crate::{Check, Hex, PolicyRoot, Refusal, require};
+use crate::{Check, Hex, PolicyRoot, Refusal, require, tls};
 
 /// What a node is for. It is fixed at birth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -23,11 +23,20 @@ pub enum Role {
     Onion,
     /// An attested client.
     Client,
+    /// A TLS server. It is the one role in which tor does not run.
+    Web,
+}
+
+impl Role {
+    /// The program that has this role, by the name under which a policy lists it.
+    pub fn program(self) -> &'static str {
+        if self == Self::Web { tls::PROGRAM } else { "tor" }
+    }
 }
 
 /// A word that names no [`Role`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("not a role; use relay, exit, bridge, authority, onion or client")]
+#[error("not a role; use relay, exit, bridge, authority, onion, client or web")]
 pub struct UnknownRole;
 
 impl fmt::Display for Role {
@@ -38,6 +47,7 @@ impl fmt::Display for Role {
             Self::Authority => "authority",
             Self::Onion => "onion",
             Self::Client => "client",
+            Self::Web => "web",
         })
     }
 }
@@ -52,6 +62,7 @@ impl FromStr for Role {
             "authority" => Ok(Self::Authority),
             "onion" => Ok(Self::Onion),
             "client" => Ok(Self::Client),
+            "web" => Ok(Self::Web),
             _ => Err(UnknownRole),
         }
     }
@@ -160,6 +171,9 @@ pub struct Claims {
     /// The addresses of an onion service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub onion_addresses: Vec<String>,
+    /// A web node's key, as [`tls::key_digest`] names it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_key: Option<Hex<32>>,
     /// A client's [`LinkKey`](crate::LinkKey).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link_key: Option<Hex<32>>,
@@ -193,6 +207,7 @@ impl Claims {
             voting: None,
             pir: false,
             onion_addresses: Vec::new(),
+            tls_key: None,
             link_key: None,
             receive_key: None,
             parcel_digest: None,

@@ -20,6 +20,7 @@ pub mod seal;
 #[cfg(feature = "vendor")]
 pub mod simulation;
 pub mod text;
+pub mod tls;
 mod verifier;
 
 pub use bytes::{CpuId, Hex, HexError, Measurement, PolicyRoot, Reader};

@@ -21,14 +21,18 @@ pub struct Effective {
 
 /// Judges a torrc under a policy's tor options. The error holds every refusal, and nothing else.
 ///
-/// An empty torrc passes in every role. It leaves the network off in all but a client's, since
-/// the others have nothing to serve.
+/// An empty torrc passes in each of tor's roles. It leaves the network off in all but a client's,
+/// since the others have nothing to serve.
 pub fn judge(
     torrc: &[Entry],
     policy: &[Entry],
     role: Role,
     paths: &Paths,
 ) -> Result<Effective, Vec<Finding>> {
+    if role == Role::Web {
+        let reason = "tor does not run in the web role, whose settings go in web.toml";
+        return Err(vec![Finding::missing("", Kind::Refused, reason.into())]);
+    }
     let mut court = Court {
         role,
         paths,

@@ -36,7 +36,7 @@ pub(crate) fn lacking(role: Role, lines: &[Line]) -> Vec<(&'static str, &'static
             ("V3AuthoritativeDirectory", "1"),
         ],
         Role::Onion => &[("HiddenServiceDir", "NAME")],
-        Role::Client => &[],
+        Role::Client | Role::Web => &[],
     };
     let is_on = |option: &str| {
         let lines = lines.iter().filter(|line| line.name == option);

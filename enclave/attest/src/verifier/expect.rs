@@ -1,7 +1,7 @@
 //! What the caller knows about the peer. Evidence is public, so only this stops a replay.
 
 use crate::link_key::signs_session;
-use crate::{Check, Claims, Hex, Refusal, RelayKeys, Role, VotingKeys, require};
+use crate::{Check, Claims, Hex, Refusal, RelayKeys, Role, VotingKeys, require, tls};
 
 /// What evidence must show.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +39,8 @@ pub enum ExpectKeys {
         /// The client's signature of it.
         signature: [u8; 64],
     },
+    /// The key of a finished TLS handshake, as [`tls::key_digest`] names it.
+    Tls(Hex<32>),
     /// None: the caller takes its keys from the claims.
     None,
 }
@@ -68,6 +70,11 @@ impl Expect<'_> {
             Role,
             "the enclave's role is {role}, not {}",
             self.roles.iter().map(Role::to_string).collect::<Vec<_>>().join(" or ")
+        );
+        require!(
+            (*role == Role::Web) == (program == tls::PROGRAM),
+            Role,
+            "the program {program} has no {role} role"
         );
         Ok(())
     }
@@ -107,6 +114,7 @@ impl ExpectKeys {
                 require!(bound, Keys, "the quoted link key did not sign this TLS session");
                 Ok(())
             }
+            Self::Tls(key) => same("TLS key", claims.tls_key.ok_or_else(|| lacks("TLS key"))?, key),
             Self::None => Ok(()),
         }
     }

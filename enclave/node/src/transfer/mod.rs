@@ -175,7 +175,7 @@ fn take_identity(
                 && keys.keys().all(|name| is_relay_key(name))
         }
         Role::Onion => keys.keys().all(|name| is_onion_key(name)),
-        Role::Authority | Role::Client => false,
+        Role::Authority | Role::Client | Role::Web => false,
     };
     ensure!(fits, "these keys do not make an identity for the {} role", record.setup.role);
     keys::rotate(&mut keys, &mut Files::new());
