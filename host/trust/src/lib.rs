@@ -4,6 +4,7 @@ pub mod collateral;
 pub mod policy;
 mod sample;
 pub mod simulate;
+pub mod tls;
 pub mod tor;
 mod trust_args;
 pub mod verify;

@@ -1,39 +1,49 @@
-//! `tunic verify`: checks a quote, a node's evidence, published descriptors or a live relay.
+//! `tunic verify`: checks a quote, a node's evidence, published descriptors or a live server.
 
 pub mod descriptors;
+pub mod https;
 mod node;
 mod quote;
 pub mod relay;
 mod report;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::ArgGroup;
+use serde::Serialize;
 use tunic_attest::policy::DEFAULT_TCB_STATUSES;
+use tunic_attest::{AttestationRoot, Refusal, Role, TcbStatus, Verifier, tls};
 use tunic_attest::{Attested, Collateral, Evidence, Expect, ExpectKeys, Measurement, Purpose};
-use tunic_attest::{Refusal, Role, TcbStatus, Verifier};
 use tunic_common::{Outcome, files, now, print_report};
 
 pub use node::check_evidence;
-pub use quote::check_quote;
+pub use quote::{Terms, check_quote};
 pub use report::Basis;
 
 use crate::TrustArgs;
+use crate::tls::{Certificate, Server};
 use crate::tor::{Fingerprint, descriptor, parse_fingerprint};
 
 /// The roles that have a descriptor and an ORPort.
 const RELAY_ROLES: &[Role] = &[Role::Relay, Role::Authority, Role::Bridge];
 
-/// Check a quote, a node's evidence, published descriptors or a live relay
+/// Check a quote, a node's evidence, published descriptors, a live relay or a TLS server
 #[derive(Debug, clap::Args)]
 #[command(group(ArgGroup::new("subject").required(true)))]
+#[command(group(ArgGroup::new("basis").args(["policy", "mrenclave"])))]
 pub struct Args {
-    /// Check a raw DCAP quote offline, under Intel's root
+    /// Check a DCAP quote offline, under Intel's root; raw, or in an RA-TLS certificate
     #[arg(long, value_name = "FILE", group = "subject", requires_all = ["collateral", "mrenclave"])]
-    #[arg(conflicts_with_all = ["policy", "root", "fingerprint", "program"])]
+    #[arg(conflicts_with = "policy")]
     quote: Option<PathBuf>,
+
+    /// Check an RA-TLS certificate of Gramine's offline, under Intel's root
+    #[arg(long, value_name = "FILE", group = "subject", requires_all = ["collateral", "mrenclave"])]
+    #[arg(conflicts_with = "policy")]
+    certificate: Option<PathBuf>,
 
     /// Check the evidence in a file, and print its claims
     #[arg(long, value_name = "FILE", group = "subject", requires = "policy")]
@@ -47,6 +57,16 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", group = "subject", requires = "policy")]
     relay: Option<String>,
 
+    /// Check where a TLS server's key lives: a web node with --policy, RA-TLS with --mrenclave
+    #[arg(long, value_name = "HOST[:PORT]|URL", group = "subject", requires = "basis")]
+    #[arg(conflicts_with = "fingerprint")]
+    https: Option<Server>,
+
+    /// With --https: the site to ask for [default: HOST]
+    #[arg(long, value_name = "NAME", value_parser = Server::parse_name)]
+    #[arg(conflicts_with_all = ["quote", "certificate", "evidence", "descriptors", "relay"])]
+    server_name: Option<String>,
+
     #[command(flatten)]
     trust: TrustArgs,
 
@@ -54,15 +74,16 @@ pub struct Args {
     #[arg(long, value_name = "FP", value_parser = parse_fingerprint)]
     fingerprint: Option<Fingerprint>,
 
-    /// The program that the enclave must run
-    #[arg(long, value_name = "NAME", default_value = "tor")]
-    program: String,
+    /// The program that the enclave must run [default: tor, or web for a web node]
+    #[arg(long, value_name = "NAME")]
+    program: Option<String>,
 
-    /// With --quote: the measurement that it must have
-    #[arg(long, value_name = "HEX", conflicts_with = "policy")]
+    /// Instead of a policy: the measurement that the enclave must have
+    #[arg(long, value_name = "HEX", requires = "collateral")]
+    #[arg(conflicts_with_all = ["root", "fingerprint", "program", "evidence", "descriptors", "relay"])]
     mrenclave: Option<Measurement>,
 
-    /// With --quote: the TCB statuses to accept
+    /// With --mrenclave: the TCB statuses to accept
     #[arg(long, value_name = "STATUS", value_delimiter = ',', conflicts_with = "policy")]
     #[arg(value_parser = quote::parse_status, default_values_t = DEFAULT_TCB_STATUSES)]
     accept_tcb: Vec<TcbStatus>,
@@ -71,7 +92,7 @@ pub struct Args {
     #[arg(long, value_name = "UNIXTIME")]
     at: Option<u64>,
 
-    /// With --relay: how long the whole exchange may take
+    /// With --relay or --https: how long each connection may take
     #[arg(long, value_name = "SECONDS", default_value_t = 10)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
     timeout: u64,
@@ -83,41 +104,88 @@ pub struct Args {
 
 impl Args {
     /// Runs the command.
-    pub fn run(self) -> Result<Outcome> {
-        let at = self.at.unwrap_or_else(now);
-        if let (Some(path), Some(collateral), Some(measurement)) =
-            (&self.quote, &self.trust.collateral, &self.mrenclave)
-        {
-            let quote = files::read("quote", path, Evidence::MAX_LEN)?;
-            let collateral = files::read("collateral", collateral, Collateral::MAX_LEN)?;
-            let verdict = check_quote(&quote, &collateral, measurement, &self.accept_tcb, at);
-            print_report(&quote::Report::new(&verdict), self.json)?;
-            return Ok(Outcome::of(verdict.is_ok()));
+    pub fn run(mut self) -> Result<Outcome> {
+        if let Some((server, name)) = self.https.as_mut().zip(self.server_name.take()) {
+            server.name = Some(name);
         }
+        let at = self.at.unwrap_or_else(now);
+        match self.mrenclave.as_ref().zip(self.trust.collateral.as_ref()) {
+            Some((measurement, collateral)) => self.run_on_terms(&Terms {
+                root: &AttestationRoot::Intel,
+                collateral: &files::read("collateral", collateral, Collateral::MAX_LEN)?,
+                measurement,
+                accepted: &self.accept_tcb,
+                at,
+            }),
+            None => self.run_on_policy(at),
+        }
+    }
 
+    fn run_on_terms(&self, terms: &Terms) -> Result<Outcome> {
+        if let Some(server) = &self.https {
+            let (seen, verdict) = https::check_ratls(terms, server, self.timeout())?;
+            return self.conclude(&seen.around(quote::Report::new(&verdict), &verdict), &verdict);
+        }
+        let verdict = match (&self.quote, &self.certificate) {
+            (Some(path), _) => {
+                let file = files::read("quote", path, Certificate::MAX_FILE_LEN)?;
+                match Certificate::from_file(&file) {
+                    Ok(certificate) => terms.check_certificate(&certificate),
+                    Err(_) => terms.check_quote(&file),
+                }
+            }
+            (_, Some(path)) => {
+                let file = files::read("certificate", path, Certificate::MAX_FILE_LEN)?;
+                Certificate::from_file(&file).and_then(|it| terms.check_certificate(&it))
+            }
+            _ => bail!("name what to verify: --quote, --certificate or --https"),
+        };
+        self.conclude(&quote::Report::new(&verdict), &verdict)
+    }
+
+    fn run_on_policy(&self, at: u64) -> Result<Outcome> {
         let verifier = self.trust.verifier()?;
         let basis = Basis::new(&verifier, self.trust.root.is_some());
-        let question = Question {
+        let about = |usual| Question {
             verifier: &verifier,
-            program: &self.program,
+            program: self.program.as_deref().unwrap_or(usual),
             fingerprint: self.fingerprint,
             at,
         };
+        let tor = Role::Relay.program();
         if let Some(path) = &self.descriptors {
             let file = files::read("descriptor file", path, descriptor::MAX_FILE_LEN)?;
-            let report = descriptors::Report::new(basis, &question, &file)
+            let report = descriptors::Report::new(basis, &about(tor), &file)
                 .with_context(|| format!("cannot use {}", path.display()))?;
             print_report(&report, self.json)?;
             return Ok(Outcome::of(report.ok));
         }
+        if let Some(server) = &self.https {
+            let (seen, verdict) = https::check(&about(tls::PROGRAM), server, self.timeout())?;
+            let report = seen.around(node::Report::new(basis, &verdict), &verdict);
+            return self.conclude(&report, &verdict);
+        }
         let verdict = match (&self.evidence, &self.relay) {
-            (Some(path), _) => check_evidence(&question, &files::read("evidence", path, 16 << 20)?),
-            (_, Some(address)) => {
-                relay::check(&question, address, Duration::from_secs(self.timeout))?
+            (Some(path), _) => {
+                let file = files::read("evidence", path, 16 << 20)?;
+                check_evidence(&about(node::program_in(&file).unwrap_or(tor)), &file)
             }
-            _ => bail!("name what to verify: --quote, --evidence, --descriptors or --relay"),
+            (_, Some(address)) => relay::check(&about(tor), address, self.timeout())?,
+            _ => bail!("name what to verify: --evidence, --descriptors, --relay or --https"),
         };
-        print_report(&node::Report::new(basis, &verdict), self.json)?;
+        self.conclude(&node::Report::new(basis, &verdict), &verdict)
+    }
+
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout)
+    }
+
+    fn conclude<T>(
+        &self,
+        report: &(impl Serialize + Display),
+        verdict: &Result<T, Refusal>,
+    ) -> Result<Outcome> {
+        print_report(report, self.json)?;
         Ok(Outcome::of(verdict.is_ok()))
     }
 }

@@ -10,7 +10,8 @@ use super::Question;
 use super::report::{Basis, Verdict, field, tcb};
 use crate::tor::show_fingerprint;
 
-const ANY_ROLE: &[Role] = &[Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client];
+const ANY_ROLE: &[Role] =
+    &[Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client, Role::Web];
 
 /// Checks the evidence item in a file. That shows which keys an enclave holds, and nothing about
 /// who sent the file.
@@ -26,6 +27,11 @@ pub fn check_evidence(question: &Question, document: &[u8]) -> Result<Attested, 
         );
     }
     Ok(attested)
+}
+
+/// The program that goes with the role in a file's evidence.
+pub(super) fn program_in(document: &[u8]) -> Option<&'static str> {
+    Some(evidence_in(document).ok()?.dangerously_unverified_claims().role.program())
 }
 
 pub(super) fn evidence_in(document: &[u8]) -> Result<Evidence, Refusal> {
@@ -132,6 +138,7 @@ impl fmt::Display for Report<'_> {
             field(f, "onion address", address)?;
         }
         let optional = [
+            ("TLS key", claims.tls_key),
             ("console key", claims.console_key),
             ("link key", claims.link_key),
             ("receive key", claims.receive_key),

@@ -1,4 +1,4 @@
-//! `verify --quote`: a raw quote from any SGX enclave, with no policy.
+//! `verify --quote` and `--certificate`: any SGX enclave, with no policy.
 
 use std::fmt;
 
@@ -9,28 +9,60 @@ use tunic_attest::{AttestationRoot, Collateral, CpuId, Hex, Measurement, Refusal
 use tunic_attest::{TcbStatus, require};
 
 use super::report::{Verdict, field, tcb};
+use crate::tls::{Certificate, ratls};
+
+/// What stands in for a policy.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms<'a> {
+    /// Who vouches for CPUs.
+    pub root: &'a AttestationRoot,
+    /// Its collateral, as JSON.
+    pub collateral: &'a [u8],
+    /// The one accepted build.
+    pub measurement: &'a Measurement,
+    /// The accepted TCB statuses.
+    pub accepted: &'a [TcbStatus],
+    /// The time.
+    pub at: u64,
+}
+
+impl Terms<'_> {
+    /// Checks a raw quote.
+    pub fn check_quote(&self, quote: &[u8]) -> Result<GenuineQuote, Refusal> {
+        let Self { root, collateral, measurement, accepted, at } = *self;
+        // The wrong kind of quote comes with the wrong kind of collateral, and is the better reason.
+        Processor::dangerously_unverified(quote)?;
+        let genuine = quote::verify(quote, &Collateral::parse(collateral)?, root, at)?;
+        let (quoted, status) = (genuine.measurement, genuine.tcb_status);
+        require!(quoted == *measurement, Measurement, "MRENCLAVE is {quoted}, not {measurement}");
+        require!(
+            accepted.contains(&status),
+            TcbStatus,
+            "the CPU's status is {}; --accept-tcb {status} accepts that",
+            tcb(status, &genuine.advisories)
+        );
+        Ok(genuine)
+    }
+
+    /// Checks the quote in an RA-TLS certificate, and that it is over the certificate's key.
+    pub fn check_certificate(&self, certificate: &Certificate) -> Result<GenuineQuote, Refusal> {
+        let carried = ratls::read(certificate)?;
+        let genuine = self.check_quote(carried.quote)?;
+        carried.check_binding(&genuine.report_data)?;
+        Ok(genuine)
+    }
+}
 
 /// Checks a quote under Intel's root at the time `at`.
 pub fn check_quote(
     quote: &[u8],
-    collateral_json: &[u8],
+    collateral: &[u8],
     measurement: &Measurement,
     accepted: &[TcbStatus],
     at: u64,
 ) -> Result<GenuineQuote, Refusal> {
-    // The wrong kind of quote comes with the wrong kind of collateral, and is the better reason.
-    Processor::dangerously_unverified(quote)?;
-    let collateral = Collateral::parse(collateral_json)?;
-    let genuine = quote::verify(quote, &collateral, &AttestationRoot::Intel, at)?;
-    let (quoted, status) = (genuine.measurement, genuine.tcb_status);
-    require!(quoted == *measurement, Measurement, "MRENCLAVE is {quoted}, not {measurement}");
-    require!(
-        accepted.contains(&status),
-        TcbStatus,
-        "the CPU's status is {}; --accept-tcb {status} accepts that",
-        tcb(status, &genuine.advisories)
-    );
-    Ok(genuine)
+    Terms { root: &AttestationRoot::Intel, collateral, measurement, accepted, at }
+        .check_quote(quote)
 }
 
 pub(super) fn parse_status(name: &str) -> Result<TcbStatus, serde::de::value::Error> {
