@@ -4,6 +4,9 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
 
+#[path = "../../../host/trust/tests/trust/certificates.rs"]
+#[allow(clippy::new_without_default)]
+pub mod certificates;
 #[path = "../../../host/trust/tests/trust/fixtures.rs"]
 #[allow(clippy::new_without_default)]
 pub mod fixtures;

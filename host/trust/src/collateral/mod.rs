@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -20,7 +21,11 @@ use tunic_common::{Outcome, files, now, print_report};
 pub use refresh::{INTEL_URL, MAX_MODELS, Request, refresh};
 
 use crate::SIMULATED;
+use crate::tls::Server;
 use crate::tor::descriptor;
+use crate::verify::https;
+
+const SERVER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Fetch or refresh the collateral that verifiers need
 #[derive(Debug, clap::Args)]
@@ -40,6 +45,9 @@ pub struct Args {
     /// Add the CPU model of this evidence; repeat for more
     #[arg(long, value_name = "FILE")]
     evidence: Vec<PathBuf>,
+    /// Add the CPU model of this TLS server; repeat for more
+    #[arg(long, value_name = "HOST[:PORT]|URL")]
+    https: Vec<Server>,
     /// Ask for the TCB evaluation that Intel publishes ahead of its standard one
     #[arg(long)]
     early: bool,
@@ -73,6 +81,10 @@ impl Args {
         for path in &self.evidence {
             let model = model_in(&files::read("evidence", path, 16 << 20)?);
             request.required.push(model.with_context(|| format!("cannot use {}", path.display()))?);
+        }
+        for server in &self.https {
+            let model = https::cpu_model(server, SERVER_TIMEOUT);
+            request.required.push(model.with_context(|| format!("cannot use {server}"))?);
         }
         request.optional =
             self.descriptors.as_deref().map(models_in).transpose()?.unwrap_or_default();

@@ -1,6 +1,8 @@
 //! A stranger's certificate: its key and its extensions. Its names, dates and signature are not
 //! looked at, since no verdict here rests on them.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use der::asn1::AnyRef;
 use der::{Decode, Tag, TagNumber, Tagged};
 use openssl::x509::{X509, X509Ref};
@@ -25,8 +27,8 @@ impl Certificate {
 
     /// Reads DER, or the first certificate in PEM, which in a chain is the server's own.
     pub fn from_file(bytes: &[u8]) -> Result<Self, Refusal> {
-        let parsed = X509::from_der(bytes).or_else(|_| X509::from_pem(bytes));
-        Self::new(&*parsed.map_err(|_| unfit("this is not a certificate in PEM or DER"))?)
+        let parsed = X509::from_der(bytes).ok().or_else(|| X509::from_der(&first_pem(bytes)?).ok());
+        Self::new(&*parsed.ok_or_else(|| unfit("this is not a certificate in PEM or DER"))?)
     }
 
     /// Takes the key from OpenSSL, so that it is the very one that a handshake was checked with.
@@ -65,6 +67,14 @@ impl Certificate {
 
 fn unfit(detail: &str) -> Refusal {
     Refusal::new(Check::Format, detail)
+}
+
+/// OpenSSL's own reader would ask for a password at the terminal if a header told it to.
+fn first_pem(file: &[u8]) -> Option<Vec<u8>> {
+    let text = String::from_utf8_lossy(file);
+    let (_, rest) = text.split_once("-----BEGIN CERTIFICATE-----")?;
+    let (base64, _) = rest.split_once("-----END CERTIFICATE-----")?;
+    STANDARD.decode(base64.split_whitespace().collect::<String>()).ok()
 }
 
 /// OpenSSL has checked the structure, but its Rust binding shows no unknown extension. OIDs stay

@@ -16,7 +16,7 @@ use base64::engine::general_purpose::STANDARD;
 use openssl::ssl::HandshakeError;
 use openssl::x509::X509;
 use serde::Serialize;
-use tunic_attest::quote::GenuineQuote;
+use tunic_attest::quote::{GenuineQuote, Processor};
 use tunic_attest::tls::EVIDENCE_NAME;
 use tunic_attest::{Attested, Check, Evidence, ExpectKeys, Hex, Refusal, Role};
 
@@ -47,11 +47,7 @@ pub fn check(
     timeout: Duration,
 ) -> Result<(Seen, Result<Attested, Refusal>)> {
     let (seen, ordinary) = visit(server, timeout)?;
-    let stream = Bounded::connect([seen.address], timeout)
-        .with_context(|| format!("cannot connect to {} a second time", seen.address))?;
-    let answer = handshake(stream, Some(EVIDENCE_NAME))
-        .with_context(|| format!("cannot ask {} for its evidence", seen.address))?;
-    let verdict = evidence_in(answer, &ordinary).and_then(|evidence| {
+    let verdict = ask_for_evidence(seen.address, &ordinary, timeout)?.and_then(|evidence| {
         question.judge(&evidence, &[Role::Web], ExpectKeys::Tls(seen.tls_key))
     });
     Ok((seen, verdict))
@@ -65,6 +61,16 @@ pub fn check_ratls(
 ) -> Result<(Seen, Result<GenuineQuote, Refusal>)> {
     let (seen, certificate) = visit(server, timeout)?;
     Ok((seen, terms.check_certificate(&certificate)))
+}
+
+/// The CPU model that either kind of server names, truly or not.
+pub fn cpu_model(server: &Server, timeout: Duration) -> Result<Hex<6>> {
+    let (seen, ordinary) = visit(server, timeout)?;
+    let quote = match ratls::read(&ordinary) {
+        Ok(carried) => carried.quote.to_vec(),
+        Err(_) => ask_for_evidence(seen.address, &ordinary, timeout)??.quote().to_vec(),
+    };
+    Ok(Processor::dangerously_unverified(&quote)?.fmspc)
 }
 
 fn visit(server: &Server, timeout: Duration) -> Result<(Seen, Certificate)> {
@@ -81,6 +87,18 @@ fn visit(server: &Server, timeout: Duration) -> Result<(Seen, Certificate)> {
         .with_context(|| format!("no TLS session with {server}"))?;
     let (server_name, tls_key) = (server.name.clone(), certificate.key_digest());
     Ok((Seen { address, other_addresses, server_name, tls_key }, certificate))
+}
+
+fn ask_for_evidence(
+    address: SocketAddr,
+    ordinary: &Certificate,
+    timeout: Duration,
+) -> Result<Result<Evidence, Refusal>> {
+    let stream = Bounded::connect([address], timeout)
+        .with_context(|| format!("cannot connect to {address} a second time"))?;
+    let answer = handshake(stream, Some(EVIDENCE_NAME))
+        .with_context(|| format!("cannot ask {address} for its evidence"))?;
+    Ok(evidence_in(answer, ordinary))
 }
 
 /// The certificate whose key the server holds, or how it broke off. Silence is the outer error.

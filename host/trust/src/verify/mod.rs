@@ -131,7 +131,10 @@ impl Args {
                 let file = files::read("quote", path, Certificate::MAX_FILE_LEN)?;
                 match Certificate::from_file(&file) {
                     Ok(certificate) => terms.check_certificate(&certificate),
-                    Err(_) => terms.check_quote(&file),
+                    Err(_) if file.len() <= Evidence::MAX_LEN => terms.check_quote(&file),
+                    Err(_) => {
+                        bail!("{} is too large for a quote; is it the right file?", path.display())
+                    }
                 }
             }
             (_, Some(path)) => {

@@ -39,6 +39,7 @@ impl Network {
         let vendor = Vendor::generate(NOW);
         let mut policy = Policy::new(1, NOW, NOW + 86_400);
         policy.accept("tor", BUILD);
+        policy.accept(tls::PROGRAM, BUILD);
         policy.set_simulated_root(vendor.root_der());
         policy.allow_imported = true;
         let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
