@@ -24,6 +24,7 @@ include smm-firmware/firmware.mk
 include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
 include tests/guest/guest.mk
+include tests/harness/backends.mk
 include tests/hosts/hosts.mk
 
 help: ## List these targets
