@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import os
 import shutil
 import signal
@@ -13,17 +12,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 from typing import Any
 
 from bench import idle
 from bench.traffic import Load, Traffic
+from bench.turns import Figures, in_turn, print_row, ratios, save
 from harness import processes
 from harness.lab import Lab, listing
 from harness.network import Network, network
-from harness.tools import DEBIAN_TOR, HAS_GRAMINE, IMAGE, ROOT, TUNIC, wait_for
+from harness.tools import DEBIAN_TOR, HAS_GRAMINE, IMAGE, TUNIC, wait_for
 
-REPORT = ROOT / "build/bench/relay.json"
 # One circuit is held back by its own window, and leaves a relay mostly asleep.
 BUSY = Load(circuits=8)
 OTHER_LOADS = {"single": Load(circuits=1), "light": Load(circuits=1, rate=500_000)}
@@ -36,8 +35,6 @@ FEW_ROUNDS = 7
 FIRST_BYTE_SAMPLES = 31
 # All system calls but gettimeofday, time and clock_gettime.
 NOT_CLOCKS = "id != 96 && id != 201 && id != 228"
-
-Figures = dict[str, float]
 
 
 @dataclass
@@ -112,7 +109,7 @@ def compare(
         }
         for number in range(rounds):
             turns = [relay for relay in relays if relay.name != "stock" or number < FEW_ROUNDS]
-            for relay in turns if number % 2 else reversed(turns):
+            for relay in in_turn(number, turns):
                 traffic.use(circuits[relay.name])
                 meter = partial(processes.cpu_seconds, relay.pids)
                 count, cpu = traffic.download(seconds, load, meter)
@@ -121,16 +118,14 @@ def compare(
     figures: Figures = {}
     for relay in relays:
         name = relay.name
-        ratios = [ours / base for ours, base in zip(costs[name], costs["debian"], strict=False)]
+        compared = ratios(costs[name], costs["debian"])
         row = {
             "cpu_s_per_gb": median(costs[name]),
-            "cpu_ratio": median(ratios),
+            "cpu_ratio": median(compared),
             "mb_per_s": median(speeds[name]),
             "memory_mb": processes.private_bytes(relay.pids) / 1e6,
         }
-        cells = "".join(f"{value:12.2f}" for value in row.values())
-        low, _, high = quantiles(ratios)
-        print(f"{label:>6} {name:8}{cells}    {low:.2f} to {high:.2f}", flush=True)
+        print_row(label, name, row, compared)
         figures |= {f"{name}_{key}_{label}": value for key, value in row.items()}
     return figures
 
@@ -230,9 +225,7 @@ def main() -> None:
     for key, value in sorted(figures.items()):
         if "first_byte" in key or "host_calls" in key:
             print(f"{key:40}{value:10.1f}")
-    REPORT.parent.mkdir(parents=True, exist_ok=True)
-    REPORT.write_text(json.dumps(figures, indent=2) + "\n")
-    print(f"SIMULATED: without enclave exits or memory encryption. Written to {REPORT}")
+    save("relay", figures)
 
 
 if __name__ == "__main__":
