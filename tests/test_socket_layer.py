@@ -45,6 +45,8 @@ def test_random_programs_see_what_they_see_on_the_kernel(layer, seed):
         "busy_sockets_starve_no_pipe",
         "kist_figures",
         "refusals",
+        "send_file",
+        "half_closed",
         "interfaces",
         "coarse_clock",
     ],

@@ -261,6 +261,38 @@ def chatter():
                     assert len(ours.recv(size, socket.MSG_WAITALL)) <= size
 
 
+def send_file():
+    content = os.urandom(3 * MEGABYTE + 5)
+    file = os.memfd_create("file")
+    os.write(file, content)
+    ours, peer = pair()
+    with ThreadPoolExecutor() as pool:
+        received, at = pool.submit(read_all, peer), 7
+        while sent := os.sendfile(ours.fileno(), file, at, 2 * MEGABYTE):
+            at += sent
+        os.lseek(file, -3, os.SEEK_END)
+        assert os.sendfile(ours.fileno(), file, None, 2) == 2
+        assert os.read(file, 9) == content[-1:]
+        ours.shutdown(socket.SHUT_WR)
+        assert received.result() == content[7:] + content[-3:-1]
+    assert fails_with(errno.EPIPE, os.sendfile, ours.fileno(), file, 0, 1)
+
+
+def half_closed():
+    def state(sock):
+        return sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)
+
+    ours, peer = pair()
+    assert state(ours) == state(peer)
+    ours.shutdown(socket.SHUT_WR)
+    assert peer.recv(1) == b""
+    close_wait = state(peer)
+    ours, peer = pair()
+    peer.shutdown(socket.SHUT_WR)
+    assert ours.recv(1) == b""
+    assert state(ours) == close_wait
+
+
 def keep_secrets():
     """Every buffer goes on with a secret that the call does not cover."""
     secret, libc = b"SECRET" * 20, ctypes.CDLL(None)

@@ -212,6 +212,26 @@ impl<B: Backend> Sockets<B> {
         Ok(figures)
     }
 
+    /// The state that `TCP_INFO` names, as Linux numbers them. A web server asks it to tell a
+    /// client that has only finished sending from one that is gone.
+    pub fn tcp_state(&mut self, id: Id) -> Result<u8, Errno> {
+        const ESTABLISHED: u8 = 1;
+        const SYN_SENT: u8 = 2;
+        const FIN_WAIT2: u8 = 5;
+        const CLOSE: u8 = 7;
+        const CLOSE_WAIT: u8 = 8;
+        const LISTEN: u8 = 10;
+        let socket = self.get(id)?;
+        Ok(match (socket.state, socket.ended, socket.write_shut) {
+            (State::Listening, ..) => LISTEN,
+            (State::Connecting, ..) => SYN_SENT,
+            (State::Connected, false, false) => ESTABLISHED,
+            (State::Connected, true, false) => CLOSE_WAIT,
+            (State::Connected, false, true) => FIN_WAIT2,
+            _ => CLOSE,
+        })
+    }
+
     /// `getsockname`, where that needs no question.
     pub fn local_address(&mut self, id: Id) -> Option<Address> {
         self.get(id).ok()?.local.clone()

@@ -50,6 +50,11 @@ impl<B: Backend> Sockets<B> {
         Ok(taken.len())
     }
 
+    /// How many bytes [`Self::send`] would take at most.
+    pub fn room(&self, id: Id) -> usize {
+        self.table.get(&id).map_or(0, |socket| self.outbound.room(&socket.outbound))
+    }
+
     /// `recvfrom`.
     pub fn receive(&mut self, id: Id, buffer: &mut [u8], peek: bool) -> Result<Received, Errno> {
         let socket = self.table.get_mut(&id).ok_or(EBADF)?;

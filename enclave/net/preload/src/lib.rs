@@ -16,6 +16,7 @@ mod interfaces;
 mod layer;
 mod options;
 mod real;
+mod sendfile;
 mod setup;
 mod transfer;
 mod wait;

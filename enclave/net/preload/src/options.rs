@@ -12,10 +12,11 @@ use crate::{real, returned};
 
 const SIOCOUTQNSD: c_ulong = 0x894b;
 
-/// A `struct tcp_info` with what KIST reads. The rest is zero.
-fn tcp_info(figures: Figures) -> Vec<u8> {
+/// A `struct tcp_info` with the state and what KIST reads. The rest is zero.
+fn tcp_info(state: u8, figures: Figures) -> Vec<u8> {
     use std::mem::offset_of;
     let mut info = vec![0; size_of::<libc::tcp_info>()];
+    info[offset_of!(libc::tcp_info, tcpi_state)] = state;
     for (at, value) in [
         (offset_of!(libc::tcp_info, tcpi_snd_cwnd), figures.cwnd),
         (offset_of!(libc::tcp_info, tcpi_unacked), figures.unacked),
@@ -41,7 +42,7 @@ unsafe extern "C" fn getsockopt(
             return Err(EFAULT);
         }
         let value = if option == (libc::IPPROTO_TCP, libc::TCP_INFO) {
-            tcp_info(layer.sockets.figures(id, true)?)
+            tcp_info(layer.sockets.tcp_state(id)?, layer.sockets.figures(id, true)?)
         } else if let Some(value) = layer.sockets.own_option(id, option) {
             value.to_ne_bytes().into()
         } else {

@@ -61,6 +61,7 @@ real! {
         to: *const sockaddr, to_len: socklen_t
     ) -> isize;
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize;
+    fn sendfile(fd: c_int, file: c_int, offset: *mut libc::off_t, len: usize) -> isize;
     fn epoll_create1(flags: c_int) -> c_int;
     fn epoll_ctl(epoll: c_int, operation: c_int, fd: c_int, event: *mut epoll_event) -> c_int;
     fn epoll_pwait(

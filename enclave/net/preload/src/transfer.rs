@@ -126,7 +126,7 @@ unsafe extern "C" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isiz
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn send(fd: c_int, buffer: *const c_void, len: usize, flags: c_int) -> isize {
+pub unsafe extern "C" fn send(fd: c_int, buffer: *const c_void, len: usize, flags: c_int) -> isize {
     // SAFETY: the contracts are the same.
     unsafe { sendto(fd, buffer, len, flags, null(), 0) }
 }
