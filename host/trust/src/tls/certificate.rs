@@ -71,7 +71,8 @@ fn unfit(detail: &str) -> Refusal {
 
 /// OpenSSL's own reader would ask for a password at the terminal if a header told it to.
 fn first_pem(file: &[u8]) -> Option<Vec<u8>> {
-    let text = String::from_utf8_lossy(file);
+    // A raw quote has PEM inside, but is no text.
+    let text = (!file.contains(&0)).then(|| String::from_utf8_lossy(file))?;
     let (_, rest) = text.split_once("-----BEGIN CERTIFICATE-----")?;
     let (base64, _) = rest.split_once("-----END CERTIFICATE-----")?;
     STANDARD.decode(base64.split_whitespace().collect::<String>()).ok()
