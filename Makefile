@@ -8,7 +8,7 @@ ISOLATED := $(CURDIR)/scripts/loopback-only
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo test test-parts lint clean FORCE
+.PHONY: help build build-tor demo test test-parts lint clean FORCE
 MAKEFLAGS += --no-builtin-rules
 
 include scripts/setup.mk
@@ -16,6 +16,7 @@ include ansible/ansible.mk
 include dashboards/dashboards.mk
 include enclave/net/net.mk
 include enclave/tor/tor.mk
+include enclave/web/web.mk
 include host/host.mk
 include manifests/image.mk
 include packaging/packaging.mk
@@ -31,9 +32,11 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z][a-z%-]*:.*## / { printf "  %-20s %s\n", $$1, $$2 }' \
 	  $(MAKEFILE_LIST)
 
-build: $(BUILD)/bin/tunic image debian-tor ## Build the tunic command and the enclave image
+build: build-tor web-image ## Build the tunic command and the enclave images
 
-demo: build ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
+build-tor: $(BUILD)/bin/tunic image debian-tor
+
+demo: build-tor ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
 	$(BUILD)/bin/tunic demo $(if $(PLATFORM),--platform $(PLATFORM))
 
 # The tests run without a network, so all that they need comes first.

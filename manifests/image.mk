@@ -1,8 +1,10 @@
 # The enclave image, its signature, and the proofs that a build can be repeated.
 
 IMAGE := $(BUILD)/image
-RELEASE_PACKAGES := $(BUILD_PACKAGES) cargo-web rustc-web
-SIGN_IF_ABLE := $(if $(shell command -v gramine-sgx-sign),sign,image)
+RELEASE_PACKAGES := $(BUILD_PACKAGES) cargo-web rustc-web lighttpd lighttpd-mod-openssl
+CAN_SIGN := $(shell command -v gramine-sgx-sign)
+SIGN_IF_ABLE := $(if $(CAN_SIGN),sign,image)
+SIGN_WEB_IF_ABLE := $(if $(CAN_SIGN),sign-web,web-image)
 
 .PHONY: image sign check-reproducible release release-packages pin check-pin
 
@@ -17,9 +19,11 @@ sign: image ## Sign the image for SGX; needs Gramine but no hardware
 
 # Signing takes seconds, so `make build` does it only where an enclave may run.
 ifeq ($(PLATFORM),sgx)
-build: sign
+build-tor: sign
+build: sign-web
 else ifneq ($(wildcard /dev/sgx_enclave),)
-build: $(SIGN_IF_ABLE)
+build-tor: $(SIGN_IF_ABLE)
+build: $(SIGN_WEB_IF_ABLE)
 endif
 
 check-reproducible: $(TOR_TARBALL) ## Build twice from nothing and compare the measurements
@@ -31,8 +35,9 @@ release: $(TOR_TARBALL) ## Build the last commit in a clean Debian root, into bu
 release-packages: ## Record today's Debian package versions for the release root
 	scripts/record-packages $(RELEASE_PACKAGES)
 
-pin: sign ## Record the measurement and what it holds for, in manifests/release.pin
+pin: sign sign-web ## Record the measurement and what it holds for, in manifests/release.pin
 	@scripts/pin
 
-check-pin: $(SIGN_IF_ABLE) ## Name what differs between this build and the pinned one
-	@scripts/describe toolchain gramine image=$(IMAGE) | scripts/compare-builds manifests/release.pin -
+check-pin: $(SIGN_IF_ABLE) $(SIGN_WEB_IF_ABLE) ## Name what differs between this build and the pinned one
+	@scripts/describe toolchain gramine image=$(IMAGE) image=$(WEB_IMAGE) | \
+	  scripts/compare-builds manifests/release.pin -

@@ -60,6 +60,7 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
+/// The SHA-256 of `bytes`.
 pub fn sha256(bytes: &[u8]) -> Hex<32> {
     let mut sum = [0; 32];
     sum.copy_from_slice(digest(&SHA256, bytes).as_ref());

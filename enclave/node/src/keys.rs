@@ -25,6 +25,8 @@ pub const NTOR_KEY: &str = "keys/secret_onion_key_ntor";
 pub const FAMILY_KEY_SUFFIX: &str = ".secret_family_key";
 /// An onion service's identity, in its folder.
 pub const ONION_SECRET_KEY: &str = "hs_ed25519_secret_key";
+/// A web server's identity.
+pub const TLS_KEY: &str = "keys/tls_key";
 
 const ONION_KEYS: [&str; 2] = ["keys/secret_onion_key", NTOR_KEY];
 const SIGNING_KEYS: [&str; 4] = [

@@ -10,6 +10,12 @@ pub const TORRC: &str = "input/torrc";
 pub const INPUT_FILES: &str = "input/files";
 /// For each onion service, its clients' public keys by file name.
 pub const AUTHORIZED_CLIENTS: &str = "input/authorized-clients.json";
+/// The operator's `web.toml`.
+pub const WEB_SETTINGS: &str = "input/web.toml";
+/// The chain that the operator offers a web server.
+pub const CHAIN_IN: &str = "input/chain.pem";
+/// A link to the files that a web server serves.
+pub const SITE: &str = "input/site";
 /// The signed policy.
 pub const POLICY: &str = "input/policy.json";
 /// Intel's collateral, for checking others.
@@ -31,6 +37,14 @@ pub const RESPONSE: &str = "output/response.json";
 pub const STATUS: &str = "output/status.json";
 /// The node's current evidence.
 pub const EVIDENCE: &str = "output/evidence";
+/// The same, in the certificate that a web server shows verifiers.
+pub const EVIDENCE_CERTIFICATE: &str = "output/evidence.pem";
+/// A web server's certificate signing request.
+pub const CSR: &str = "output/request.csr";
+/// The chain that a web server last accepted.
+pub const CHAIN_OUT: &str = "output/chain.pem";
+/// A web server's metrics.
+pub const METRICS: &str = "output/metrics";
 /// Evidence for the key to which others encrypt parcels.
 pub const OFFER_OUT: &str = "output/offer";
 /// A parcel for a successor.

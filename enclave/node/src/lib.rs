@@ -13,7 +13,7 @@
 //! The host can still put back an older copy of the whole folder: see docs/security.md.
 
 pub mod clock;
-mod files;
+pub mod files;
 mod inputs;
 pub mod keys;
 pub mod layout;
@@ -22,6 +22,7 @@ pub mod mailbox;
 mod node;
 pub mod parcel;
 pub mod platform;
+mod program;
 mod record;
 mod standing;
 mod tor;
@@ -30,9 +31,10 @@ mod vault;
 
 pub use files::{Files, Secret};
 pub use node::{Next, Node};
+pub use program::{Program, WebServer};
 pub use record::{Identity, RelayIdentity, Stage};
 pub use standing::Standing;
 pub use tor::{Severity, Tor, TorKeys};
 
-/// The name under which policies list this program's measurements.
+/// The name under which policies list tor's measurements.
 pub const PROGRAM: &str = "tor";

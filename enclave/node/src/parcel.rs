@@ -11,7 +11,7 @@ use tunic_attest::{
     Verifier,
 };
 
-use crate::{Files, Identity, PROGRAM, Secret, files};
+use crate::{Files, Identity, Secret, files};
 
 const MAGIC: &[u8] = b"TUNICPCL";
 const FORMAT: u8 = 1;
@@ -56,7 +56,7 @@ pub struct Receiver {
 impl Receiver {
     /// Checks that `offer` comes from an enclave that `verifier` accepts in `role`.
     pub fn verify(offer: &Evidence, role: Role, verifier: &Verifier, now: u64) -> Result<Self> {
-        Ok(Self { attested: verifier.verify(offer, &peer_in(&[role]), now)? })
+        Ok(Self { attested: verifier.verify(offer, &peer_in(&role), now)? })
     }
 
     /// Encrypts `contents` to it.
@@ -142,6 +142,7 @@ pub(crate) fn receive_key(receive_seed: &[u8]) -> Hex<32> {
 }
 
 /// What each side of a transfer demands of the other.
-pub(crate) fn peer_in(roles: &[Role]) -> Expect<'_> {
-    Expect { program: PROGRAM, roles, keys: ExpectKeys::None, purpose: Purpose::Transfer }
+pub(crate) fn peer_in(role: &Role) -> Expect<'_> {
+    let roles = std::slice::from_ref(role);
+    Expect { program: role.program(), roles, keys: ExpectKeys::None, purpose: Purpose::Transfer }
 }

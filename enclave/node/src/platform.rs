@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tunic_attest::platform::{Hardware, Simulated, measure};
 use tunic_attest::{Measurement, Platform};
 
-use crate::{files, layout};
+use crate::{PROGRAM, files, layout};
 
 /// Where an enclave runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,10 +41,15 @@ impl PlatformKind {
     }
 
     /// The measurement that a simulated CPU gives an image: its program and, under Gramine, the
-    /// trusted libraries.
-    pub fn simulated_measurement(self, program: &Path, image: &Path) -> Result<Measurement> {
-        let mut measured = vec![("bin/tor".to_string(), program.to_path_buf())];
-        if self == Self::Direct {
+    /// trusted libraries. The web server's own code is in libraries, so they always count.
+    pub fn simulated_measurement(
+        self,
+        program: &str,
+        file: &Path,
+        image: &Path,
+    ) -> Result<Measurement> {
+        let mut measured = vec![(executable(program).to_string(), file.to_path_buf())];
+        if self == Self::Direct || program != PROGRAM {
             let libraries = image.join("lib");
             let mut found: Vec<PathBuf> = fs::read_dir(&libraries)
                 .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
@@ -58,16 +63,16 @@ impl PlatformKind {
     }
 
     /// Opens the platform from inside. Hardware never falls back to simulation.
-    pub(crate) fn open(self, folder: &Path) -> Result<Box<dyn Platform>> {
-        let program = match self {
+    pub(crate) fn open(self, folder: &Path, program: &str) -> Result<Box<dyn Platform>> {
+        let (file, image) = match self {
             Self::Sgx => return Ok(Box::new(Hardware::open()?)),
-            Self::Direct => "/image/bin/tor",
-            Self::Native => "/proc/self/exe",
+            Self::Direct => (Path::new("/image").join(executable(program)), "/image".into()),
+            Self::Native => ("/proc/self/exe".into(), folder.join("image")),
         };
         let cpu = files::read(&folder.join(layout::SIMULATED_CPU), files::SMALL)?
             .context("there is no simulated CPU; `tunic init --cpu` gives a node one")?;
         let cpu = serde_json::from_slice(&cpu).context("the simulated CPU's file is damaged")?;
-        let measurement = self.simulated_measurement(Path::new(program), Path::new("/image"))?;
+        let measurement = self.simulated_measurement(program, &file, &image)?;
         Ok(Box::new(Simulated::new(cpu, measurement)))
     }
 
@@ -78,6 +83,11 @@ impl PlatformKind {
         }
         Ok(())
     }
+}
+
+/// Where an image keeps the executable of `program`, which is named as policies name it.
+pub fn executable(program: &str) -> &'static str {
+    if program == PROGRAM { "bin/tor" } else { "bin/lighttpd" }
 }
 
 impl fmt::Display for PlatformKind {

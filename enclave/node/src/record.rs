@@ -8,7 +8,7 @@ use tunic_attest::{Hex, Origin, Passphrase};
 use tunic_smm::ClientKey;
 
 use crate::mailbox::Setup;
-use crate::{Files, Secret, TorKeys, keys};
+use crate::{Files, Program, Secret, keys};
 
 const FORMAT: u32 = 1;
 
@@ -42,10 +42,14 @@ pub struct Identity {
     pub authority: Option<Hex<20>>,
     /// The address of each onion service.
     pub onion_services: BTreeMap<String, String>,
+    /// The digest of a web server's public key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_key: Option<Hex<32>>,
 }
 
 impl Identity {
-    pub(crate) fn of(tor: &TorKeys, files: &Files) -> Self {
+    pub(crate) fn of(program: &Program, files: &Files) -> Self {
+        let tor = program.keys();
         Self {
             relay: tor.relay.map(|keys| RelayIdentity {
                 fingerprint: keys.rsa_identity,
@@ -53,6 +57,7 @@ impl Identity {
             }),
             authority: tor.voting.map(|keys| keys.identity),
             onion_services: keys::onion_addresses(files),
+            tls_key: program.tls_key(),
         }
     }
 
@@ -60,6 +65,7 @@ impl Identity {
     pub fn continues(&self, earlier: &Self) -> bool {
         let kept = |(name, address)| self.onion_services.get(name) == Some(address);
         (self.relay, self.authority) == (earlier.relay, earlier.authority)
+            && self.tls_key == earlier.tls_key
             && earlier.onion_services.iter().all(kept)
     }
 }

@@ -8,8 +8,6 @@ use std::fmt;
 use tunic_attest::{Check, Collateral, Evidence, Expect, ExpectKeys, Measurement, Purpose};
 use tunic_attest::{TcbStatus, Verifier};
 
-use crate::PROGRAM;
-
 /// A node's verdict on itself. It prints as Prometheus text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Standing {
@@ -24,9 +22,10 @@ pub struct Standing {
 }
 
 impl Standing {
-    /// Judges the node whose build is `measurement` as an authority would for admission.
+    /// Judges the node whose build of `program` is `measurement` as an authority would for admission.
     pub fn of(
         verifier: &Verifier,
+        program: &str,
         measurement: &Measurement,
         evidence: Option<&Evidence>,
         now: u64,
@@ -35,7 +34,7 @@ impl Standing {
         if let Some(evidence) = evidence {
             let roles = &[evidence.dangerously_unverified_claims().role];
             let (keys, purpose) = (ExpectKeys::None, Purpose::Admission);
-            let expect = Expect { program: PROGRAM, roles, keys, purpose };
+            let expect = Expect { program, roles, keys, purpose };
             let appraised = verifier.authenticate(evidence, now).and_then(|authentic| {
                 quote = Some(authentic.quote().clone());
                 verifier.appraise(&authentic, &expect, now)
@@ -44,7 +43,7 @@ impl Standing {
         }
 
         let policy = verifier.policy().policy();
-        let releases = policy.programs.get(PROGRAM).into_iter().flatten();
+        let releases = policy.programs.get(program).into_iter().flatten();
         let listed = releases.filter(|release| release.measurement == *measurement);
         let until = listed.map(|release| release.until.unwrap_or(u64::MAX)).max();
         let own_expiry = quote.as_ref().map(|quote| quote.valid_until);
@@ -54,7 +53,7 @@ impl Standing {
             policy_version: policy.version,
             policy_expires: policy.expires,
             collateral_expires: expiries(verifier.collateral()).chain(own_expiry).min(),
-            measurement_accepted: policy.accepts(PROGRAM, measurement, now).is_ok(),
+            measurement_accepted: policy.accepts(program, measurement, now).is_ok(),
             measurement_expires: until.filter(|&until| until != u64::MAX),
         }
     }

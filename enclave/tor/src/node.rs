@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use tunic_node::platform::PlatformKind;
-use tunic_node::{Next, Node, Severity, Tor, TorKeys};
+use tunic_node::{Next, Node, Program, Severity, Tor, TorKeys};
 use tunic_torrc::Entry;
 
 use crate::evidence::Handle;
@@ -90,7 +90,7 @@ extern "C" fn tunic_node_open(platform: Text, tor: &Callbacks) -> Next {
     let place = platform.get().unwrap_or_default().parse::<PlatformKind>();
     match place.and_then(|kind| Ok((kind, std::env::current_dir()?))) {
         Ok((kind, folder)) => {
-            let (node, next) = Node::open(&folder, kind, Box::new(*tor), now());
+            let (node, next) = Node::open(&folder, kind, Program::Tor(Box::new(*tor)), now());
             *lock(&NODE) = node;
             with_node(|_| next).unwrap_or(next)
         }

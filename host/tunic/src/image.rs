@@ -6,8 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use ring::digest::{SHA256, digest};
-use tunic_attest::{Hex, Measurement};
-use tunic_node::platform::PlatformKind;
+use tunic_attest::{Hex, Measurement, tls};
+use tunic_node::PROGRAM;
+use tunic_node::platform::{PlatformKind, executable};
 
 use crate::doctor::sgx::DEVICE;
 use crate::process::output_of;
@@ -28,7 +29,7 @@ pub fn prefix() -> Result<PathBuf> {
 pub struct Image(PathBuf);
 
 impl Image {
-    /// The image in `folder`, or else the one that came with this command.
+    /// The image in `folder`, or else tor's that came with this command.
     pub fn find(folder: Option<&Path>) -> Result<Self> {
         let folder = folder.map_or_else(|| prefix().map(|p| p.join("image")), |f| Ok(f.into()))?;
         let image = Self(std::path::absolute(folder)?);
@@ -40,12 +41,30 @@ impl Image {
         Ok(image)
     }
 
+    /// As [`Self::find`], for the program that policies call `name`.
+    pub fn find_for(name: &str, folder: Option<&Path>) -> Result<Self> {
+        let own = prefix()?.join(if name == PROGRAM { "image" } else { "image-web" });
+        let image = Self::find(Some(folder.unwrap_or(&own)))?;
+        let (folder, found) = (image.0.display(), image.name());
+        ensure!(found == name, "{folder} is the {found} image, and this needs the {name} image");
+        Ok(image)
+    }
+
+    /// What policies call its program. The manifest and the signature have this name too.
+    pub fn name(&self) -> &'static str {
+        if self.0.join(executable(tls::PROGRAM)).exists() { tls::PROGRAM } else { PROGRAM }
+    }
+
+    fn file(&self, extension: &str) -> PathBuf {
+        self.0.join(self.name()).with_extension(extension)
+    }
+
     pub fn program(&self) -> PathBuf {
-        self.0.join("bin/tor")
+        self.0.join(executable(self.name()))
     }
 
     pub fn has_gramine(&self) -> bool {
-        self.0.join("tor.manifest").is_file()
+        self.file("manifest").is_file()
     }
 
     /// The program that builds the enclave on SGX. It runs on the host's libraries.
@@ -54,7 +73,7 @@ impl Image {
     }
 
     pub fn is_signed(&self) -> bool {
-        self.0.join("tor.sig").is_file()
+        self.file("sig").is_file()
     }
 
     /// The best platform that this image and this host have.
@@ -75,7 +94,9 @@ impl Image {
                 "the {platform} platform needs an image built with Gramine: run `make \
                  install-gramine build`"
             ),
-            PlatformKind::Sgx => ensure!(self.is_signed(), "the image is not signed: `make sign`"),
+            PlatformKind::Sgx => {
+                ensure!(self.is_signed(), "the image is not signed: `make sign sign-web`")
+            }
             PlatformKind::Direct => {}
         }
         Ok(())
@@ -89,15 +110,15 @@ impl Image {
              `make install-gramine build`"
         );
         if platform != PlatformKind::Sgx {
-            return platform.simulated_measurement(&self.program(), &self.0);
+            return platform.simulated_measurement(self.name(), &self.program(), &self.0);
         }
-        let Ok(sigstruct) = fs::read(self.0.join("tor.sig")) else {
+        let Ok(sigstruct) = fs::read(self.file("sig")) else {
             let scratch = tempfile::tempdir()?;
             let copy = self.copy_to(&scratch.path().join(IN_NODE))?;
             copy.sign(false)?;
             return copy.measurement(platform);
         };
-        let hash = sigstruct.get(MRENCLAVE_IN_SIGSTRUCT).context("tor.sig is cut short")?;
+        let hash = sigstruct.get(MRENCLAVE_IN_SIGSTRUCT).context("the signature is cut short")?;
         Ok(Hex(hash.try_into()?))
     }
 
@@ -120,7 +141,7 @@ impl Image {
         match platform {
             PlatformKind::Native => Ok(()),
             PlatformKind::Direct => {
-                let manifest = self.0.join("tor.manifest");
+                let manifest = self.file("manifest");
                 let text = fs::read_to_string(&manifest)?;
                 Ok(fs::write(&manifest, text.replace(&old, &hash(program)))?)
             }
@@ -138,12 +159,20 @@ impl Image {
     pub fn command(&self, platform: PlatformKind) -> Command {
         if platform == PlatformKind::Native {
             let mut command = Command::new(self.program());
-            command.args(["--enclave", "native"]);
+            command.env_clear().args(["--enclave", "native"]);
+            if self.name() == tls::PROGRAM {
+                // Relative, as the loader would split the node's own path at a space.
+                command.env("LD_PRELOAD", format!("{IN_NODE}/lib/libtunic_web.so"));
+            }
             return command;
         }
         let runtime = self.0.join("gramine").join(platform.to_string());
         let mut command = Command::new(runtime.join("loader"));
-        command.arg(runtime.join("libpal.so")).arg("init").arg(format!("{IN_NODE}/tor"));
+        command
+            .env_clear()
+            .arg(runtime.join("libpal.so"))
+            .arg("init")
+            .arg(format!("{IN_NODE}/{}", self.name()));
         command
     }
 }

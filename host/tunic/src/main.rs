@@ -40,7 +40,7 @@ enum Command {
     Init(node::init::Args),
     /// Run a node in the foreground
     Run(node::run::Args),
-    /// Have a running node read its torrc, policy and collateral again
+    /// Have a running node read its settings, chain, policy and collateral again
     Reload(node::reload::Args),
     /// Pass a node's state to a successor: upgrade, roll back, move, or keep a standby
     Handover(node::handover::Args),
@@ -51,6 +51,9 @@ enum Command {
     /// Judge a torrc as the enclave will
     #[command(subcommand)]
     Torrc(tunic_host_torrc::Command),
+    /// Judge a web server's settings as the enclave will
+    #[command(subcommand)]
+    Web(node::web::Command),
     /// Make, sign and show policies
     #[command(subcommand)]
     Policy(tunic_trust::policy::Command),
@@ -99,6 +102,7 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Import(args) => args.run(),
         Command::Verify(args) => args.run(),
         Command::Torrc(command) => command.run(&Image::find(None)?.program()),
+        Command::Web(command) => command.run(),
         Command::Policy(command) => command.run(),
         Command::Collateral(args) => args.run(),
         Command::Smm(command) => command.run(),

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
-use tunic_attest::Measurement;
+use tunic_attest::{Measurement, tls};
 use tunic_common::{Outcome, print_report};
+use tunic_node::PROGRAM;
 use tunic_node::platform::PlatformKind;
 
 use crate::image::Image;
@@ -16,6 +17,9 @@ pub struct Args {
     /// Print this platform's measurement and nothing else: sgx, direct or native
     #[arg(long)]
     platform: Option<PlatformKind>,
+    /// Which of this command's images [default: tor]
+    #[arg(long, value_parser = [PROGRAM, tls::PROGRAM])]
+    program: Option<String>,
     /// The image [default: the one that came with this command]
     #[arg(long, value_name = "DIR")]
     image: Option<PathBuf>,
@@ -52,7 +56,10 @@ impl fmt::Display for Report {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let image = Image::find(self.image.as_deref())?;
+        let image = match &self.program {
+            Some(name) => Image::find_for(name, self.image.as_deref())?,
+            None => Image::find(self.image.as_deref())?,
+        };
         if let Some(platform) = self.platform {
             let measurement = image.measurement(platform)?;
             if platform != PlatformKind::Sgx {

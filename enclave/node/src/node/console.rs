@@ -33,10 +33,10 @@ impl Node {
             let Some(passphrase) = self.ask(&mut console, "the passphrase")? else { continue };
             if self.vault.unlock(&passphrase)? {
                 console.close();
-                self.tor.log(Severity::Notice, "The keys are unlocked.");
+                self.program.log(Severity::Notice, "The keys are unlocked.");
                 return files::write_all(&self.vault.folder.join(layout::WORK), self.vault.keys());
             }
-            self.tor.log(Severity::Warn, "That is not the passphrase.");
+            self.program.log(Severity::Warn, "That is not the passphrase.");
         }
         bail!("the keys stay locked after {TRIES} tries; start again")
     }
@@ -100,10 +100,10 @@ impl Node {
     /// A line, or `None` if the owner was too slow or typed too much.
     fn ask(&self, console: &mut Firmware, what: &str) -> Result<Option<Secret>> {
         let prompt = format!("Type {what} after the melody, within {INPUT_SECONDS} seconds.");
-        self.tor.log(Severity::Notice, &prompt);
+        self.program.log(Severity::Notice, &prompt);
         match console.input(INPUT_SECONDS) {
             Err(Fault::Refused(status @ (Status::TimedOut | Status::TooLong))) => {
-                self.tor.log(Severity::Warn, &format!("No line was read: {status}."));
+                self.program.log(Severity::Warn, &format!("No line was read: {status}."));
                 Ok(None)
             }
             line => Ok(Some(Secret(line.context("no line was read")?))),
@@ -127,6 +127,7 @@ impl Node {
         lines.extend(identity.relay.map(|relay| upper("fingerprint", relay.fingerprint)));
         lines.extend(identity.authority.map(|v3ident| upper("v3ident", v3ident)));
         lines.extend(identity.onion_services.values().map(|address| format!("onion {address}")));
+        lines.extend(identity.tls_key.map(|digest| format!("TLS key {digest}")));
         Ok(lines.iter().map(|line| printable(line, 100) + "\n").collect())
     }
 }

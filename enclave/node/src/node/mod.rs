@@ -15,7 +15,7 @@ use crate::files;
 use crate::mailbox::{Order, Request, Response};
 use crate::platform::PlatformKind;
 use crate::vault::Vault;
-use crate::{Severity, Stage, Tor, clock, layout};
+use crate::{Program, Severity, Stage, clock, layout};
 
 /// What tor should do next. The numbers are those of the C side.
 #[repr(C)]
@@ -42,12 +42,12 @@ enum Errand {
 
 /// One node, from the start of its enclave to the end.
 pub struct Node {
-    tor: Box<dyn Tor>,
+    program: Program,
     vault: Vault,
     collateral: Collateral,
     /// The policy in the record, with the collateral.
     verifier: Option<Arc<Verifier>>,
-    /// The torrc in force, once the node runs.
+    /// The torrc or `web.toml` in force, once the node runs.
     torrc: Option<Vec<u8>>,
     errand: Option<Errand>,
     request_id: String,
@@ -63,23 +63,23 @@ impl Node {
     pub fn open(
         folder: &Path,
         kind: PlatformKind,
-        tor: Box<dyn Tor>,
+        program: Program,
         now: u64,
     ) -> (Option<Self>, Next) {
         if let Some(warning) = kind.warning() {
-            tor.log(Severity::Notice, warning);
+            program.log(Severity::Notice, warning);
         }
         let request = read_request(folder).map(Option::unwrap_or_default);
         let id = request.as_ref().map(|request| request.id.clone()).unwrap_or_default();
-        let opened =
-            request.and_then(|request| Ok((open_vault(folder, kind, &request, &*tor)?, request)));
+        let opened = request
+            .and_then(|request| Ok((open_vault(folder, kind, &request, &program)?, request)));
         let (vault, request) = match opened {
             Ok(opened) => opened,
-            Err(error) => return (None, respond(folder, &*tor, &id, Err(error), Next::Failed)),
+            Err(error) => return (None, respond(folder, &program, &id, Err(error), Next::Failed)),
         };
 
         let mut node = Self {
-            tor,
+            program,
             vault,
             collateral: Collateral::default(),
             verifier: None,
@@ -112,6 +112,7 @@ impl Node {
                 Next::Continue
             }),
         };
+        let result = result.and_then(|next| self.program.certify().map(|()| next));
         if result.is_ok() {
             self.announce();
         }
@@ -138,13 +139,19 @@ impl Node {
     /// Notes that tor has closed its files.
     pub fn close(self) {
         if self.errand.is_some() {
-            let error = anyhow!("tor cannot load the keys or start; its warnings say why");
+            let name = self.program.name();
+            let error = anyhow!("{name} cannot load the keys or start; its warnings say why");
             self.respond(Err(error), Next::Failed);
         }
         if self.torrc.is_some() {
             files::remove(&self.vault.folder.join(layout::RUNNING));
         }
         files::remove(&self.vault.folder.join(layout::WORK));
+    }
+
+    /// Whether the program is to use the network, and not only to load its keys.
+    pub fn is_to_run(&self) -> bool {
+        self.torrc.is_some()
     }
 
     /// Whom the node trusts.
@@ -174,13 +181,13 @@ impl Node {
     }
 
     fn warn(&self, error: &anyhow::Error) {
-        log_lines(&*self.tor, Severity::Warn, error);
+        log_lines(&self.program, Severity::Warn, error);
     }
 
     fn respond(&self, result: Result<Next>, otherwise: Next) -> Next {
         let status = self.write_status();
         let result = result.and_then(|next| status.map(|()| next));
-        respond(&self.vault.folder, &*self.tor, &self.request_id, result, otherwise)
+        respond(&self.vault.folder, &self.program, &self.request_id, result, otherwise)
     }
 }
 
@@ -194,10 +201,13 @@ fn open_vault(
     folder: &Path,
     kind: PlatformKind,
     request: &Request,
-    tor: &dyn Tor,
+    program: &Program,
 ) -> Result<Vault> {
-    let (vault, notices) = Vault::open(folder, kind, kind.open(folder)?, request.setup)?;
-    notices.iter().for_each(|notice| tor.log(Severity::Notice, notice));
+    request.setup.map_or(Ok(()), |setup| program.require_serves(setup.role))?;
+    let platform = kind.open(folder, program.name())?;
+    let (vault, notices) = Vault::open(folder, kind, platform, request.setup)?;
+    program.require_serves(vault.record().setup.role)?;
+    notices.iter().for_each(|notice| program.log(Severity::Notice, notice));
 
     let work = folder.join(layout::WORK);
     files::remove(&work);
@@ -208,21 +218,27 @@ fn open_vault(
 }
 
 /// Tells the host how the request `id` ended. Returns the result's step, or else `otherwise`.
-fn respond(folder: &Path, tor: &dyn Tor, id: &str, result: Result<Next>, otherwise: Next) -> Next {
+fn respond(
+    folder: &Path,
+    program: &Program,
+    id: &str,
+    result: Result<Next>,
+    otherwise: Next,
+) -> Next {
     let error = result.as_ref().err().map(|error| {
         let severity = if otherwise == Next::Failed { Severity::Error } else { Severity::Warn };
-        log_lines(tor, severity, error);
+        log_lines(program, severity, error);
         format!("{error:#}")
     });
     let written = serde_json::to_vec(&Response { id: id.into(), error })
         .map_err(anyhow::Error::from)
         .and_then(|json| files::replace(&folder.join(layout::RESPONSE), &json));
     if let Err(error) = written {
-        log_lines(tor, Severity::Warn, &error);
+        log_lines(program, Severity::Warn, &error);
     }
     result.unwrap_or(otherwise)
 }
 
-fn log_lines(tor: &dyn Tor, severity: Severity, error: &anyhow::Error) {
-    format!("{error:#}").lines().for_each(|line| tor.log(severity, line));
+fn log_lines(program: &Program, severity: Severity, error: &anyhow::Error) {
+    format!("{error:#}").lines().for_each(|line| program.log(severity, line));
 }

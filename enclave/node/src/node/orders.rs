@@ -7,7 +7,7 @@ use super::{Errand, Next, Node};
 use crate::mailbox::Order;
 use crate::parcel::Parcel;
 use crate::transfer::{self, Taken};
-use crate::{PROGRAM, Severity, Stage, clock, files, inputs, keys, layout};
+use crate::{Severity, Stage, clock, files, inputs, keys, layout};
 
 const NO_POLICY: &str = "this node has no policy; put one under its root in policy.json";
 
@@ -48,7 +48,8 @@ impl Node {
             Order::Promote => {
                 ensure!(self.stage() != Stage::Unborn, "this node has taken over no identity");
                 let measurement = self.vault.platform.report()?.measurement;
-                self.policy().context(NO_POLICY)?.policy().accepts(PROGRAM, &measurement, now)?;
+                let policy = self.policy().context(NO_POLICY)?.policy();
+                policy.accepts(self.program.name(), &measurement, now)?;
                 self.unlock()?;
                 self.load_keys(&[], None).map(Some)
             }
@@ -72,7 +73,7 @@ impl Node {
                 let collateral = self.load_collateral();
                 let configuration = self.configure(now);
                 self.commit_keys()?;
-                configuration.and(collateral).map(|()| Next::Reloaded)
+                configuration.and(collateral).and(self.program.certify()).map(|()| Next::Reloaded)
             }
             // An active node takes family keys only, which tor loads as it reloads.
             Order::Take => self.take(now).map(|_| Next::Reloaded),
@@ -137,7 +138,7 @@ impl Node {
         let offered = inputs::new_policy(&self.vault, self.policy(), now);
         let offered = offered.and_then(|it| self.follow_clock(it.as_ref()).map(|()| it));
         let offered = offered.map_err(|error| problems.push(error)).ok().flatten();
-        let torrc = inputs::torrc(&self.vault.folder).map_err(|error| problems.push(error)).ok();
+        let torrc = self.program.settings(&self.vault).map_err(|error| problems.push(error)).ok();
         let policies: Vec<_> = offered.into_iter().chain(self.policy().cloned()).collect();
         let torrcs: Vec<_> = torrc.into_iter().chain(self.torrc.clone()).collect();
         ensure!(!policies.is_empty() || !problems.is_empty(), NO_POLICY);
@@ -145,7 +146,7 @@ impl Node {
         let pairs = policies.iter().flat_map(|policy| torrcs.iter().map(move |t| (policy, t)));
         for (policy, torrc) in pairs {
             let clock = self.follow_clock(Some(policy));
-            match clock.and_then(|()| inputs::configure(&self.vault, &*self.tor, policy, torrc)) {
+            match clock.and_then(|()| self.program.configure(&self.vault, policy, torrc)) {
                 Ok(()) => {
                     self.adopt(policy.clone())?;
                     self.torrc = Some(torrc.clone());
@@ -165,7 +166,7 @@ impl Node {
         if self.policy().is_none_or(|held| held.policy().version != version) {
             self.vault.update(|record| record.policy = Some(policy.as_bytes().to_vec().into()))?;
             self.trust(policy);
-            self.tor.log(Severity::Notice, &format!("Now under policy version {version}."));
+            self.program.log(Severity::Notice, &format!("Now under policy version {version}."));
         }
         Ok(())
     }
@@ -189,7 +190,7 @@ impl Node {
         let bytes = files::read(&self.vault.folder.join(layout::PARCEL_IN), Parcel::MAX_LEN)?;
         let parcel = Parcel::parse(&bytes.unwrap_or_default())?;
         let now = clock::fresh().unwrap_or(now);
-        transfer::take(&mut self.vault, &parcel, self.verifier.as_deref(), &*self.tor, now)
+        transfer::take(&mut self.vault, &parcel, self.verifier.as_deref(), self.program.tor(), now)
     }
 
     fn load_keys(&mut self, onion_services: &[String], origin: Option<Origin>) -> Result<Errand> {
@@ -197,7 +198,7 @@ impl Node {
             onion_services.is_empty() || self.vault.record().setup.role == Role::Onion,
             "only a node in the onion role has onion services"
         );
-        inputs::configure_offline(&self.vault, &*self.tor, onion_services)?;
+        self.program.load_keys(&self.vault, onion_services)?;
         Ok(Errand::LoadKeys { origin })
     }
 }

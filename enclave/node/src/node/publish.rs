@@ -47,7 +47,13 @@ impl Node {
     pub fn standing(&self, now: u64) -> Option<Standing> {
         let measurement = self.vault.platform.report().ok()?.measurement;
         let evidence = self.publication.evidence.as_ref();
-        Some(Standing::of(self.verifier.as_deref()?, &measurement, evidence, now))
+        Some(Standing::of(
+            self.verifier.as_deref()?,
+            self.program.name(),
+            &measurement,
+            evidence,
+            now,
+        ))
     }
 
     pub(super) fn renew_evidence(&mut self) -> Result<()> {
@@ -58,11 +64,12 @@ impl Node {
     }
 
     fn claims(&self) -> Result<Claims> {
-        let (keys, record) = (self.tor.keys(), self.vault.record());
+        let (keys, record) = (self.program.keys(), self.vault.record());
         let is_anonymous = matches!(record.setup.role, Role::Bridge | Role::Onion | Role::Client);
         Ok(Claims {
             relay: keys.relay,
             voting: keys.voting,
+            tls_key: self.program.tls_key(),
             pir: matches!(record.setup.role, Role::Relay | Role::Authority),
             link_key: is_anonymous.then(|| self.link_key.public()),
             // A running service shows its evidence to its guards, who must not learn its address.
@@ -110,7 +117,7 @@ impl Node {
 
     fn current_keys(&self) -> Result<(files::Files, Identity)> {
         let keys = keys::collect(&self.vault.folder.join(layout::WORK))?;
-        let identity = Identity::of(&self.tor.keys(), &keys);
+        let identity = Identity::of(&self.program, &keys);
         ensure!(
             self.stage() == Stage::Unborn || identity.continues(&self.vault.record().identity),
             "tor's keys are not the identity in the sealed record"
@@ -139,6 +146,6 @@ impl Node {
         if let Some(relay) = record.identity.relay {
             line += &format!(" as {}", relay.fingerprint.to_string().to_uppercase());
         }
-        self.tor.log(Severity::Notice, &format!("{line}, on {}.", self.vault.kind));
+        self.program.log(Severity::Notice, &format!("{line}, on {}.", self.vault.kind));
     }
 }

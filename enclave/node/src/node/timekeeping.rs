@@ -39,7 +39,7 @@ impl Node {
                 "The clock is the firmware's, anchored by {source}: {time}{}.{simulated}",
                 error.unwrap_or_default()
             );
-            self.tor.log(Severity::Notice, &message);
+            self.program.log(Severity::Notice, &message);
         }
         Ok(())
     }
@@ -54,7 +54,7 @@ impl Node {
                 let message = format!(
                     "Tampering with the time: {source} has been caught out {count} time(s)."
                 );
-                self.tor.log(Severity::Warn, &message);
+                self.program.log(Severity::Warn, &message);
             }
         }
         logged.tampering = health.tampering;
@@ -62,7 +62,8 @@ impl Node {
         let is_due = health.faults != logged.faults && now >= logged.faults_at + WARNING_INTERVAL;
         if let Some(fault) = health.last_fault.filter(|_| is_due) {
             (logged.faults, logged.faults_at) = (health.faults, now);
-            self.tor.log(Severity::Warn, &format!("The trusted clock got past a fault: {fault}."));
+            self.program
+                .log(Severity::Warn, &format!("The trusted clock got past a fault: {fault}."));
         }
     }
 }

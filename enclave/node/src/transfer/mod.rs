@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Claims, Evidence, Origin, Passphrase, Role, SignedPolicy, Verifier, platform};
 
 use crate::files::{self, Files, Secret};
+use crate::mailbox::Setup;
 use crate::parcel::{self, Contents, Parcel, Receiver, State};
 use crate::vault::Vault;
-use crate::{PROGRAM, Stage, Tor, clock, keys, layout};
+use crate::{Stage, Tor, clock, keys, layout};
 
 /// The claims that all of a node's evidence has.
 pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
@@ -18,7 +19,8 @@ pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
         Some(origin) => origin.clone(),
         None => platform::birth(&*vault.platform, policy_version)?,
     };
-    let claims = Claims::new(PROGRAM, record.setup.role, record.setup.root, policy_version, origin);
+    let Setup { role, root } = record.setup;
+    let claims = Claims::new(role.program(), role, root, policy_version, origin);
     Ok(Claims { clock: clock::health().map(|health| health.source), ..claims })
 }
 
@@ -65,7 +67,7 @@ pub fn take(
     vault: &mut Vault,
     parcel: &Parcel,
     verifier: Option<&Verifier>,
-    tor: &dyn Tor,
+    tor: Option<&dyn Tor>,
     now: u64,
 ) -> Result<Taken> {
     match parcel.open(&vault.record().receive_seed)? {
@@ -79,6 +81,7 @@ pub fn take(
             Ok(Taken::Committed)
         }
         Contents::Import { keys, passphrase } => {
+            let tor = tor.context("a TLS key is born inside, and cannot be imported")?;
             take_identity(vault, keys, passphrase, tor).map(Taken::Identity)
         }
     }
@@ -95,7 +98,7 @@ fn take_state(
     // Anyone can encrypt to an offer, so the parcel's origin rests on the giver's evidence.
     let evidence = parcel.evidence.as_ref().context("no enclave vouches for this parcel")?;
     let giver = verifier
-        .verify(evidence, &parcel::peer_in(&[record.setup.role]), now)
+        .verify(evidence, &parcel::peer_in(&record.setup.role), now)
         .context("the predecessor is refused")?;
     ensure!(
         giver.claims.parcel_digest == Some(parcel.digest()),

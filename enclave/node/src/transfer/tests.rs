@@ -13,7 +13,7 @@ use tunic_torrc::Entry;
 use super::*;
 use crate::mailbox::Setup;
 use crate::platform::PlatformKind;
-use crate::{Identity, Severity, TorKeys, inputs};
+use crate::{Identity, PROGRAM, Severity, TorKeys, inputs};
 
 const NOW: u64 = 1_800_000_000;
 const BUILD: Measurement = Hex([7; 32]);
@@ -123,7 +123,7 @@ fn born(policy_version: u64, model: u8, level: u8) -> Origin {
 
 #[track_caller]
 fn assert_refused(taker: &mut Vault, parcel: &Parcel, verifier: &Verifier, words: &str) {
-    let error = take(taker, parcel, Some(verifier), &NoTor, NOW).err().unwrap();
+    let error = take(taker, parcel, Some(verifier), Some(&NoTor), NOW).err().unwrap();
     assert!(format!("{error:#}").contains(words), "{error:#}");
     assert_eq!(taker.record().stage, Stage::Unborn);
 }
@@ -138,7 +138,7 @@ fn state_counts_only_with_evidence_for_that_very_parcel() {
     let genuine = give(&giver, &offer(&taker, 1).unwrap(), &verifier, NOW).unwrap();
     forged.evidence = genuine.evidence.clone();
     assert_refused(&mut taker, &forged, &verifier, "for another parcel");
-    assert!(take(&mut taker, &genuine, Some(&verifier), &NoTor, NOW).is_ok());
+    assert!(take(&mut taker, &genuine, Some(&verifier), Some(&NoTor), NOW).is_ok());
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn an_origin_is_no_better_than_what_both_sides_have_verified() {
     let (giver, mut taker) = (world.giver(born(9, 0, 9)), world.vault("taker", world.cpu(1, 6)));
     let verifier = world.verifier(2);
     let parcel = give(&giver, &offer(&taker, 2).unwrap(), &verifier, NOW).unwrap();
-    assert!(take(&mut taker, &parcel, Some(&verifier), &NoTor, NOW).is_ok());
+    assert!(take(&mut taker, &parcel, Some(&verifier), Some(&NoTor), NOW).is_ok());
 
     let mut expected = born(2, 0, 5);
     expected.was_on(Vendor::fmspc(1), Vendor::cpu_svn(6));
@@ -232,7 +232,7 @@ fn no_parcel_takes_a_lock_off_a_standby() {
     let mut standby = world.vault("standby", world.cpu(0, 5));
     let mut copy = |giver: &Vault| {
         let parcel = give(giver, &offer(&standby, 1).unwrap(), &verifier, NOW).unwrap();
-        let taken = take(&mut standby, &parcel, Some(&verifier), &NoTor, NOW).map(drop);
+        let taken = take(&mut standby, &parcel, Some(&verifier), Some(&NoTor), NOW).map(drop);
         (taken.is_ok(), standby.is_locked())
     };
     let mut unlocked = world.vault("unlocked", world.cpu(0, 5));

@@ -91,7 +91,7 @@ impl Folder {
 
         let mut command = image.command(self.settings.platform);
         // Its own process group keeps Ctrl-C, which would kill Gramine, away from it.
-        command.current_dir(self.path("")).env_clear().stdin(Stdio::from(lock)).process_group(0);
+        command.current_dir(self.path("")).stdin(Stdio::from(lock)).process_group(0);
         if let Some(log) = log {
             command.stdout(log.try_clone()?).stderr(log.try_clone()?);
         }
@@ -108,7 +108,7 @@ impl Folder {
             return Err(Refused(message).into());
         };
         self.stage_trust()?;
-        self.stage_torrc()?;
+        self.stage_settings(false)?;
         let helper = with_helper.then(|| Helper::start(self)).transpose()?;
         let posted = self.post(Order::Run, mailbox)?;
         let mut child = self.spawn(lock, None, helper.as_ref())?;

@@ -18,6 +18,8 @@ use crate::Refused;
 use crate::image::{self, Image};
 
 pub const TORRC: &str = "torrc";
+pub const WEB_SETTINGS: &str = "web.toml";
+pub const CHAIN: &str = "chain.pem";
 pub const POLICY: &str = "policy.json";
 pub const COLLATERAL: &str = "collateral.json";
 pub const CPU: &str = "cpu.json";
@@ -39,7 +41,7 @@ pub struct Settings {
 /// The options that make a node. On one that exists, they replace its files.
 #[derive(Clone, Default, clap::Args)]
 pub struct NewNode {
-    /// For life: relay (exits too), bridge, authority, onion or client
+    /// For life: relay (exits too), bridge, authority, onion, client or web
     #[arg(long)]
     pub role: Option<Role>,
     /// For life: the root of the policies that the node follows [default: that of --policy]
@@ -60,6 +62,12 @@ pub struct NewNode {
     /// Copy this torrc to DIR/torrc
     #[arg(long, value_name = "FILE")]
     pub torrc: Option<PathBuf>,
+    /// Copy this web server's settings to DIR/web.toml
+    #[arg(long, value_name = "FILE")]
+    pub web: Option<PathBuf>,
+    /// Copy this web server's certificates to DIR/chain.pem
+    #[arg(long, value_name = "FILE")]
+    pub chain: Option<PathBuf>,
     /// The SIMULATED CPU, from `tunic simulate cpu` [default: one under a root in DIR/vendor]
     #[arg(long, value_name = "FILE")]
     pub cpu: Option<PathBuf>,
@@ -129,7 +137,7 @@ impl Folder {
         let folder = Self { root: std::path::absolute(path)?, settings };
         let image = match folder.image() {
             Ok(_) => None,
-            Err(_) => Some(Image::find(new.image.as_deref())?),
+            Err(_) => Some(Image::find_for(settings.setup.role.program(), new.image.as_deref())?),
         };
         image.iter().try_for_each(|image| image.require(settings.platform))?;
         for name in [layout::INPUT_FILES, layout::OUTPUT, layout::SEAL, layout::SEALED] {
@@ -148,6 +156,8 @@ impl Folder {
             ("policy", &new.policy, POLICY, SignedPolicy::MAX_LEN),
             ("collateral", &new.collateral, COLLATERAL, Collateral::MAX_LEN),
             ("torrc", &new.torrc, TORRC, MAX_TEXT_LEN),
+            ("settings", &new.web, WEB_SETTINGS, MAX_TEXT_LEN),
+            ("chain", &new.chain, CHAIN, MAX_TEXT_LEN),
             ("simulated CPU", &new.cpu, CPU, MAX_TEXT_LEN),
         ] {
             if let Some(from) = from {
@@ -160,6 +170,10 @@ impl Folder {
             simulate::save_cpu(&self.path(CPU), &vendor.new_cpu(0, Vendor::CURRENT_LEVEL))?;
         }
         Ok(())
+    }
+
+    pub fn is_web(&self) -> bool {
+        self.settings.setup.role == Role::Web
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

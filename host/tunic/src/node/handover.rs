@@ -8,7 +8,9 @@ use tunic_node::mailbox::{Order, Status};
 use tunic_node::parcel::Parcel;
 use tunic_node::{Stage, layout};
 
-use super::folder::{COLLATERAL, CPU, Folder, MAX_TEXT_LEN, NewNode, POLICY, TORRC};
+use super::folder::{
+    CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, NewNode, POLICY, TORRC, WEB_SETTINGS,
+};
 use super::{console, report};
 use crate::Refused;
 
@@ -175,6 +177,8 @@ fn prepare_successor(old: &Folder, path: &Path, mut new: NewNode) -> Result<Fold
     new.policy = new.policy.or(inherit(POLICY));
     new.collateral = new.collateral.or(inherit(COLLATERAL));
     new.torrc = new.torrc.or(inherit_once(TORRC));
+    new.web = new.web.or(inherit_once(WEB_SETTINGS));
+    new.chain = new.chain.or(inherit(CHAIN));
     new.cpu = new.cpu.or(inherit_once(CPU));
     let successor = Folder::prepare(path, &new)?;
     if successor.settings.setup == old.settings.setup {
@@ -199,8 +203,10 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
         ensure!(old.status().is_some_and(is_done), in_use());
         return Ok(successor);
     }
-    if new.path(TORRC).exists() {
-        // Nothing retires for a successor that could not run.
+    // Nothing retires for a successor that could not run.
+    if new.is_web() && new.path(WEB_SETTINGS).exists() {
+        new.stage_settings(false)?;
+    } else if new.path(TORRC).exists() {
         new.read_torrc()?;
     }
 

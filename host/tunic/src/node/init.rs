@@ -7,7 +7,7 @@ use tunic_attest::Role;
 use tunic_common::Outcome;
 use tunic_node::mailbox::{Order, Status};
 
-use super::folder::{Folder, NewNode, TORRC};
+use super::folder::{Folder, NewNode, TORRC, WEB_SETTINGS};
 use super::{console, report};
 
 /// Run again, it shows the same identity.
@@ -45,6 +45,9 @@ fn init_with(folder: &Folder, passphrase: bool) -> Result<Status> {
     let mut onion_services = Vec::new();
     if folder.settings.setup.role == Role::Onion && folder.path(TORRC).exists() {
         onion_services.extend(folder.read_torrc()?.authorized_clients.into_keys());
+    }
+    if folder.is_web() && folder.path(WEB_SETTINGS).exists() && !folder.is_running()? {
+        folder.stage_settings(false)?;
     }
     folder.ask(Order::Init { onion_services, passphrase })
 }

@@ -11,5 +11,6 @@ pub mod reload;
 mod report;
 pub mod run;
 mod staging;
+pub mod web;
 
 pub use enclave::LOCK;

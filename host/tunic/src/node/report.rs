@@ -22,6 +22,9 @@ struct Report {
     /// The line for the policy, with words in capitals for the operator to fill in.
     dir_authority: Option<String>,
     evidence: Option<String>,
+    /// A web server's certificate signing request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    csr: Option<String>,
 }
 
 /// Prints the report on the node in `folder`.
@@ -37,6 +40,7 @@ pub fn print(folder: &Folder, status: Status, json: bool) -> Result<Outcome> {
         fingerprint,
         dir_authority,
         evidence: evidence.filter(|_| status.stage == Stage::Active),
+        csr: fs::read_to_string(folder.path(layout::CSR)).ok(),
         status,
     };
     print_report(&report, json)?;
@@ -72,6 +76,12 @@ impl fmt::Display for Report {
         }
         for (name, address) in &status.identity.onion_services {
             writeln!(f, "onion        {address} ({name})")?;
+        }
+        if let Some(digest) = &status.identity.tls_key {
+            writeln!(f, "TLS key      {digest}")?;
+        }
+        if self.csr.is_some() {
+            writeln!(f, "request      {} in the node's folder, for a CA to sign", layout::CSR)?;
         }
         // An authority's signers need both. Other nodes' evidence is in their folder.
         match (&self.dir_authority, &self.evidence) {

@@ -13,14 +13,15 @@ use tunic_common::Outcome;
 use tunic_node::mailbox::Order;
 use tunic_node::platform::PlatformKind;
 
-use super::folder::{COLLATERAL, Folder, POLICY};
+use super::folder::{CHAIN, COLLATERAL, Folder, POLICY};
 use super::helper::Helper;
 use crate::process::{self, Interrupted};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A new DIR/policy.json or DIR/collateral.json takes effect by itself. SIGHUP \
-    reloads DIR/torrc. SIGINT or SIGTERM drains the circuits and stops; a second one stops at once."
+    after_help = "A new DIR/policy.json, DIR/collateral.json or DIR/chain.pem takes effect by \
+    itself. SIGHUP reloads DIR/torrc or DIR/web.toml. SIGINT or SIGTERM drains the node and \
+    stops it; a second one stops it at once."
 )]
 pub struct Args {
     /// The node's folder
@@ -52,11 +53,11 @@ impl Args {
     }
 }
 
-/// Changes when the policy or the collateral is replaced or rewritten.
-type TrustVersions = [Option<(u64, i64, i64)>; 2];
+/// Changes when the policy, the collateral or the chain is replaced or rewritten.
+type TrustVersions = [Option<(u64, i64, i64)>; 3];
 
 fn trust_versions(folder: &Folder) -> TrustVersions {
-    [POLICY, COLLATERAL]
+    [POLICY, COLLATERAL, CHAIN]
         .map(|name| folder.path(name).metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec())))
 }
 
@@ -84,7 +85,7 @@ fn supervise(
 
 /// A torrc that is refused does not hold up a new policy.
 pub fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
-    let torrc = if with_torrc { folder.stage_torrc() } else { Ok(()) };
+    let torrc = if with_torrc { folder.stage_settings(true) } else { Ok(()) };
     folder.stage_trust()?;
     folder.ask(Order::Reload)?;
     folder.drop_unused_inputs()?;

@@ -10,17 +10,18 @@ use tunic_common::files;
 use tunic_host_torrc::Staged;
 use tunic_node::layout;
 
-use super::folder::{COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
+use super::folder::{CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
 use crate::Refused;
 
 impl Folder {
-    /// Stages the policy, the collateral, the simulated CPU and the way to the firmware. The
-    /// enclave judges them.
+    /// Stages the policy, the collateral, the simulated CPU, a web server's chain and the way to
+    /// the firmware. The enclave judges them.
     pub fn stage_trust(&self) -> Result<()> {
         for (what, from, to, limit) in [
             ("policy", POLICY, layout::POLICY, SignedPolicy::MAX_LEN),
             ("collateral", COLLATERAL, layout::COLLATERAL, Collateral::MAX_LEN),
             ("simulated CPU", CPU, layout::SIMULATED_CPU, MAX_TEXT_LEN),
+            ("chain", CHAIN, layout::CHAIN_IN, MAX_TEXT_LEN),
         ] {
             if self.path(from).exists() {
                 self.stage(to, &files::read(what, &self.path(from), limit)?)?;
@@ -51,8 +52,11 @@ impl Folder {
             .map_err(|report| Refused(report.to_string()).into())
     }
 
-    /// Stages the torrc. One that is refused changes nothing.
-    pub fn stage_torrc(&self) -> Result<()> {
+    /// Stages the torrc or `web.toml`. One that is refused changes nothing.
+    pub fn stage_settings(&self, is_running: bool) -> Result<()> {
+        if self.is_web() {
+            return self.stage_web_settings(is_running);
+        }
         let staged = self.read_torrc()?;
         staged.notices.iter().for_each(|notice| eprintln!("tunic: {notice}"));
         for (name, bytes) in &staged.files {
@@ -64,6 +68,9 @@ impl Folder {
 
     /// Removes the staged files that the torrc in force no longer names.
     pub fn drop_unused_inputs(&self) -> Result<()> {
+        if self.is_web() {
+            return Ok(());
+        }
         let torrc = fs::read_to_string(self.path(layout::TORRC))?;
         for entry in fs::read_dir(self.path(layout::INPUT_FILES))? {
             let entry = entry?;
@@ -74,7 +81,7 @@ impl Folder {
         Ok(())
     }
 
-    fn stage(&self, name: &str, bytes: &[u8]) -> Result<()> {
+    pub(super) fn stage(&self, name: &str, bytes: &[u8]) -> Result<()> {
         if fs::read(self.path(name)).is_ok_and(|staged| staged == bytes) {
             return Ok(());
         }

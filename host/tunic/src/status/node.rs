@@ -63,7 +63,9 @@ impl Node {
                 Err(error) => (State::Down, format!("{error:#}"), None),
             },
         };
-        let mut metrics = Metrics::parse(&said.unwrap_or_default());
+        // A web server has no MetricsPort, and leaves its few metrics in a file.
+        let left = || String::from_utf8_lossy(&contents(place.open(layout::METRICS))).into();
+        let mut metrics = Metrics::parse(&said.unwrap_or_else(left));
         if metrics.sum("tunic_attested").is_none() {
             let standing = status.as_ref().and_then(|status| standing(place, status, now));
             let text = standing.map(|standing| standing.to_string()).unwrap_or_default();
@@ -92,6 +94,9 @@ impl Node {
         let Status { identity, setup, .. } = self.status.as_ref()?;
         let hash = |bytes: &[u8]| hex::encode_upper(digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes));
         let addresses: String = identity.onion_services.values().map(String::as_str).collect();
+        if let Some(digest) = identity.tls_key {
+            return Some(hex::encode_upper(digest.0));
+        }
         match identity.relay {
             Some(relay) if setup.role == Role::Bridge => Some(hash(&relay.fingerprint.0)),
             Some(relay) => Some(hex::encode_upper(relay.fingerprint.0)),
@@ -219,5 +224,11 @@ fn standing(place: &Place, status: &Status, now: u64) -> Option<Standing> {
     let policy = SignedPolicy::verify(&policy, &status.setup.root).ok()?;
     let evidence = Evidence::from_document(&contents(place.open(layout::EVIDENCE))).ok().flatten();
     let verifier = Verifier::new(policy, collateral.unwrap_or_default());
-    Some(Standing::of(&verifier, &status.measurement, evidence.as_ref(), now))
+    Some(Standing::of(
+        &verifier,
+        status.setup.role.program(),
+        &status.measurement,
+        evidence.as_ref(),
+        now,
+    ))
 }

@@ -1,0 +1,130 @@
+//! The measured program that a node serves: tor, or the web server.
+
+use anyhow::{Context, Result, bail, ensure};
+use tunic_attest::{Hex, Role, SignedPolicy, tls};
+
+use crate::files::{self, Secret};
+use crate::vault::Vault;
+use crate::{PROGRAM, Severity, Stage, Tor, TorKeys, inputs, keys, layout};
+
+/// What a node needs from the web server in this process.
+pub trait WebServer: Send {
+    /// Logs a message that the host may read whole.
+    fn log(&self, severity: Severity, message: &str);
+    /// Makes a TLS key.
+    fn new_key(&self) -> Result<Secret>;
+    /// Takes the key, and shows it to nobody yet.
+    fn use_key(&self, key: &[u8]) -> Result<()>;
+    /// The digest of that key's public half.
+    fn key_digest(&self) -> Option<Hex<32>>;
+    /// Applies a `web.toml`. After an error the previous one is still in force.
+    fn configure(&self, settings: &[u8]) -> Result<()>;
+    /// Shows the key, which is sealed by now: asks for a certificate, and takes the host's chain.
+    fn certify(&self) -> Result<()>;
+}
+
+/// The program in this process.
+pub enum Program {
+    /// Serves every role but `web`.
+    Tor(Box<dyn Tor>),
+    /// Serves the role `web`.
+    Web(Box<dyn WebServer>),
+}
+
+impl Program {
+    /// The name under which policies list it.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Tor(_) => PROGRAM,
+            Self::Web(_) => tls::PROGRAM,
+        }
+    }
+
+    /// Evidence names the program by the role, so no program may take another's role.
+    pub(crate) fn require_serves(&self, role: Role) -> Result<()> {
+        let (needed, name) = (role.program(), self.name());
+        ensure!(needed == name, "the {role} role needs the {needed} image, and this is {name}'s");
+        Ok(())
+    }
+
+    pub(crate) fn log(&self, severity: Severity, message: &str) {
+        match self {
+            Self::Tor(tor) => tor.log(severity, message),
+            Self::Web(web) => web.log(severity, message),
+        }
+    }
+
+    pub(crate) fn tor(&self) -> Option<&dyn Tor> {
+        match self {
+            Self::Tor(tor) => Some(&**tor),
+            Self::Web(_) => None,
+        }
+    }
+
+    fn web(&self) -> Option<&dyn WebServer> {
+        match self {
+            Self::Tor(_) => None,
+            Self::Web(web) => Some(&**web),
+        }
+    }
+
+    pub(crate) fn keys(&self) -> TorKeys {
+        self.tor().map(Tor::keys).unwrap_or_default()
+    }
+
+    pub(crate) fn tls_key(&self) -> Option<Hex<32>> {
+        self.web()?.key_digest()
+    }
+
+    /// The operator's torrc or `web.toml`, not yet judged.
+    pub(crate) fn settings(&self, vault: &Vault) -> Result<Vec<u8>> {
+        match self {
+            Self::Tor(_) => inputs::torrc(&vault.folder),
+            Self::Web(_) => Ok(web_settings(vault)?.context("there is no web.toml")?.to_vec()),
+        }
+    }
+
+    /// Judges `settings` under `policy`, and applies what passes.
+    pub(crate) fn configure(
+        &self,
+        vault: &Vault,
+        policy: &SignedPolicy,
+        settings: &[u8],
+    ) -> Result<()> {
+        match self {
+            Self::Tor(tor) => inputs::configure(vault, &**tor, policy, settings),
+            Self::Web(web) => load_tls_key(vault, &**web).and_then(|()| web.configure(settings)),
+        }
+    }
+
+    /// Loads or makes the node's keys and those of `onion_services`, with the network off.
+    pub(crate) fn load_keys(&self, vault: &Vault, onion_services: &[String]) -> Result<()> {
+        match self {
+            Self::Tor(tor) => inputs::configure_offline(vault, &**tor, onion_services),
+            Self::Web(web) => {
+                load_tls_key(vault, &**web)?;
+                web_settings(vault)?.map_or(Ok(()), |settings| web.configure(&settings))
+            }
+        }
+    }
+
+    /// To be called only while the keys are committed.
+    pub(crate) fn certify(&self) -> Result<()> {
+        self.web().map_or(Ok(()), WebServer::certify)
+    }
+}
+
+fn web_settings(vault: &Vault) -> Result<Option<Secret>> {
+    files::read(&vault.folder.join(layout::WEB_SETTINGS), files::SMALL)
+}
+
+/// Only a node without an identity makes a key.
+fn load_tls_key(vault: &Vault, web: &dyn WebServer) -> Result<()> {
+    let key = match vault.keys().get(keys::TLS_KEY) {
+        Some(key) => key.clone(),
+        None if vault.record().stage == Stage::Unborn => web.new_key()?,
+        None => bail!("the sealed record names no TLS key"),
+    };
+    files::write(&vault.folder.join(layout::WORK).join(keys::TLS_KEY), &key)?;
+    web.use_key(&key)
+}

@@ -1,0 +1,97 @@
+//! lighttpd's configuration. All of it is fixed text, addresses and numbers.
+
+use std::net::SocketAddr;
+
+use tunic_node::layout::SITE;
+
+use crate::{Service, Settings};
+
+/// The configuration's file, in the node's folder.
+pub const FILE: &str = "work/lighttpd.conf";
+/// lighttpd demands a key and a certificate in a file. It gets a pair that no client sees.
+pub const PLACEHOLDER: &str = "work/lighttpd.pem";
+/// Where lighttpd puts bodies that wait for a slow peer. Under Gramine it is enclave memory.
+pub const UPLOADS: &str = "work/uploads";
+
+const MEDIA_TYPES: &str = r#"
+  ".avif" => "image/avif", ".css" => "text/css; charset=utf-8", ".csv" => "text/csv",
+  ".gif" => "image/gif", ".gz" => "application/gzip", ".htm" => "text/html", ".html" => "text/html",
+  ".ico" => "image/vnd.microsoft.icon", ".jpeg" => "image/jpeg", ".jpg" => "image/jpeg",
+  ".js" => "text/javascript", ".json" => "application/json", ".mjs" => "text/javascript",
+  ".mp3" => "audio/mpeg", ".mp4" => "video/mp4", ".ogg" => "audio/ogg", ".pdf" => "application/pdf",
+  ".png" => "image/png", ".svg" => "image/svg+xml", ".txt" => "text/plain; charset=utf-8",
+  ".wasm" => "application/wasm", ".webm" => "video/webm", ".webp" => "image/webp",
+  ".woff" => "font/woff", ".woff2" => "font/woff2", ".xml" => "application/xml",
+  ".zip" => "application/zip", "" => "application/octet-stream"
+"#;
+
+/// The configuration for `settings`. Its paths start at the working directory.
+pub fn lighttpd_conf(settings: &Settings) -> String {
+    let Settings { max_connections, idle_seconds, drain_seconds, .. } = settings;
+    let max_fds = 3 * u32::from(*max_connections) + 64;
+    let listeners: String = settings.listen.iter().enumerate().map(listener).collect();
+    let service = service(&settings.service);
+    format!(
+        r#"server.compat-module-load = "disable"
+server.modules = ("mod_openssl")
+server.tag = "lighttpd"
+server.max-connections = {max_connections}
+server.max-fds = {max_fds}
+server.max-read-idle = {idle_seconds}
+server.max-write-idle = {idle_seconds}
+server.upload-dirs = (var.CWD + "/{UPLOADS}")
+# The socket layer has no splice. The host must not be able to cause a restart.
+server.feature-flags = (
+  "chunkqueue.splice" => "disable",
+  "server.clock-jump-restart" => 0,
+  "server.graceful-shutdown-timeout" => {drain_seconds}
+)
+ssl.engine = "enable"
+ssl.pemfile = var.CWD + "/{PLACEHOLDER}"
+# By default lighttpd would hand each session's keys to the kernel.
+ssl.openssl.ssl-conf-cmd = (
+  "Options" => "-KTLS",
+  "MinProtocol" => "TLSv1.2",
+  "CipherString" => "ECDHE+AESGCM:ECDHE+CHACHA20"
+)
+{service}{listeners}"#
+    )
+}
+
+fn listener((number, address): (usize, &SocketAddr)) -> String {
+    match number {
+        0 => {
+            let (ip, port) = (address.ip(), address.port());
+            let host = if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() };
+            format!("server.bind = \"{host}\"\nserver.port = {port}\n")
+        }
+        _ => format!("$SERVER[\"socket\"] == \"{address}\" {{ ssl.engine = \"enable\" }}\n"),
+    }
+}
+
+fn service(service: &Service) -> String {
+    // Without mod_staticfile nothing serves a file. Streaming keeps bodies out of memory.
+    let proxy = |module: &str, to: &SocketAddr| {
+        let (host, port) = (to.ip(), to.port());
+        format!(
+            r#"server.modules += ("mod_{module}")
+server.document-root = "/nonexistent"
+server.stream-request-body = 2
+server.stream-response-body = 2
+{module}.server = ("" => (("host" => "{host}", "port" => {port}, "x-sendfile" => "disable")))
+"#
+        )
+    };
+    match service {
+        Service::Files(_) => format!(
+            r#"server.modules += ("mod_indexfile", "mod_staticfile")
+server.document-root = var.CWD + "/{SITE}"
+server.max-request-size = 1
+index-file.names = ("index.html")
+mimetype.assign = ({MEDIA_TYPES})
+"#
+        ),
+        Service::Http(to) => proxy("proxy", to) + "proxy.header = (\"upgrade\" => \"enable\")\n",
+        Service::Tcp(to) => proxy("sockproxy", to),
+    }
+}

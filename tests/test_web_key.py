@@ -1,0 +1,181 @@
+"""The TLS key: where it may go, where it may not, and that the host does not have it."""
+
+import base64
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from harness.processes import family, helper_and_enclave, is_running
+from harness.tools import IMAGE, PLATFORM, refusal, tunic, wait_for
+from harness.web import WEB_IMAGE, Authority, WebLab, openssl
+
+PAGE = 4096
+EMPTY_PAGE = bytes(PAGE)
+
+# How a P-256 key goes on in DER: its version, its 32 bytes, and its public point.
+PRIVATE_KEY = re.compile(rb"\x30\x6b\x02\x01\x01\x04\x20(.{32})\xa1\x44\x03\x42\x00(.{65})", re.S)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    made = WebLab.create(tmp_path_factory.mktemp("web") / "lab")
+    (made.dir / "www").mkdir()
+    (made.dir / "www/index.html").write_text("home")
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="module")
+def ca(site):
+    return Authority(site.dir / "ca")
+
+
+@pytest.fixture(scope="module")
+def server(site, ca):
+    return site.server("server", files=site.dir / "www").certify(ca).start()
+
+
+def attested_key(site, server):
+    assert server.get("/") == b"home"
+    report = site.verify("--https", f"127.0.0.1:{server.port}")
+    assert report["ok"], report
+    return report["tls_key"]
+
+
+def test_the_key_and_its_chain_survive_an_upgrade_a_move_and_a_standby(site, ca):
+    old = site.server("old", files=site.dir / "www").certify(ca).start()
+    key = attested_key(site, old)
+    image, new = site.other_web_release(), site.successor("new", of=old)
+    upgrade = ["handover", old.dir, new.dir, "--image", image]
+    assert "successor is refused" in refusal(*upgrade)
+    site.accept(image)
+    tunic(*upgrade)
+    assert old.process.wait(60) == 0
+    assert "dormant" in refusal("run", old.dir)
+    assert attested_key(site, new.start()) == key
+    assert new.status["measurement"] != old.status["measurement"]
+
+    # On another CPU, by the steps that cross hosts.
+    standby, offer, parcel = site.successor("standby", of=new), site.dir / "o", site.dir / "p"
+    options = ["--role", "web", "--web", new.dir / "web.toml", "--chain", new.dir / "chain.pem"]
+    options += site.new_node_options("standby")
+    tunic("handover", "offer", standby.dir, "--out", offer, *options)
+    tunic("handover", "give", new.dir, "--offer", offer, "--out", parcel)
+    tunic("handover", "take", standby.dir, "--parcel", parcel)
+    assert "dormant" in refusal("run", standby.dir)
+    processes = family(new.pid)
+    new.kill()
+    wait_for(lambda: not any(map(is_running, processes)), "the enclave to die")
+    tunic("handover", "promote", standby.dir)
+    assert attested_key(site, standby.start()) == key
+
+
+def test_the_key_goes_to_no_tor(site, server):
+    offer, client = site.dir / "tor.offer", site.dir / "client"
+    options = ["--role", "client", *site.new_node_options("client")]
+    tunic("handover", "offer", client, "--out", offer, *options)
+    give = ["handover", "give", server.dir, "--offer", offer, "--out", site.dir / "none"]
+    assert "successor is refused" in refusal(*give)
+    assert not (server.dir / "output/parcel").exists()
+
+
+@pytest.mark.parametrize(("role", "image"), [("web", IMAGE), ("client", WEB_IMAGE)])
+def test_no_program_takes_the_others_role(site, role, image):
+    folder = site.dir / f"wrong-{role}"
+    init = ["init", folder, "--role", role, *site.new_node_options(folder.name)]
+    assert "this needs the" in tunic(*init, "--image", image, check=False).stderr
+    shutil.copytree(image, folder / "image")
+    assert f"the {role} role needs the" in refusal(*init)
+    assert not (folder / "seal/record").exists()
+
+
+def test_no_key_can_be_imported(site, tmp_path):
+    (tmp_path / "onion").mkdir()
+    secret = b"== ed25519v1-secret: type0 ==\0\0\0" + bytes(64)
+    (tmp_path / "onion/hs_ed25519_secret_key").write_bytes(secret)
+    options = ["--from", tmp_path / "onion", "--role", "web", *site.new_node_options("import")]
+    assert "cannot be imported" in refusal("import", tmp_path / "node", *options)
+    assert json.loads((tmp_path / "node/output/status.json").read_text())["stage"] == "unborn"
+
+
+def test_a_server_makes_no_second_key(site):
+    server = site.server("bereft", files=site.dir / "www")
+    key = server.tls_key
+    assert server.init()["identity"]["tls_key"] == key
+    next((server.dir / "sealed").glob("keys-*/keys/tls_key")).unlink()
+    for command in ("init", "run"):
+        assert "keys/tls_key is missing" in refusal(command, server.dir)
+
+
+def memory(pid, named=""):
+    """Each writable mapping of a process, without its empty pages."""
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as file:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, access = line.split()[:2]
+            start, end = (int(number, 16) for number in span.split("-"))
+            if access.startswith("rw") and named in line:
+                with contextlib.suppress(OSError):
+                    pages = (os.pread(file.fileno(), PAGE, at) for at in range(start, end, PAGE))
+                    yield b"".join(page for page in pages if page != EMPTY_PAGE)
+
+
+def spellings(secret):
+    """As bytes in either order, in hex, and in base64 at each offset."""
+    shifted = [base64.b64encode(bytes(shift) + secret)[4:-4] for shift in range(3)]
+    # PEM breaks its lines, but leaves one of two halves whole.
+    halves = [half for text in shifted for half in (text[:18], text[-18:])]
+    return [secret, secret[::-1], secret.hex().encode(), secret.hex().upper().encode(), *halves]
+
+
+def holds(contents, secret):
+    return any(spelling in content for content in contents for spelling in spellings(secret))
+
+
+@pytest.mark.skipif(PLATFORM != "direct", reason="needs Gramine, and an enclave that can be read")
+def test_the_host_has_neither_the_key_nor_a_sessions(site, server, tmp_path):
+    standby, offer, parcel = site.dir / "spare", site.dir / "spare.offer", site.dir / "parcel"
+    options = ["--role", "web", *site.new_node_options("spare")]
+    tunic("handover", "offer", standby, "--out", offer, *options)
+    tunic("handover", "give", server.dir, "--offer", offer, "--out", parcel)
+    tunic("handover", "take", standby, "--parcel", parcel)
+
+    helper, enclave = helper_and_enclave(server.pid)
+    cookie = hashlib.sha256(b"cookie").hexdigest().encode()
+    with server.connect(key_log=tmp_path / "keys") as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert b"200 OK" in connection.recv(4096)
+        # An unfinished request stays in the server's memory.
+        connection.sendall(b"GET / HTTP/1.1\r\nCookie: " + cookie)
+        wait_for(lambda: any(cookie in part for part in memory(enclave)), "the cookie")
+        inside = list(memory(enclave))
+        places = {
+            "helper": list(memory(helper)),
+            "tunic run": list(memory(server.pid)),
+            "shared memory": list(memory(enclave, "memfd:tunic-sockets")),
+        }
+    paths = [*server.dir.rglob("*"), *standby.rglob("*"), server.log_file, parcel]
+    files = [path for path in paths if path.is_file() and "image" not in path.parts]
+    places |= {str(path): [path.read_bytes()] for path in files}
+
+    # The SIMULATED enclave's memory is open to us, so it gives the key to search for.
+    public = openssl("req", "-pubkey", "-noout", "-in", server.csr)
+    point = openssl("pkey", "-pubin", "-outform", "DER", input=public)[-65:]
+    found = (match for part in inside for match in PRIVATE_KEY.finditer(part))
+    key = next(match for match in found if match[2] == point)
+    session = re.search(r"SERVER_TRAFFIC_SECRET_0 \w+ (\w+)", (tmp_path / "keys").read_text())[1]
+    secrets = {"key": key[1], "session key": bytes.fromhex(session), "cookie": cookie}
+
+    # The controls: the search finds each where it is, and reads what the host does have.
+    assert all(holds(inside, secret) for secret in secrets.values())
+    assert all(holds([base64.encodebytes(bytes(shift) + key[0])], key[1]) for shift in range(57))
+    client_random = bytes.fromhex((tmp_path / "keys").read_text().split()[-2])
+    assert holds(places["shared memory"], client_random) and holds(places["helper"], client_random)
+    assert any("/sealed/keys-" in place for place in places)
+
+    leaks = [(name, at) for name, it in secrets.items() for at in places if holds(places[at], it)]
+    assert leaks == []
