@@ -35,7 +35,8 @@ def settings(wanted: Json, ports: dict[str, int]) -> str:
         options += ["-a", wanted["pci"], "--in-memory"]
     else:
         options += ["--no-pci", "--no-huge", "-m", "64", "--no-shconf"]
-        options += ["--vdev", f"net_af_packet0,iface={wanted['interface']},framecnt=4096"]
+        # Its rings are locked memory, of which a container may get no more than 8 MiB.
+        options += ["--vdev", f"net_af_packet0,iface={wanted['interface']},framecnt=1024"]
     pci = f"TUNIC_FORWARDER_PCI={wanted['pci']}\n" if wanted["pci"] else ""
     return f"{HEADER}TUNIC_FORWARDER_OPTIONS={' '.join(options)}\n{pci}"
 

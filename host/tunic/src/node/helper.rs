@@ -64,10 +64,11 @@ impl Helper {
     pub fn share_with(&self, command: &mut Command) {
         self.memories().for_each(|memory| memory.share_with(command));
         if self.is_native {
-            // Under Gramine, the manifest does this.
-            let mut preload = OsString::from(LAYER);
+            // Under Gramine, the manifest does this. A program's own library passes calls on to
+            // the layer, so it comes first.
             let others = command.get_envs().filter(|(name, _)| *name == "LD_PRELOAD");
-            preload.extend(others.filter_map(|(_, value)| value).flat_map(|it| [":".as_ref(), it]));
+            let others = others.filter_map(|(_, value)| value).flat_map(|it| [it, ":".as_ref()]);
+            let preload: OsString = others.chain([LAYER.as_ref()]).collect();
             command.env("LD_PRELOAD", preload);
             command.envs([("TUNIC_SOCKETS", LINK), ("TUNIC_PACKETS", tunnel::LINK)]);
         }

@@ -13,5 +13,6 @@ mod report;
 pub mod run;
 mod staging;
 pub mod tunnel;
+pub mod web;
 
 pub use enclave::LOCK;
