@@ -30,6 +30,8 @@ struct Shown {
     certified: Option<Chain>,
     self_signed: Option<Chain>,
     evidence: Option<(Evidence, Chain)>,
+    /// The metric of the tunnel's state, if there is a tunnel.
+    tunnel: String,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -82,6 +84,15 @@ impl Server {
         self.publish(layout::EVIDENCE_CERTIFICATE, &certificate.to_pem()?)
     }
 
+    /// Tells the host whether the tunnel is up. Its other counters would show single clients.
+    pub fn show_tunnel(&self) -> Result<()> {
+        let all = tunic_node::tunnel::exact_metrics().unwrap_or_default();
+        let state = all.split_inclusive('\n').filter(|line| line.contains("tunic_tunnel_up "));
+        let state: String = state.collect();
+        let earlier = std::mem::replace(&mut lock(&self.shown).tunnel, state.clone());
+        if earlier == state { Ok(()) } else { self.publish_metrics() }
+    }
+
     fn key(&self) -> Result<&Key> {
         self.key.get().context("there is no key")
     }
@@ -119,6 +130,7 @@ impl Server {
         };
         let mut text = gauge("self_signed", "Whether no CA has signed", expires.is_none().into());
         text.extend(expires.map(|at| gauge("expiry_timestamp_seconds", "When it expires", at)));
+        text += &lock(&self.shown).tunnel;
         self.publish(layout::METRICS, text.as_bytes())
     }
 }

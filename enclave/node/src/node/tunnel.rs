@@ -17,7 +17,7 @@ impl Node {
         let joined = self.tunnel_key()?.join(&settings).context(FAILURE)?;
         let (key, gateway) = (joined.key, joined.gateway);
         self.tunnel = Some(joined);
-        self.tor
+        self.program
             .log(Severity::Notice, &format!("On secureTCP as {key}, to the gateway {gateway}."));
         // The gateway may hold an earlier offer, so a platform that gives no quote stops nothing.
         let offered = self.offer_tunnel(gateway).context("there is no offer for the gateway");

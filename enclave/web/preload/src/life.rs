@@ -133,7 +133,8 @@ fn serve_host(lighttpd: libc::pthread_t) {
 }
 
 fn show_evidence(node: &mut Node) {
-    if let Some(Err(error)) = SERVER.get().map(|server| server.show(node.evidence(now()))) {
+    let show = |server: &Server| server.show(node.evidence(now())).and(server.show_tunnel());
+    if let Some(Err(error)) = SERVER.get().map(show) {
         log::write(Severity::Warn, &format!("{error:#}"));
     }
 }
