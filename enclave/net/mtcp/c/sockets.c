@@ -129,7 +129,7 @@ tunic_mtcp_connect(uint16_t own_port, peer_t peer)
     return handle;
   mtcp_connect(context, handle, (struct sockaddr *)&to, sizeof(to));
   if (errno != EINPROGRESS)
-    return give_up(handle, ENOBUFS);
+    return give_up(handle, ENFILE);
   link_note_call();
   return handle;
 }

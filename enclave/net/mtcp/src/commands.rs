@@ -39,9 +39,9 @@ impl Mtcp {
                 self.mark_ready(id);
             }
             (Command::Consumed(amount), _) => {
-                if self.inbound.release(&mut socket.inbound, *amount) {
-                    self.mark_ready(id);
-                }
+                // Only the enclave's own socket table says this, and it keeps the same books.
+                let _ = self.inbound.release(&mut socket.inbound, *amount);
+                self.mark_ready(id);
             }
             (Command::Shutdown, Role::Connected(connection)) => {
                 connection.is_closing = true;

@@ -164,3 +164,21 @@ fn ipv6_and_a_second_mtcp_are_refused() {
     assert!(refusal(Settings { ipv6: Some(address), ..settings(OWN, 1) }).contains("no IPv6"));
     assert!(refusal(settings(OWN, 1)).contains("only one"));
 }
+
+#[test]
+fn sockets_beyond_the_limits_are_refused() {
+    let mut rig = Rig::seeded(1);
+    let mut listen = || {
+        let id = rig.sockets.open(Family::V4, Kind::Stream);
+        rig.ask(id, Command::Listen(1)).err()
+    };
+    assert!((0..256).all(|_| listen().is_none()));
+    assert_eq!(listen(), Some(libc::ENFILE));
+
+    let ids: Vec<_> = (0..=16_384).map(|_| rig.connect(PEER)).collect();
+    assert_eq!(rig.segments().len(), 16_384);
+    assert_eq!(error_of(&mut rig, ids[16_384]), Some(libc::ENFILE));
+    rig.sockets.close(ids[0]);
+    let id = rig.connect(PEER);
+    assert_eq!(error_of(&mut rig, id), Some(0));
+}
