@@ -1,6 +1,6 @@
 # Each benchmark prints a table, and writes its medians to $(BUILD)/bench/NAME.json.
 
-.PHONY: bench-attest bench-smm
+.PHONY: bench-attest bench-smm bench-tcp
 
 bench-attest: build $(VENV) | setup-test ## Measure what verification and attested links cost
 	$(CARGO) build --release --locked -p tunic-attest --example bench_verify
@@ -8,3 +8,12 @@ bench-attest: build $(VENV) | setup-test ## Measure what verification and attest
 
 bench-smm: build guest $(VENV) ## Measure the firmware's clock, in QEMU
 	PYTHONPATH=tests $(ISOLATED) $(PYTHON) tests/bench/smm.py
+
+TCP_LOAD := $(addprefix $(BUILD)/tcp-load/,client plain server)
+
+$(BUILD)/tcp-load/%: tests/bench/load/%.c tests/bench/load/common.h | setup
+	@mkdir -p $(@D)
+	gcc -O2 -D_GNU_SOURCE -Wall -Wextra -Wconversion -Werror -o $@ $<
+
+bench-tcp: build tunnel-tests $(TCP_LOAD) $(VENV) ## secureTCP's requests per CPU second [BENCH_ARGS=...]
+	PYTHONPATH=tests $(ISOLATED) $(PYTHON) -m bench.tcp $(BENCH_ARGS)

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import os
 import shutil
 import signal
@@ -17,13 +16,13 @@ from statistics import median, quantiles
 from typing import Any
 
 from bench import idle
+from bench.rounds import FEW_ROUNDS, Figures, paired, turns, write_report
 from bench.traffic import Load, Traffic
 from harness import processes
 from harness.lab import Lab, listing
 from harness.network import Network, network
-from harness.tools import DEBIAN_TOR, HAS_GRAMINE, IMAGE, ROOT, TUNIC, wait_for
+from harness.tools import DEBIAN_TOR, HAS_GRAMINE, IMAGE, TUNIC, wait_for
 
-REPORT = ROOT / "build/bench/relay.json"
 # One circuit is held back by its own window, and leaves a relay mostly asleep.
 BUSY = Load(circuits=8)
 OTHER_LOADS = {"single": Load(circuits=1), "light": Load(circuits=1, rate=500_000)}
@@ -31,13 +30,9 @@ OTHER_LOADS = {"single": Load(circuits=1), "light": Load(circuits=1, rate=500_00
 BATCHING_RATE = 4_000_000
 # Beyond this many connections, Gramine's own sockets take minutes to accept them.
 MOST_FOR_STOCK = 5000
-# Turns differ by a tenth, so only many settle a few percent. Figures without an aim get fewer.
-FEW_ROUNDS = 7
 FIRST_BYTE_SAMPLES = 31
 # All system calls but gettimeofday, time and clock_gettime.
 NOT_CLOCKS = "id != 96 && id != 201 && id != 228"
-
-Figures = dict[str, float]
 
 
 @dataclass
@@ -110,18 +105,16 @@ def compare(
             relay.name: stack.enter_context(traffic.through(relay.node.fingerprint, load.circuits))
             for relay in relays
         }
-        for number in range(rounds):
-            turns = [relay for relay in relays if relay.name != "stock" or number < FEW_ROUNDS]
-            for relay in turns if number % 2 else reversed(turns):
-                traffic.use(circuits[relay.name])
-                meter = partial(processes.cpu_seconds, relay.pids)
-                count, cpu = traffic.download(seconds, load, meter)
-                costs[relay.name].append(cpu / count * 1e9)
-                speeds[relay.name].append(count / seconds / 1e6)
+        for relay in turns(relays, rounds, has_aim=lambda relay: relay.name != "stock"):
+            traffic.use(circuits[relay.name])
+            meter = partial(processes.cpu_seconds, relay.pids)
+            count, cpu = traffic.download(seconds, load, meter)
+            costs[relay.name].append(cpu / count * 1e9)
+            speeds[relay.name].append(count / seconds / 1e6)
     figures: Figures = {}
     for relay in relays:
         name = relay.name
-        ratios = [ours / base for ours, base in zip(costs[name], costs["debian"], strict=False)]
+        ratios = paired(costs[name], costs["debian"])
         row = {
             "cpu_s_per_gb": median(costs[name]),
             "cpu_ratio": median(ratios),
@@ -230,9 +223,7 @@ def main() -> None:
     for key, value in sorted(figures.items()):
         if "first_byte" in key or "host_calls" in key:
             print(f"{key:40}{value:10.1f}")
-    REPORT.parent.mkdir(parents=True, exist_ok=True)
-    REPORT.write_text(json.dumps(figures, indent=2) + "\n")
-    print(f"SIMULATED: without enclave exits or memory encryption. Written to {REPORT}")
+    write_report("relay", figures)
 
 
 if __name__ == "__main__":
