@@ -1,7 +1,8 @@
 //! One TCP connection: smoltcp's socket, its buffers, and what the program has yet to hear.
 //!
 //! A peer can send what the program never reads, send only the far end of a window, or never
-//! acknowledge. Each pins a buffer. Once memory is tight, a connection gets more only for what the
+//! acknowledge. Each pins a buffer. A hole may not be much larger than all that the peer has sent,
+//! so memory costs it traffic. Once memory is tight, a connection gets more only for what the
 //! sockets' own windows bound, so those that are being read and acknowledged go on.
 
 use libc::{ECONNREFUSED, ECONNRESET, EPIPE};
@@ -68,6 +69,9 @@ pub struct Connection {
 
     pub inbound: Window,
     receive_window: usize,
+    /// How far the peer may reach into the window. An honest flight is no larger than the first
+    /// one and all that has been sent since.
+    reach: usize,
     /// What the program has taken towards a whole window, and since when.
     taken: (usize, Instant),
     /// The length of the last [`Event::Data`], which spares the next batch growing its buffer.
@@ -94,6 +98,7 @@ impl Connection {
             probes: None,
             inbound: Window::default(),
             receive_window: FIRST_WINDOW,
+            reach: window::BASE,
             taken: (0, now),
             last_data: 0,
             owed: 0,
@@ -150,12 +155,13 @@ impl Connection {
 
     fn make_room_for(&mut self, segment: &TcpRepr, memory: &mut Memory) {
         let needed = self.socket.recv_capacity_for(segment);
+        self.reach = (self.reach + segment.payload.len()).min(BUFFER);
         if needed <= self.socket.recv_capacity() {
             return;
         }
         let is_in_order = segment.seq_number <= self.socket.next_expected();
         let passes_through = is_in_order && needed <= self.deliverable(memory);
-        if needed <= BUFFER && (passes_through || !memory.is_tight()) {
+        if needed <= self.reach && (passes_through || !memory.is_tight()) {
             let old = self.socket.replace_recv_storage(memory.lend(needed.max(self.last_data)));
             memory.take_back(old);
         }

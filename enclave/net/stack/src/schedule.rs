@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use smoltcp::time::Instant;
+use smoltcp::time::{Duration, Instant};
+
+/// How much too early a timer may ring.
+const SLACK: Duration = Duration::from_millis(100);
 
 /// A connection's place in the stack's table. A later connection may get the same.
 pub type Slot = usize;
@@ -37,8 +40,8 @@ impl WorkList {
     }
 }
 
-/// Nearly every packet postpones a timer. That costs nothing here: the timer rings at its old
-/// time, and its connection then sets it again.
+/// Nearly every packet postpones a timer a little. That costs nothing here: the timer rings at its
+/// old time, and its connection then sets it again.
 #[derive(Default)]
 pub struct Timers {
     order: BTreeSet<(Instant, Slot)>,
@@ -46,9 +49,9 @@ pub struct Timers {
 }
 
 impl Timers {
-    /// Makes the slot's timer ring at `time` or before.
+    /// Makes the slot's timer ring at `time` or a little before.
     pub fn ring_by(&mut self, slot: Slot, time: Instant) {
-        if entry(&mut self.times, slot).is_none_or(|old| time < old) {
+        if entry(&mut self.times, slot).is_none_or(|old| time < old || time > old + SLACK) {
             self.cancel(slot);
             self.times[slot] = Some(time);
             self.order.insert((time, slot));

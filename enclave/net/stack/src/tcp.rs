@@ -164,8 +164,9 @@ impl Smoltcp {
 
     fn set_timer(&mut self, slot: Slot, next_turn: Option<Instant>) {
         let alarm = self.connections[slot].alarm(self.now).map(|(time, _)| time);
-        if let Some(time) = next_turn.into_iter().chain(alarm).min() {
-            self.timers.ring_by(slot, time.max(self.now + TICK));
+        match next_turn.into_iter().chain(alarm).min() {
+            Some(time) => self.timers.ring_by(slot, time.max(self.now + TICK)),
+            None => self.timers.cancel(slot),
         }
     }
 

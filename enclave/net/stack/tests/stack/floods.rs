@@ -6,9 +6,7 @@ use libc::EAGAIN;
 use smoltcp::wire::{TcpControl, TcpRepr};
 use tunic_net::message::Kind;
 use tunic_net::{Id, Stack, window};
-use tunic_stack::limits::{
-    ALL_BUFFERS, FIRST_WINDOW, HALF_OPEN, ORPHANS, QUEUED_PACKETS, TIME_WAIT,
-};
+use tunic_stack::limits::{ALL_BUFFERS, HALF_OPEN, ORPHANS, QUEUED_PACKETS, TIME_WAIT};
 
 use crate::host::{Host, v4};
 use crate::stranger::{PORT, Stranger, datagram, segments};
@@ -151,12 +149,20 @@ fn time_wait_is_bounded_and_lets_a_new_connection_in() {
 }
 
 #[test]
+fn one_byte_at_the_far_end_of_the_window_gets_no_buffer() {
+    let (mut host, _, mut peer) = Stranger::connected();
+    peer.seq += 60_000;
+    peer.say(&mut host, TcpControl::None, b"x");
+    assert_eq!(host.counters().buffer_bytes, 0);
+}
+
+#[test]
 fn buffers_stop_at_their_bound_and_an_honest_stream_goes_on() {
     let (mut host, listener) = listening(16);
     let (id, mut honest) = admit(&mut host, listener, 0);
-    for number in 1..ALL_BUFFERS / FIRST_WINDOW + 100 {
+    for number in 1..ALL_BUFFERS / window::BASE + 100 {
         let (_, mut hoarder) = admit(&mut host, listener, number);
-        hoarder.seq += 60_000;
+        hoarder.seq += 16_000;
         hoarder.say(&mut host, TcpControl::None, b"x");
     }
     assert_eq!(host.counters().buffer_bytes, ALL_BUFFERS as u64);

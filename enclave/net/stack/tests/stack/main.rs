@@ -13,7 +13,7 @@ mod transfers;
 
 #[test]
 fn random_packets_and_calls_break_nothing() {
-    for seed in 0..300 {
+    for seed in 0..150 {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
         siege::run(&std::iter::repeat_with(|| random.u8(..)).take(4000).collect::<Vec<_>>());

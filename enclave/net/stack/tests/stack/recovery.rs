@@ -82,7 +82,7 @@ fn a_closed_window_is_probed_for_as_long_as_the_peer_answers() {
     peer.send(&mut host, &closed);
     host.sockets.send(id, &[0; 100], None).unwrap();
     for _ in 0..20 {
-        assert_eq!(parse(&host.wait(100 * SECOND)[0]).unwrap().2, 1);
+        assert_eq!(segments(&host.wait(100 * SECOND))[0].seq_number, peer.ack - 1);
         peer.send(&mut host, &closed);
     }
     assert_eq!(host.error(id), 0);

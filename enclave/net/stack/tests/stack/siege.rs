@@ -169,11 +169,11 @@ impl Siege {
         let (id, is_known, next) = &mut self.streams[at];
         match action {
             1 => self.host.sockets.close(self.streams.remove(at).0),
-            2 => drop(self.host.sockets.shutdown(*id, false, true)),
-            3 => drop(self.host.sockets.figures(*id, true)),
-            4 => drop(self.host.sockets.set_option(*id, (libc::SOL_SOCKET, libc::SO_KEEPALIVE), 1)),
+            2 => _ = self.host.sockets.shutdown(*id, false, true),
+            3 => _ = self.host.sockets.figures(*id, true),
+            4 => _ = self.host.sockets.set_option(*id, (libc::SOL_SOCKET, libc::SO_KEEPALIVE), 1),
             5..=10 => {
-                drop(self.host.sockets.send(*id, &vec![0; script.pick(&[1, 2000, 40_000])], None))
+                _ = self.host.sockets.send(*id, &vec![0; script.pick(&[1, 2000, 40_000])], None)
             }
             _ => {
                 for byte in self.host.read(*id).unwrap_or_default() {

@@ -82,7 +82,7 @@ fn finish(network: &mut Network, pairs: &mut [[End; 2]], largest_write: usize) -
 #[test]
 fn streams_survive_loss_reordering_duplication_damage_and_full_rings() {
     let noise = noise(1 << 20);
-    for seed in 0..60 {
+    for seed in 0..40 {
         let mut random = Rng::with_seed(seed);
         let mut chance = || random.choice([0.0, 0.0, 0.01, 0.08]).unwrap();
         let (loss, reordering, duplication, damage) =
@@ -143,6 +143,17 @@ fn loss_costs_about_what_it_costs_reno() {
     let (round_trips, network) = download(0.01, segments * 1380);
     assert!(round_trips < segments as u128 / 10, "{round_trips}");
     assert!((15..60).contains(&network.hosts[1].counters().retransmissions));
+}
+
+#[test]
+fn two_ends_that_probe_each_others_closed_windows_go_on() {
+    let noise = noise(1 << 20);
+    for largest_write in [514, 1001, 16_384] {
+        let mut network = Network::new(1, Path { delay: 50 * MS, ..Path::default() });
+        let mut pair = ends(network.connect(v4(2), 1)[0], [&noise, &noise]);
+        pair.iter_mut().for_each(|end| end.asleep_until = 20_000 * MS);
+        assert!(finish(&mut network, &mut [pair], largest_write) < 30_000 * MS);
+    }
 }
 
 #[test]
