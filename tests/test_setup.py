@@ -135,6 +135,22 @@ def test_a_failed_download_names_each_place_and_leaves_nothing(host):
     assert list((host.folder / "downloads").iterdir()) == []
 
 
+@pytest.mark.parametrize("served", [TARBALL, b"altered"], ids=["as pinned", "altered"])
+def test_a_crate_comes_through_cargo_and_must_match_too(host, served):
+    host.write("Cargo.toml", 'rust-version = "1.0"\n')
+    host.write("upstream.lock", f"it sha256 {SUM}\nit file it.crate\nit crate it@1.2\n")
+    host.write("served", served)
+    host.mock(
+        "cargo",
+        '[ "$1" != --version ] || exec echo cargo 9.0.0\n'
+        f"install -D {host.folder}/served ~/.cargo/registry/cache/any/it-1.2.crate",
+    )
+    host.mock("at-home", f'HOME={host.folder} exec "$@"')
+    result = host.run("../bin/at-home", "scripts/download", "it", "downloads")
+    assert (host.folder / "downloads/it.crate").exists() == (served == TARBALL), result.stderr
+    assert ("altered" in result.stderr) == (result.returncode == 1) == (served != TARBALL)
+
+
 def test_a_file_placed_by_hand_is_accepted_untouched(host):
     file = host.write(TARGET, TARBALL)
     os.utime(file, (0, 0))
