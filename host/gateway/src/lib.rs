@@ -16,6 +16,8 @@ mod metrics;
 mod plan;
 mod report;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 

@@ -143,6 +143,25 @@ fn state_counts_only_with_evidence_for_that_very_parcel() {
 }
 
 #[test]
+fn the_tunnel_key_travels_with_a_record_of_where_it_has_been() {
+    let world = World::new();
+    let (mut giver, verifier) = (world.giver(Origin::Imported), world.verifier(1));
+    let mut taker = world.vault("taker", world.cpu(1, 6));
+    let claim = |vault: &mut Vault, verifier: &Verifier| {
+        let key = crate::tunnel::Key::of(vault, Some(verifier.policy().policy())).unwrap();
+        key.claim(TunnelKey([1; 32])).unwrap()
+    };
+    let before = claim(&mut giver, &world.verifier(9));
+    assert_eq!(before.origin, born(9, 0, 5));
+
+    let parcel = give(&giver, &offer(&taker, 1).unwrap(), &verifier, NOW).unwrap();
+    take(&mut taker, &parcel, Some(&verifier), &NoTor, NOW).unwrap();
+    let mut origin = born(1, 0, 5);
+    origin.was_on(Vendor::fmspc(1), Vendor::cpu_svn(6));
+    assert_eq!(claim(&mut taker, &verifier), Tunnel { origin, ..before });
+}
+
+#[test]
 fn a_handover_cannot_shed_a_policy() {
     let world = World::new();
     let (giver, mut taker) = (world.giver(born(1, 0, 5)), world.vault("taker", world.cpu(1, 5)));

@@ -49,6 +49,7 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         process::catch_interrupts()?;
         let plan = Plan {
+            address: std::net::Ipv4Addr::LOCALHOST,
             platform: self.platform,
             pccs: self.pccs,
             authorities: 3,

@@ -5,6 +5,7 @@
 
 mod aesmd;
 mod finding;
+mod forwarder;
 mod hardware;
 mod pccs;
 mod quoting;
@@ -72,8 +73,11 @@ impl Args {
             ("registration", quoting::check_registration(&answer)),
             ("gramine", check_gramine()),
         ];
+        let forwarder = forwarder::check(Path::new(users::INSTANCES), &users)?;
+        let findings =
+            Vec::from_iter(findings.into_iter().chain(forwarder.map(|it| ("forwarder", it))));
         let ready = findings.iter().all(|(_, finding)| finding.state != State::Failed);
-        let checks = findings.map(|(name, finding)| Check { name, finding }).into();
+        let checks = findings.into_iter().map(|(name, finding)| Check { name, finding }).collect();
         print_report(&Report { ready, checks }, self.json)?;
         Ok(Outcome::of(ready))
     }

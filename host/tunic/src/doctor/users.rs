@@ -14,7 +14,7 @@ use super::finding::Finding;
 use super::sgx::DEVICE;
 use crate::process::output_of;
 
-const INSTANCES: &str = "/etc/tunic/instances";
+pub const INSTANCES: &str = "/etc/tunic/instances";
 
 pub struct User {
     pub name: String,
@@ -53,7 +53,10 @@ impl User {
     }
 
     /// Runs `work` with this user's rights alone. `None` if we may not take them on.
-    pub fn attempt<T>(&self, work: fn() -> io::Result<T>) -> Result<Option<io::Result<()>>> {
+    pub fn attempt<T>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send,
+    ) -> Result<Option<io::Result<()>>> {
         if self.uid == geteuid() || !geteuid().is_root() {
             return Ok((self.uid == geteuid()).then(|| work().map(drop)));
         }

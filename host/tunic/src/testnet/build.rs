@@ -41,6 +41,12 @@ pub fn build(folder: &Path, plan: &Plan, progress: &Progress, tied: bool) -> Res
         "on sgx the network needs Intel's collateral: give --pccs URL, or set TUNIC_PCCS_URL"
     );
 
+    let address = plan.address;
+    ensure!(
+        !address.is_unspecified() && TcpListener::bind((address, 0)).is_ok(),
+        "{address} is not an address of this host; check --address"
+    );
+
     let key = PolicyKey::generate();
     let mut policy = Policy::new(1, now(), now() + POLICY_LIFETIME);
     policy.accept(PROGRAM, image.measurement(platform)?);
@@ -60,7 +66,7 @@ pub fn build(folder: &Path, plan: &Plan, progress: &Progress, tied: bool) -> Res
     } else {
         fetch_collateral(&network, plan.pccs.as_deref().unwrap_or_default())?;
     }
-    network.tor_options = torrc::network_options(&network, now() + FIRST_CONSENSUS_AFTER);
+    network.tor_options = torrc::network_options(&network, plan, now() + FIRST_CONSENSUS_AFTER);
     policy.tor_options = [network.tor_options.clone(), torrc::attestation_options(plan)].concat();
     files::write(&folder.join(POLICY), SignedPolicy::sign_first(&policy, &key).as_bytes())?;
 

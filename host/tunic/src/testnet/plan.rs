@@ -1,5 +1,7 @@
 //! Which nodes a network has, and what it requires of them.
 
+use std::net::Ipv4Addr;
+
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tunic_attest::Role;
@@ -25,6 +27,9 @@ pub struct Plan {
     /// Run Debian's tor as the authorities; they require nothing
     #[arg(long, conflicts_with = "require")]
     pub plain_authorities: bool,
+    /// Have relays listen on this address of the host, so that a node on secureTCP can reach them
+    #[arg(long, default_value_t = Ipv4Addr::LOCALHOST)]
+    pub address: Ipv4Addr,
     /// Further nodes
     #[arg(long, value_delimiter = ',', value_name = "KIND")]
     pub with: Vec<Kind>,

@@ -1,5 +1,7 @@
 //! The tor options of a test network and of each of its nodes.
 
+use std::net::Ipv4Addr;
+
 use anyhow::Result;
 use tunic_attest::Role;
 use tunic_node::layout;
@@ -12,7 +14,7 @@ use crate::node::folder::{COLLATERAL, POLICY};
 const VOTING_INTERVAL: u64 = 10;
 
 /// The options that make a private network, whose first consensus is due at `first_consensus`.
-pub fn network_options(network: &Network, first_consensus: u64) -> Vec<String> {
+pub fn network_options(network: &Network, plan: &Plan, first_consensus: u64) -> Vec<String> {
     let fixed = [
         "TestingTorNetwork 1",
         // A test network turns this on. It keeps a record of each cell until its circuit ends.
@@ -43,8 +45,8 @@ pub fn network_options(network: &Network, first_consensus: u64) -> Vec<String> {
     for node in &network.nodes {
         if let (Some(v3ident), Some(fingerprint)) = (&node.v3ident, &node.fingerprint) {
             options.push(format!(
-                "DirAuthority {} orport={} no-v2 v3ident={v3ident} 127.0.0.1:{} {fingerprint}",
-                node.name, node.or_port, node.dir_port
+                "DirAuthority {} orport={} no-v2 v3ident={v3ident} {}:{} {fingerprint}",
+                node.name, node.or_port, plan.address, node.dir_port
             ));
         }
     }
@@ -77,8 +79,8 @@ pub fn of(node: &Node, network: &Network, plan: &Plan) -> Result<String> {
         lines.extend([
             format!("Nickname {}", node.name),
             "ContactInfo a test network".into(),
-            "Address 127.0.0.1".into(),
-            format!("ORPort 127.0.0.1:{}", node.or_port),
+            format!("Address {}", plan.address),
+            format!("ORPort {}:{}", plan.address, node.or_port),
             "SocksPort 0".into(),
             "AssumeReachable 1".into(),
             "NumCPUs 1".into(),
@@ -88,7 +90,7 @@ pub fn of(node: &Node, network: &Network, plan: &Plan) -> Result<String> {
     }
     match role {
         Role::Authority => lines.extend([
-            format!("DirPort 127.0.0.1:{}", node.dir_port),
+            format!("DirPort {}:{}", plan.address, node.dir_port),
             "AuthoritativeDirectory 1".into(),
             "V3AuthoritativeDirectory 1".into(),
             "ExitRelay 0".into(),
@@ -106,6 +108,9 @@ pub fn of(node: &Node, network: &Network, plan: &Plan) -> Result<String> {
         _ => lines.push(format!("SocksPort 127.0.0.1:{}", node.socks_port)),
     }
 
+    if role == Role::Authority && plan.address != Ipv4Addr::LOCALHOST {
+        lines.push(format!("DirPort 127.0.0.1:{} NoAdvertise", node.dir_port));
+    }
     if matches!(role, Role::Client | Role::Onion) && !node.kind.is_debians() {
         lines.extend((!plan.plain_authorities).then(|| "PathSGXOnly 1".into()));
         lines.extend(plan.requires(Requirement::Clients).then(|| "PublishSGXEvidence 1".into()));

@@ -1,0 +1,202 @@
+//! Verdicts and plans, on real evidence from simulated CPUs.
+
+use tunic_attest::platform::{Simulated, birth};
+use tunic_attest::simulation::Vendor;
+use tunic_attest::*;
+
+use crate::config::Node;
+use crate::interface::AllowedIps;
+use crate::judge::{Judge, Judged, Verdict};
+use crate::plan::{self, Action, Plan};
+use crate::state::Owned;
+
+const NOW: u64 = 1_800_000_000;
+const DAY: u64 = 86_400;
+const BUILD: Measurement = Hex([7; 32]);
+const GATEWAY: TunnelKey = TunnelKey([1; 32]);
+const KEY: TunnelKey = TunnelKey([2; 32]);
+const OTHER_KEY: TunnelKey = TunnelKey([3; 32]);
+
+/// A gateway, and the enclave that asks it for a peer.
+struct World {
+    vendor: Vendor,
+    signer: PolicyKey,
+    policy: Policy,
+    now: u64,
+    cpu: SimulatedCpu,
+    claims: Claims,
+    owned: Owned,
+    present: AllowedIps,
+}
+
+impl World {
+    fn new() -> Self {
+        let (vendor, signer) = (Vendor::generate(NOW), PolicyKey::generate());
+        let mut policy = Policy::new(1, NOW, NOW + 90 * DAY);
+        policy.accept("tor", BUILD);
+        policy.set_simulated_root(vendor.root_der());
+        let cpu = vendor.new_cpu(0, Vendor::CURRENT_LEVEL);
+        let origin = birth(&Simulated::new(cpu.clone(), BUILD), 1).unwrap();
+        let root = SignedPolicy::sign_first(&policy, &signer).root();
+        let claims = Claims {
+            tunnel_offer: Some(Tunnel { key: KEY, gateway: GATEWAY, origin: origin.clone() }),
+            ..Claims::new("tor", Role::Relay, root, 1, origin)
+        };
+        let (owned, present) = Default::default();
+        Self { vendor, signer, policy, now: NOW, cpu, claims, owned, present }
+    }
+
+    fn tunnel(&mut self) -> &mut Tunnel {
+        self.claims.tunnel_offer.as_mut().unwrap()
+    }
+
+    fn evidence(&self) -> Evidence {
+        Evidence::issue(&Simulated::new(self.cpu.clone(), BUILD), &self.claims).unwrap()
+    }
+
+    /// Node `n` has the address 198.51.100.`n`.
+    fn judge(&self, n: u8, evidence: Evidence) -> Judged {
+        let signed = SignedPolicy::sign_first(&self.policy, &self.signer);
+        let verifier = Ok(Verifier::new(signed, self.vendor.collateral(NOW)));
+        let judge =
+            Judge { policy: Some(self.policy.clone()), verifier, gateway: GATEWAY, now: self.now };
+        let addresses = [crate::Address([198, 51, 100, n].into())].into();
+        let node = Node { evidence: "".into(), addresses, program: "tor".into() };
+        judge.node_with(&format!("node{n}"), &node, Ok(evidence), &self.owned)
+    }
+
+    /// Plans for nodes that all show the enclave's evidence.
+    fn plan(&self, nodes: &[u8]) -> Plan {
+        let judged = nodes.iter().map(|&n| self.judge(n, self.evidence()));
+        plan::make(judged.collect(), &self.owned, &self.present)
+    }
+
+    fn with_peer() -> Self {
+        let mut world = Self::new();
+        let peers = world.plan(&[1]).peers();
+        world.owned = peers.into_iter().map(|(key, why)| (key, Some(why))).collect();
+        world.present = peer(KEY, "198.51.100.1/32");
+        assert!(world.plan(&[1]).changes.is_empty());
+        world
+    }
+}
+
+fn peer(key: TunnelKey, allowed: &str) -> AllowedIps {
+    [(key, [allowed.into()].into())].into()
+}
+
+fn changes(plan: &Plan) -> Vec<(Action, TunnelKey)> {
+    plan.changes.iter().map(|change| (change.action, change.key)).collect()
+}
+
+fn verdicts(plan: &Plan) -> Vec<Verdict> {
+    plan.nodes.iter().map(|node| node.verdict).collect()
+}
+
+type Harm = fn(&mut World);
+
+#[test]
+fn each_failed_check_removes_the_peer_and_adds_none() {
+    let harms: [(Check, Harm); 11] = [
+        (Check::Measurement, |w| w.policy.programs.clear()),
+        (Check::PolicyRoot, |w| w.claims.policy_root = Hex([9; 32])),
+        (Check::Program, |w| w.claims.program = "other".into()),
+        (Check::Debug, |w| w.cpu.debug = true),
+        (Check::TcbStatus, |w| w.vendor.require_tcb_level(Vendor::CURRENT_LEVEL + 1)),
+        (Check::Revoked, |w| w.vendor.revoke(&w.cpu)),
+        (Check::Quote, |w| w.cpu = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL)),
+        (Check::Keys, |w| w.tunnel().gateway = OTHER_KEY),
+        (Check::Keys, |w| w.claims.tunnel_offer = None),
+        (Check::Origin, |w| w.policy.min_birth.policy_version = 2),
+        (Check::Origin, |w| {
+            (w.tunnel().origin, w.policy.allow_imported) = (Origin::Imported, true)
+        }),
+    ];
+    for (check, harm) in harms {
+        for (mut world, expected) in
+            [(World::new(), vec![]), (World::with_peer(), vec![(Action::Remove, KEY)])]
+        {
+            harm(&mut world);
+            let plan = world.plan(&[1]);
+            assert_eq!(
+                (plan.nodes[0].verdict, plan.nodes[0].check),
+                (Verdict::Refused, Some(check))
+            );
+            assert_eq!(changes(&plan), expected, "{check}");
+        }
+    }
+}
+
+#[test]
+fn another_key_under_a_genuine_quote_is_refused() {
+    let world = World::new();
+    let mut bytes = world.evidence().as_bytes().to_vec();
+    let at = bytes.windows(44).position(|it| it == KEY.to_string().as_bytes()).unwrap();
+    bytes[at..at + 44].copy_from_slice(OTHER_KEY.to_string().as_bytes());
+    let judged = world.judge(1, Evidence::parse(&bytes).unwrap());
+    assert_eq!((judged.check, judged.key), (Some(Check::ReportData), None));
+}
+
+#[test]
+fn an_imported_identity_does_not_count_against_the_tunnel_key() {
+    let mut world = World::new();
+    world.claims.origin = Origin::Imported;
+    assert_eq!(changes(&world.plan(&[1])), [(Action::Add, KEY)]);
+}
+
+#[test]
+fn what_cannot_be_checked_keeps_the_peer_and_adds_none() {
+    let harms: [(Check, Harm); 3] = [
+        (Check::Collateral, |w| w.now += 60 * DAY),
+        (Check::PolicyExpired, |w| (w.policy.expires, w.now) = (NOW + 1, NOW + 2)),
+        (Check::TcbEvaluation, |w| w.policy.min_tcb_evaluation = u32::MAX),
+    ];
+    for (check, harm) in harms {
+        for (mut world, key) in [(World::new(), None), (World::with_peer(), Some(KEY))] {
+            harm(&mut world);
+            world.tunnel().key = OTHER_KEY;
+            let plan = world.plan(&[1]);
+            let Judged { verdict, check: failed, key: kept, .. } = plan.nodes[0];
+            assert_eq!((verdict, failed, kept), (Verdict::Unchecked, Some(check), key));
+            assert_eq!(changes(&plan), []);
+        }
+    }
+}
+
+#[test]
+fn stale_collateral_does_not_keep_a_withdrawn_build() {
+    let mut world = World::with_peer();
+    world.now += 60 * DAY;
+    world.policy.programs.clear();
+    assert_eq!(changes(&world.plan(&[1])), [(Action::Remove, KEY)]);
+}
+
+#[test]
+fn a_copied_offer_takes_nothing_from_its_node() {
+    let plan = World::with_peer().plan(&[0, 1]);
+    assert_eq!(
+        (verdicts(&plan), changes(&plan)),
+        (vec![Verdict::Refused, Verdict::Admitted], vec![])
+    );
+    // While neither has the key, nothing tells them apart.
+    assert_eq!(verdicts(&World::new().plan(&[0, 1])), [Verdict::Refused; 2]);
+}
+
+#[test]
+fn a_peer_of_someone_elses_loses_neither_key_nor_address() {
+    for (key, allowed, verdict, count) in [
+        (KEY, "203.0.113.1/32", Verdict::Refused, 0),
+        (OTHER_KEY, "198.51.100.1/32", Verdict::Refused, 0),
+        (OTHER_KEY, "0.0.0.0/0", Verdict::Admitted, 1),
+        (KEY, "198.51.100.1/32", Verdict::Admitted, 0),
+    ] {
+        let plan = World { present: peer(key, allowed), ..World::new() }.plan(&[1]);
+        assert_eq!((plan.nodes[0].verdict, plan.changes.len()), (verdict, count), "{allowed}");
+    }
+}
+
+#[test]
+fn an_interrupted_removal_is_finished() {
+    let world = World { owned: [(KEY, None)].into(), ..World::with_peer() };
+    assert_eq!(changes(&world.plan(&[])), [(Action::Remove, KEY)]);
+}

@@ -1,0 +1,199 @@
+"""tor on secureTCP, admitted by `tunic gateway`, in a private network on the gateway's address."""
+
+import contextlib
+import http.server
+import os
+import random
+import re
+import socketserver
+import struct
+import subprocess
+import threading
+from socket import inet_aton
+
+import pytest
+import stem
+from harness import processes
+from harness.gateway import Gateway, wait_tunnel
+from harness.lab import Lab
+from harness.namespace import Unavailable
+from harness.network import network
+from harness.tools import refusal, tunic, wait_for
+from harness.tunnel import GATEWAY, tunnel
+
+# Each stack's relay has an address of its own.
+STACKS = {"smoltcp": "198.51.100.2", "mtcp": "198.51.100.3"}
+BUILT = [stack for stack in STACKS if stack != "mtcp" or os.environ.get("MTCP_DIR")]
+BODY = random.Random(0).randbytes(1 << 20)
+
+
+class Web(http.server.BaseHTTPRequestHandler):
+    """Answers with the caller's address and the body."""
+
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + f"{self.client_address[0]} ".encode() + BODY)
+
+
+class Dns(socketserver.DatagramRequestHandler):
+    """Gives every name the gateway's IPv4 address."""
+
+    def handle(self):
+        query = self.rfile.read()
+        question = query[12 : query.index(0, 12) + 5]
+        self.server.askers.add(self.client_address[0])
+        is_for_ipv4 = question[-4:-2] == b"\0\1"
+        answer = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4) + inet_aton(GATEWAY)
+        header = query[:2] + struct.pack("!5H", 0x8180, 1, is_for_ipv4, 0, 0)
+        self.wfile.write(header + question + answer * is_for_ipv4)
+
+
+@contextlib.contextmanager
+def serving(server):
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    """The forwarder and wireguard-go, in a namespace that the tests are in too."""
+    with contextlib.ExitStack() as stack:
+        try:
+            made = stack.enter_context(tunnel(tmp_path_factory.mktemp("path"), together=True))
+            stack.enter_context(made.host.entered())
+        except Unavailable as cause:
+            pytest.skip(str(cause))
+        made.web = stack.enter_context(serving(http.server.ThreadingHTTPServer((GATEWAY, 80), Web)))
+        made.dns = stack.enter_context(serving(socketserver.UDPServer((GATEWAY, 53), Dns)))
+        made.dns.askers = set()
+        yield made
+
+
+def relay_in(lab, gateway, path, name, address, stack="smoltcp"):
+    node = lab.node(name)
+    resolver = node.dir / "resolv.conf"
+    resolver.write_text(f"nameserver {GATEWAY}\n")
+    lines = [
+        re.sub(r"^(Address|ORPort) 127.0.0.1", rf"\1 {address}", x) for x in node.relay_lines()
+    ]
+    exits = ["ExitRelay 1", "ExitPolicy accept *:*", f"ServerDNSResolvConfFile {resolver}"]
+    node.write_torrc([*lines, *exits, "NumCPUs 1"])
+    node.address = address
+    node.key = gateway.assign(node, address, socket=path.forwarder.socket, stack=stack)
+    return node
+
+
+@pytest.fixture(scope="module")
+def net(path, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("net")
+    with network(folder, "--address", GATEWAY, "--authorities", 1, "--relays", 3) as net:
+        net.gateway = Gateway(net, path.gateway, folder / "gateway")
+        for stack in BUILT:
+            net.nodes[stack] = relay_in(net, net.gateway, path, stack, STACKS[stack], stack)
+        net.gateway.sync()
+        for stack in BUILT:
+            net[stack].start()
+        yield net
+
+
+@pytest.fixture(params=STACKS)
+def relay(request):
+    if request.param not in BUILT:
+        pytest.skip("mTCP needs MTCP_DIR")
+    net = request.getfixturevalue("net")
+    net.wait_flag(net[request.param])
+    return net[request.param]
+
+
+def fetch_through(net, hops, url):
+    """The answer to the client's request over exactly these hops."""
+    client = net["client1"]
+    with client.controller() as controller:
+        controller.set_conf("__LeaveStreamsUnattached", "1")
+
+        def build():
+            with contextlib.suppress(stem.ControllerError):
+                fingerprints = [hop.fingerprint for hop in hops]
+                return controller.new_circuit(fingerprints, await_build=True, timeout=30)
+
+        def waiting():
+            return [it for it in controller.get_streams() if it.status in ("NEW", "DETACHED")]
+
+        circuit = wait_for(build, "the circuit")
+        proxy = ["--socks5-hostname", f"127.0.0.1:{client.socks_port}"]
+        with subprocess.Popen(["curl", "-sf", "-m", "120", *proxy, url], stdout=-1) as curl:
+            controller.attach_stream(wait_for(waiting, "the stream")[0].id, circuit)
+            return curl.stdout.read()
+
+
+def connections():
+    """Each TCP socket of the kernel: its two ends, and who has it."""
+    lines = subprocess.check_output(["ss", "-Htanp"], text=True).splitlines()
+    return [
+        (local, remote, "".join(rest)) for _, _, _, local, remote, *rest in map(str.split, lines)
+    ]
+
+
+def test_it_carries_circuits_on_links_that_it_accepts_and_that_it_opens(net, relay):
+    hops = [relay, net["relay1"], net["relay2"]]
+    assert fetch_through(net, hops, net.url) == net.file
+    links = {(local, remote) for local, remote, _ in connections() if relay.address in remote}
+    or_ports = {f"{GATEWAY}:{node.or_port}" for node in net.nodes.values()}
+    assert any(remote == f"{relay.address}:{relay.or_port}" for _, remote in links)
+    assert any(local in or_ports for local, _ in links)
+
+    pids = processes.family(relay.pid)
+    its_own = [local for local, _, who in connections() if any(f"pid={n}," in who for n in pids)]
+    assert its_own and all(local.startswith("127.0.0.1:") for local in its_own), its_own
+
+
+def test_as_an_exit_it_resolves_and_fetches_inside_the_tunnel(net, relay, path):
+    answer = fetch_through(net, [net["relay1"], net["relay3"], relay], "http://inside.test/")
+    assert answer == f"{relay.address} ".encode() + BODY
+    assert relay.address in path.dns.askers
+
+
+def test_anyone_can_see_that_it_is_in_the_tunnel(net, relay, path):
+    report = net.verify("--relay", f"{relay.address}:{relay.or_port}")
+    claimed = report["claims"]["tunnel"]
+    assert (claimed["key"], claimed["gateway"]) == (relay.key, path.gateway.public_key)
+    metrics = wait_tunnel(relay)
+    counts = re.findall(r"(?m)^(?:tunic_tunnel_stack_|tunic_links_)\S+ (\d+)$", metrics)
+    assert len(counts) == 7 and all(int(count) % 16 == 0 for count in counts)
+
+
+def test_it_outlasts_a_reload_and_a_restart_of_the_forwarder(net, relay, path):
+    tunic("reload", relay.dir)
+    settings = relay.dir / "tunnel.toml"
+    before = settings.read_text()
+    settings.write_text(f"mtu = 1280\n{before}")
+    assert "needs a restart" in refusal("reload", relay.dir)
+    settings.write_text(before)
+
+    since = len(relay.log)
+    path.forwarder.restart()
+    relay.wait_log("attached to the forwarder again", since)
+    answer = fetch_through(net, [net["relay3"], net["relay2"], relay], f"http://{GATEWAY}/")
+    assert answer.endswith(BODY)
+
+
+def test_a_node_gets_a_session_once_admitted_and_times_it_by_the_trusted_clock(
+    path, machine, tmp_path
+):
+    with contextlib.closing(Lab.create(tmp_path / "lab")) as lab:
+        lab.sign(machine.terms(max_outage=120))
+        gateway = Gateway(lab, path.gateway, tmp_path / "gateway")
+        node = relay_in(lab, gateway, path, "timed", "198.51.100.9").start()
+        sent = {"port": node.or_port, "direction": "out"}
+        wait_for(lambda: path.forwarder.metric("packets_total", **sent), "its first handshake")
+        wait_tunnel(node, up=False)
+        gateway.sync()
+        wait_tunnel(node)
+
+        # By the host's clock, the session would last for three minutes.
+        gateway.nodes.clear()
+        gateway.sync()
+        machine.pass_time(600)
+        wait_tunnel(node, up=False, timeout=100)
+        node.stop()
