@@ -182,3 +182,12 @@ def test_a_simulated_cpu_is_updated_and_revoked_by_its_own_vendor_only(tunic, fa
     entry = json.loads(Path("c").read_text())[0]
     assert serial.lstrip("0") in entry["pck_crl"]
     assert json.loads(entry["tcb_info"])["tcbEvaluationDataNumber"] == 2
+
+
+def test_one_policy_lists_the_builds_of_both_programs(tunic, policy):
+    policy("init", "net", "--program", "web", "--measurement", BUILD)
+    draft = tunic("policy", "show", POLICY, "--draft").stdout
+    DRAFT.write_text(f'{draft}\n[[programs.tor]]\nmeasurement = "{"cd" * 32}"\n')
+    programs = policy("sign", POLICY, "--draft", DRAFT, "--key", KEY)["programs"]
+    builds = {name: [build["measurement"] for build in builds] for name, builds in programs.items()}
+    assert builds == {"web": [BUILD], "tor": ["cd" * 32]}

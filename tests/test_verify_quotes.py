@@ -1,9 +1,11 @@
-"""`tunic verify --quote` on quotes from real SGX hardware."""
+"""`tunic verify` on quotes and RA-TLS certificates from real SGX hardware."""
 
 import json
+import ssl
 from pathlib import Path
 
 import pytest
+from harness.outside_tls import self_signed, serving
 
 ROOT = Path(__file__).resolve().parent.parent
 QUOTES = ROOT.parent / "shared/quotes"
@@ -13,6 +15,7 @@ NO_QUOTES = pytest.mark.skip(reason="the third-party quotes in ../shared/quotes 
 SAMPLE_MRENCLAVE = "33d8736db756ed4997e04ba358d27833188f1932ff7b1d156904d3f560452fbb"
 SAMPLE_STATUS = "ConfigurationAndSWHardeningNeeded"
 SAMPLE_TIME = 1750334171
+LEGACY_OID = "0.6.9.42.840.113741.1337.6"
 
 # The index's reason, then the check and the words that a refusal for it has.
 REASONS = {
@@ -29,15 +32,15 @@ def cases(verdict):
     return found or [pytest.param(None, marks=NO_QUOTES)]
 
 
-def verify(tunic, quote, collateral, mrenclave, at, *more):
-    arguments = ["--quote", quote, "--collateral", collateral, "--mrenclave", mrenclave, "--at", at]
+def verify(tunic, quote, collateral, mrenclave, at, *more, flag="--quote"):
+    arguments = [flag, quote, "--collateral", collateral, "--mrenclave", mrenclave, "--at", at]
     return tunic("verify", *map(str, arguments), *more, check=False)
 
 
-def verify_case(tunic, case, *more):
+def verify_case(tunic, case, *more, flag="--quote", subject=None):
     folder, mrenclave = QUOTES / case["name"], case["mrenclave"] or "00" * 32
-    files = folder / "quote.bin", folder / "collateral.json"
-    result = verify(tunic, *files, mrenclave, case["at"], "--json", *more)
+    files = subject or folder / "quote.bin", folder / "collateral.json"
+    result = verify(tunic, *files, mrenclave, case["at"], "--json", *more, flag=flag)
     return result.returncode, json.loads(result.stdout)
 
 
@@ -109,3 +112,53 @@ def test_what_cannot_be_checked_exits_with_2(tunic, sample, tmp_path):
     misspelt = sample("--accept-tcb", "Fine")
     assert misspelt.returncode == 2 and "UpToDate" in misspelt.stderr
     assert sample(mrenclave="abc").returncode == 2
+
+
+@pytest.fixture
+def gramine():
+    """The entry and the certificate for a name in the index."""
+    if not INDEX:
+        pytest.skip(NO_QUOTES.kwargs["reason"])
+    entries = {case["name"]: case for case in INDEX}
+    return lambda name: (entries[name], QUOTES / name / "cert.pem")
+
+
+def test_gramines_certificate_verifies_in_any_form(tunic, gramine, tmp_path):
+    case, pem = gramine("gramine-ratls-konvera")
+    der = tmp_path / "certificate.der"
+    der.write_bytes(ssl.PEM_cert_to_DER_cert(pem.read_text()))
+    raw = verify_case(tunic, case)
+    assert raw[0] == 0
+    for flag, file in [("--certificate", pem), ("--certificate", der), ("--quote", pem)]:
+        assert verify_case(tunic, case, flag=flag, subject=file) == raw
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "check"),
+    [
+        ("gramine-ratls-ccc", {}, "debug"),
+        ("gramine-ratls-konvera", {"mrenclave": "00" * 32}, "measurement"),
+        ("gramine-ratls-konvera", {"at": SAMPLE_TIME}, "collateral"),
+    ],
+)
+def test_gramines_certificates_are_refused_as_their_quotes_are(tunic, gramine, name, change, check):
+    case, pem = gramine(name)
+    status, report = verify_case(tunic, case | change, flag="--certificate", subject=pem)
+    assert (status, report["check"]) == (1, check)
+
+
+def test_a_genuine_quote_does_not_vouch_for_another_key(tunic, tmp_path):
+    quote = next(ROOT.glob("build/cargo/**/build/tunic-trust-*/out/sgx_quote"))
+    terms = quote.with_name("sgx_quote_collateral.json"), SAMPLE_MRENCLAVE, SAMPLE_TIME
+
+    def check(flag, subject):
+        done = verify(tunic, subject, *terms, "--accept-tcb", SAMPLE_STATUS, "--json", flag=flag)
+        assert done.returncode == 1, done.stderr
+        return json.loads(done.stdout)["check"]
+
+    copied = self_signed(tmp_path / "copied.pem", [(LEGACY_OID, quote.read_bytes())])
+    for file, refusal in [(copied, "keys"), (self_signed(tmp_path / "plain.pem"), "no-evidence")]:
+        assert check("--certificate", file) == refusal
+        with serving(file) as address:
+            assert check("--https", address) == refusal
+    assert check("--certificate", quote) == "format"

@@ -5,8 +5,9 @@ import select
 import socket
 import socketserver
 import ssl
-import subprocess
 import threading
+
+from harness.web import NEW_KEY, openssl
 
 EVIDENCE_NAME = "evidence.tunic.invalid"
 
@@ -14,9 +15,8 @@ EVIDENCE_NAME = "evidence.tunic.invalid"
 def self_signed(file, extensions=()):
     """Writes a new key with its certificate, which has these pairs of OID and value."""
     added = [word for oid, der in extensions for word in ("-addext", f"{oid}=DER:{der.hex()}")]
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-keyout", "-"]
-    command = ["openssl", "req", "-x509", "-subj", "/CN=outside", *key, *added]
-    file.write_bytes(subprocess.run(command, capture_output=True, check=True).stdout)
+    key = [*NEW_KEY, "-keyout", "-"]
+    file.write_bytes(openssl("req", "-x509", "-subj", "/CN=outside", *key, *added))
     return file
 
 
