@@ -157,6 +157,7 @@ class ActionModule(Step):
             for instance in tunnelled:
                 found = self.gateway(instance.tunnel_gateway)
                 problems += tunnels.instance_problems(instance, forwarder, found)
+                problems += tunnels.resolver_problems(instance, survey["resolvers"])
             problems += tunnels.clashes(self.host, instances, self.records, self.inner_addresses())
         return {
             "gateway": gateway and dataclasses.asdict(gateway),

@@ -116,6 +116,18 @@ def instance_problems(
             yield f"{name}'s address {address} is outside the tunic_gateway_networks of {host}"
 
 
+def resolver_problems(instance: Instance, resolvers: list[str]) -> Iterator[str]:
+    """Loopback stays with the host, which would so read an exit's lookups."""
+    has_own = any(name.lower() == "serverdnsresolvconffile" for name in instance.options)
+    # With none listed, tor asks 127.0.0.1.
+    is_local = not resolvers or any(it.startswith("127.") or it == "::1" for it in resolvers)
+    if instance.exit and is_local and not has_own:
+        yield (
+            f"{instance.name} would ask this host's resolver, outside its tunnel; set the option "
+            "ServerDNSResolvConfFile to a file on the host that names one beyond the gateway"
+        )
+
+
 def clashes(
     host: str, instances: list[Instance], records: Records, listed: Iterable[tuple[str, str]]
 ) -> Iterator[str]:
