@@ -34,6 +34,7 @@ def fleet(tmp_path_factory):
         accept_web(fleet, fleet.release)
         fleet.authority = Authority(fleet.dir / "ca")
         gate = fleet.add("gate", {"tunic_gateway_networks": [NETWORK]})
+        gate.allow_routing()
         fleet.of("gate")["tunic_gateway_address"] = gate.address
         hosts.call("ip", "route", "add", NETWORK, "via", gate.address)
         site = {"names": [NAME], "files": "/srv/site"}
@@ -122,7 +123,8 @@ def test_every_panel_of_the_tunnels_gets_data(fleet):
         with prometheus(fleet.dir / "prometheus", config) as server:
             board = panels_of("tunnels") - {"tunnels: Alerts"}
             wait_equal(lambda: server.empty_panels("relay") & board, set(), "the empty panels")
-            assert len(server.query("tunic_forwarder_bytes_total > 0")) == 4
+            assert server.query(f'tunic_forwarder_bytes_total{{direction="out"}} > {len(PAGE)}')
+            assert len(server.query("tunic_tunnel_up == 1")) == 2
 
 
 def test_a_removed_node_is_struck_off_at_a_gateway_outside_the_play(fleet):

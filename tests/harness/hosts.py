@@ -28,8 +28,6 @@ ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "DEBIAN_FRONTEND": "noninteractive",
 }
-# A host has a network namespace of its own, so it may set that one's sysctls.
-OWN_NETWORK = {"SYSTEMD_NSPAWN_API_VFS_WRITABLE": "network"}
 # What asks systemd to power off.
 POWER_OFF = signal.SIGRTMIN + 4
 
@@ -194,7 +192,7 @@ class Host:
         with self.console.open("ab") as console:
             self.nspawn = subprocess.Popen(
                 [*self.outside, "sh", "-c", BOOT, "sh", *self.cgroups],
-                env=ENVIRONMENT | OWN_NETWORK | {"NAME": self.name, "UUID": self.id},
+                env=ENVIRONMENT | {"NAME": self.name, "UUID": self.id},
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -277,6 +275,10 @@ class Host:
 
     def journal(self, unit):
         return self.run("journalctl", "--no-pager", "--output=cat", "--unit", unit).stdout
+
+    def allow_routing(self):
+        """Lets it set the sysctls of its own network namespace, until it reboots."""
+        self.sh("mount --bind /proc/sys/net /proc/sys/net; mount -o remount,bind,rw /proc/sys/net")
 
     def copy_gramine(self):
         """Gives it this machine's Gramine, at the same paths, and sets `gramine` to its folder."""
