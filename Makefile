@@ -8,14 +8,18 @@ ISOLATED := $(CURDIR)/scripts/loopback-only
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo check test test-parts lint clean FORCE
+.PHONY: help build build-tor demo check test test-parts lint clean FORCE
 MAKEFLAGS += --no-builtin-rules
 
 include scripts/setup.mk
 include ansible/ansible.mk
 include dashboards/dashboards.mk
+include enclave/net/mtcp/mtcp.mk
 include enclave/net/net.mk
+include enclave/net/stack/stack.mk
 include enclave/tor/tor.mk
+include enclave/web/web.mk
+include host/forwarder/forwarder.mk
 include host/host.mk
 include manifests/image.mk
 include packaging/packaging.mk
@@ -24,6 +28,7 @@ include smm-firmware/firmware.mk
 include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
 include tests/guest/guest.mk
+include tests/harness/backends.mk
 include tests/hosts/hosts.mk
 include tests/soak/soak.mk
 
@@ -31,9 +36,11 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z][a-z%-]*:.*## / { printf "  %-20s %s\n", $$1, $$2 }' \
 	  $(MAKEFILE_LIST)
 
-build: $(BUILD)/bin/tunic image debian-tor ## Build the tunic command and the enclave image
+build: build-tor web-image ## Build the tunic command and the enclave images
 
-demo: build ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
+build-tor: $(BUILD)/bin/tunic image debian-tor
+
+demo: build-tor ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
 	$(BUILD)/bin/tunic demo $(if $(PLATFORM),--platform $(PLATFORM))
 
 # The tests run without a network, so all that they need comes first.

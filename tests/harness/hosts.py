@@ -276,6 +276,10 @@ class Host:
     def journal(self, unit):
         return self.run("journalctl", "--no-pager", "--output=cat", "--unit", unit).stdout
 
+    def allow_routing(self):
+        """Lets it set the sysctls of its own network namespace, until it reboots."""
+        self.sh("mount --bind /proc/sys/net /proc/sys/net; mount -o remount,bind,rw /proc/sys/net")
+
     def copy_gramine(self):
         """Gives it this machine's Gramine, at the same paths, and sets `gramine` to its folder."""
         launcher = shutil.which("gramine-direct")

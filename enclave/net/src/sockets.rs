@@ -26,8 +26,9 @@ pub struct Sockets<B> {
     /// What carries the traffic.
     pub backend: B,
     pub(crate) table: CounterMap<Id, Socket>,
-    next_id: Id,
-    pub(crate) last_accepted: Id,
+    pub(crate) next_id: Id,
+    /// Each side of a [`crate::Split`] counts for itself.
+    pub(crate) last_accepted: [Id; 2],
     pub(crate) inbound: Ledger,
     pub(crate) outbound: Ledger,
     pub(crate) ready: ReadyLists,
@@ -45,7 +46,7 @@ impl<B: Backend> Sockets<B> {
             backend,
             table: CounterMap::default(),
             next_id: 1,
-            last_accepted: NO_SOCKET,
+            last_accepted: [NO_SOCKET; 2],
             inbound: Ledger::default(),
             outbound: Ledger::default(),
             ready: ReadyLists::default(),
@@ -145,6 +146,11 @@ impl<B: Backend> Sockets<B> {
         }
     }
 
+    /// Whether this is a listener with nothing to accept.
+    pub fn is_idle_listener(&self, id: Id) -> bool {
+        self.table.get(&id).is_some_and(|s| s.state == State::Listening && s.connections.is_empty())
+    }
+
     /// `accept`.
     pub fn accept(&mut self, id: Id) -> Result<(Id, Address), Errno> {
         let listener = self.get(id)?;
@@ -210,6 +216,26 @@ impl<B: Backend> Sockets<B> {
             self.backend.submit(id, &Command::Measure, &[]);
         }
         Ok(figures)
+    }
+
+    /// The state that `TCP_INFO` names, as Linux numbers them. A web server asks it to tell a
+    /// client that has only finished sending from one that is gone.
+    pub fn tcp_state(&mut self, id: Id) -> Result<u8, Errno> {
+        const ESTABLISHED: u8 = 1;
+        const SYN_SENT: u8 = 2;
+        const FIN_WAIT2: u8 = 5;
+        const CLOSE: u8 = 7;
+        const CLOSE_WAIT: u8 = 8;
+        const LISTEN: u8 = 10;
+        let socket = self.get(id)?;
+        Ok(match (socket.state, socket.ended, socket.write_shut) {
+            (State::Listening, ..) => LISTEN,
+            (State::Connecting, ..) => SYN_SENT,
+            (State::Connected, false, false) => ESTABLISHED,
+            (State::Connected, true, false) => CLOSE_WAIT,
+            (State::Connected, false, true) => FIN_WAIT2,
+            _ => CLOSE,
+        })
     }
 
     /// `getsockname`, where that needs no question.

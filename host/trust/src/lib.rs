@@ -4,6 +4,7 @@ pub mod collateral;
 pub mod policy;
 mod sample;
 pub mod simulate;
+pub mod tls;
 pub mod tor;
 mod trust_args;
 pub mod verify;
@@ -13,5 +14,5 @@ pub use trust_args::TrustArgs;
 pub use verify::check_quote;
 
 /// Heads every report that rests on a simulated root.
-const SIMULATED: &str =
+pub const SIMULATED: &str =
     "SIMULATED: this rests on a throwaway attestation root and protects nothing";

@@ -42,7 +42,7 @@ enum Command {
     Init(node::init::Args),
     /// Run a node in the foreground
     Run(node::run::Args),
-    /// Have a running node read its torrc, policy and collateral again
+    /// Have a running node read its settings, chain, policy and collateral again
     Reload(node::reload::Args),
     /// Pass a node's state to a successor: upgrade, roll back, move, or keep a standby
     Handover(node::handover::Args),
@@ -53,6 +53,9 @@ enum Command {
     /// Judge a torrc as the enclave will
     #[command(subcommand)]
     Torrc(tunic_host_torrc::Command),
+    /// Judge a web server's settings as the enclave will
+    #[command(subcommand)]
+    Web(node::web::Command),
     /// Make, sign and show policies
     #[command(subcommand)]
     Policy(tunic_trust::policy::Command),
@@ -61,6 +64,11 @@ enum Command {
     /// Use the firmware's trusted clock, keyboard and serial port
     #[command(subcommand)]
     Smm(node::console::Command),
+    /// Make a node's secureTCP key, and write the evidence that its gateway needs
+    Tunnel(node::tunnel::offer::Args),
+    /// Admit attested nodes to a WireGuard interface, as their secureTCP gateway
+    #[command(subcommand)]
+    Gateway(tunic_gateway::Command),
     /// Print the measurement of a build
     Measure(measure::Args),
     /// Check that this host can run an enclave and have it quoted, and give the fix for each fault
@@ -101,9 +109,12 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Import(args) => args.run(),
         Command::Verify(args) => args.run(),
         Command::Torrc(command) => command.run(&Image::find(None)?.program()),
+        Command::Web(command) => command.run(),
         Command::Policy(command) => command.run(),
         Command::Collateral(args) => args.run(),
         Command::Smm(command) => command.run(),
+        Command::Tunnel(args) => args.run(),
+        Command::Gateway(command) => command.run(),
         Command::Measure(args) => args.run(),
         Command::Doctor(args) => args.run(),
         Command::Status(args) => args.run(),

@@ -47,7 +47,13 @@ impl Node {
     pub fn standing(&self, now: u64) -> Option<Standing> {
         let measurement = self.vault.platform.report().ok()?.measurement;
         let evidence = self.publication.evidence.as_ref();
-        Some(Standing::of(self.verifier.as_deref()?, &measurement, evidence, now))
+        Some(Standing::of(
+            self.verifier.as_deref()?,
+            self.program.name(),
+            &measurement,
+            evidence,
+            now,
+        ))
     }
 
     pub(super) fn renew_evidence(&mut self) -> Result<()> {
@@ -58,11 +64,12 @@ impl Node {
     }
 
     fn claims(&self) -> Result<Claims> {
-        let (keys, record) = (self.tor.keys(), self.vault.record());
+        let (keys, record) = (self.program.keys(), self.vault.record());
         let is_anonymous = matches!(record.setup.role, Role::Bridge | Role::Onion | Role::Client);
         Ok(Claims {
             relay: keys.relay,
             voting: keys.voting,
+            tls_key: self.program.tls_key(),
             pir: matches!(record.setup.role, Role::Relay | Role::Authority),
             link_key: is_anonymous.then(|| self.link_key.public()),
             // A running service shows its evidence to its guards, who must not learn its address.
@@ -71,6 +78,7 @@ impl Node {
                 Some(_) => Vec::new(),
             },
             passphrase: record.passphrase.filter(|_| self.torrc.is_none()),
+            tunnel: self.tunnel.clone(),
             ..transfer::base_claims(&self.vault, self.policy_version())?
         })
     }
@@ -110,7 +118,7 @@ impl Node {
 
     fn current_keys(&self) -> Result<(files::Files, Identity)> {
         let keys = keys::collect(&self.vault.folder.join(layout::WORK))?;
-        let identity = Identity::of(&self.tor.keys(), &keys);
+        let identity = Identity::of(&self.program, &keys);
         ensure!(
             self.stage() == Stage::Unborn || identity.continues(&self.vault.record().identity),
             "tor's keys are not the identity in the sealed record"
@@ -129,6 +137,8 @@ impl Node {
             identity: record.identity.clone(),
             policy_version: self.policy_version(),
             has_passphrase: record.passphrase.is_some(),
+            knows_tunnels: true,
+            tunnel: self.tunnel.clone(),
         };
         files::replace(&self.vault.folder.join(layout::STATUS), &serde_json::to_vec(&status)?)
     }
@@ -139,6 +149,6 @@ impl Node {
         if let Some(relay) = record.identity.relay {
             line += &format!(" as {}", relay.fingerprint.to_string().to_uppercase());
         }
-        self.tor.log(Severity::Notice, &format!("{line}, on {}.", self.vault.kind));
+        self.program.log(Severity::Notice, &format!("{line}, on {}.", self.vault.kind));
     }
 }

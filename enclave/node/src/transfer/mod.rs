@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Claims, Evidence, Origin, Passphrase, Role, SignedPolicy, Verifier, platform};
 
 use crate::files::{self, Files, Secret};
+use crate::mailbox::Setup;
 use crate::parcel::{self, Contents, Parcel, Receiver, State};
 use crate::vault::Vault;
-use crate::{PROGRAM, Stage, Tor, clock, keys, layout};
+use crate::{Stage, Tor, clock, keys, layout};
 
 /// The claims that all of a node's evidence has.
 pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
@@ -18,7 +19,8 @@ pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
         Some(origin) => origin.clone(),
         None => platform::birth(&*vault.platform, policy_version)?,
     };
-    let claims = Claims::new(PROGRAM, record.setup.role, record.setup.root, policy_version, origin);
+    let Setup { role, root } = record.setup;
+    let claims = Claims::new(role.program(), role, root, policy_version, origin);
     Ok(Claims { clock: clock::health().map(|health| health.source), ..claims })
 }
 
@@ -44,6 +46,7 @@ pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> R
         keys: vault.as_stored(vault.keys())?,
         data: vault.lasting_data()?,
         passphrase: record.passphrase,
+        tunnel_key: record.tunnel_key.clone().map(|key| key.via(&successor.attested, u64::MAX)),
     };
     let mut parcel = successor.seal(&Contents::State(Box::new(state)))?;
     let claims = base_claims(vault, verifier.policy().policy().version)?;
@@ -65,7 +68,7 @@ pub fn take(
     vault: &mut Vault,
     parcel: &Parcel,
     verifier: Option<&Verifier>,
-    tor: &dyn Tor,
+    tor: Option<&dyn Tor>,
     now: u64,
 ) -> Result<Taken> {
     match parcel.open(&vault.record().receive_seed)? {
@@ -79,6 +82,7 @@ pub fn take(
             Ok(Taken::Committed)
         }
         Contents::Import { keys, passphrase } => {
+            let tor = tor.context("a TLS key is born inside, and cannot be imported")?;
             take_identity(vault, keys, passphrase, tor).map(Taken::Identity)
         }
     }
@@ -95,7 +99,7 @@ fn take_state(
     // Anyone can encrypt to an offer, so the parcel's origin rests on the giver's evidence.
     let evidence = parcel.evidence.as_ref().context("no enclave vouches for this parcel")?;
     let giver = verifier
-        .verify(evidence, &parcel::peer_in(&[record.setup.role]), now)
+        .verify(evidence, &parcel::peer_in(&record.setup.role), now)
         .context("the predecessor is refused")?;
     ensure!(
         giver.claims.parcel_digest == Some(parcel.digest()),
@@ -123,6 +127,9 @@ fn take_state(
     record.identity = state.identity;
     // Keys that come unlocked go under this node's own passphrase, if it has one.
     record.passphrase = state.passphrase.or(record.passphrase.map(|_| Passphrase::SetLater));
+    let tunnel_key =
+        state.tunnel_key.map(|key| key.via(&giver, verifier.policy().policy().version));
+    record.tunnel_key = tunnel_key.or(record.tunnel_key);
     record.receive_seed = Secret::random(32)?;
     vault.install(record, state.keys, &state.data)
 }
@@ -175,7 +182,7 @@ fn take_identity(
                 && keys.keys().all(|name| is_relay_key(name))
         }
         Role::Onion => keys.keys().all(|name| is_onion_key(name)),
-        Role::Authority | Role::Client => false,
+        Role::Authority | Role::Client | Role::Web => false,
     };
     ensure!(fits, "these keys do not make an identity for the {} role", record.setup.role);
     keys::rotate(&mut keys, &mut Files::new());

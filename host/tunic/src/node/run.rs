@@ -13,14 +13,15 @@ use tunic_common::Outcome;
 use tunic_node::mailbox::Order;
 use tunic_node::platform::PlatformKind;
 
-use super::folder::{COLLATERAL, Folder, POLICY};
+use super::folder::{CHAIN, COLLATERAL, Folder, POLICY};
 use super::helper::Helper;
 use crate::process::{self, Interrupted};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A new DIR/policy.json or DIR/collateral.json takes effect by itself. SIGHUP \
-    reloads DIR/torrc. SIGINT or SIGTERM drains the circuits and stops; a second one stops at once."
+    after_help = "A new DIR/policy.json, DIR/collateral.json or DIR/chain.pem takes effect by \
+    itself. SIGHUP reloads DIR/torrc or DIR/web.toml. SIGINT or SIGTERM drains the node and \
+    stops it; a second one stops it at once."
 )]
 pub struct Args {
     /// The node's folder
@@ -33,6 +34,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let folder = Folder::open(&self.dir)?;
+        let is_torn = self.no_socket_helper && folder.tunnel()?.is_some();
+        ensure!(!is_torn, "a node on secureTCP needs the socket helper; drop --no-socket-helper");
         let hung_up = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register(SIGHUP, hung_up.clone())?;
         process::catch_interrupts()?;
@@ -52,11 +55,11 @@ impl Args {
     }
 }
 
-/// Changes when the policy or the collateral is replaced or rewritten.
-type TrustVersions = [Option<(u64, i64, i64)>; 2];
+/// Changes when the policy, the collateral or the chain is replaced or rewritten.
+type TrustVersions = [Option<(u64, i64, i64)>; 3];
 
 fn trust_versions(folder: &Folder) -> TrustVersions {
-    [POLICY, COLLATERAL]
+    [POLICY, COLLATERAL, CHAIN]
         .map(|name| folder.path(name).metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec())))
 }
 
@@ -84,11 +87,11 @@ fn supervise(
 
 /// A torrc that is refused does not hold up a new policy.
 pub fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
-    let torrc = if with_torrc { folder.stage_torrc() } else { Ok(()) };
+    let torrc = if with_torrc { folder.stage_settings(true) } else { Ok(()) };
     folder.stage_trust()?;
     folder.ask(Order::Reload)?;
     folder.drop_unused_inputs()?;
-    torrc
+    torrc.and_then(|()| if with_torrc { folder.require_same_tunnel() } else { Ok(()) })
 }
 
 /// Stops the node as tor stops on SIGINT. After another interrupt, it dies with us.
