@@ -1,6 +1,6 @@
 # Each benchmark prints a table, and writes its medians to $(BUILD)/bench/NAME.json.
 
-.PHONY: bench-attest bench-smm
+.PHONY: bench-attest bench-smm bench-tls
 
 bench-attest: build $(VENV) | setup-test ## Measure what verification and attested links cost
 	$(CARGO) build --release --locked -p tunic-attest --example bench_verify
@@ -8,3 +8,7 @@ bench-attest: build $(VENV) | setup-test ## Measure what verification and attest
 
 bench-smm: build guest $(VENV) ## Measure the firmware's clock, in QEMU
 	PYTHONPATH=tests $(ISOLATED) $(PYTHON) tests/bench/smm.py
+
+bench-tls: build $(VENV) | setup-test ## Measure HTTPS requests per CPU second, in and outside Gramine [BENCH_ARGS=...]
+	@scripts/unpack-debian apache2-utils $(BUILD)/debian-ab
+	PYTHONPATH=tests $(ISOLATED) $(PYTHON) -m bench.tls $(BENCH_ARGS)
