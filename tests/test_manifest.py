@@ -12,6 +12,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 TEMPLATE = (ROOT / "manifests/tor.manifest.template").read_text()
+TEMPLATES = {"tor": TEMPLATE, "lighttpd": (ROOT / "manifests/web.manifest.template").read_text()}
+each_template = pytest.mark.parametrize("program", TEMPLATES)
 
 # Settings that give the host a way in, and why each is accepted.
 EXPLAINED = {
@@ -20,6 +22,10 @@ EXPLAINED = {
     ("sgx.allowed_files", "file:seal/"): "the record that the program itself seals",
     ("sgx.allowed_files", "dev:input/sockets"): "the socket layer copies once, then checks",
     ("loader.env.LD_PRELOAD", "/image/lib/libtunic_sockets.so"): "the socket layer, a trusted file",
+    (
+        "loader.env.LD_PRELOAD",
+        "/image/lib/libtunic_web.so /image/lib/libtunic_sockets.so",
+    ): "the web server's node and the socket layer, both trusted files",
     ("loader.env.TUNIC_SOCKETS", "/shared/sockets"): "where the socket layer finds its helper",
     ("sys.experimental__enable_flock", True): "tor needs it, and the lock never leaves the enclave",
 }
@@ -92,22 +98,35 @@ def objections(text):
     return refused
 
 
-def test_every_insecure_setting_is_explained():
-    assert objections(TEMPLATE) == set()
+@each_template
+def test_every_insecure_setting_is_explained(program):
+    assert objections(TEMPLATES[program]) == set()
 
 
 def test_no_explanation_outlives_its_setting():
-    found = list(settings(tomllib.loads(TEMPLATE)))
+    found = [each for text in TEMPLATES.values() for each in settings(tomllib.loads(text))]
     assert [setting for setting in EXPLAINED if setting not in found] == []
 
 
-def test_the_platform_is_the_only_thing_that_templating_changes():
-    assert tomllib.loads(TEMPLATE)["loader"]["argv"] == ["tor", "--enclave", "{{ platform }}"]
-    assert (TEMPLATE.count("{{"), TEMPLATE.count("{%"), TEMPLATE.count("{#")) == (1, 0, 0)
+@each_template
+def test_the_platform_is_the_only_thing_that_templating_changes(program):
+    text = TEMPLATES[program]
+    assert tomllib.loads(text)["loader"]["argv"] == [program, "--enclave", "{{ platform }}"]
+    assert (text.count("{{"), text.count("{%"), text.count("{#")) == (1, 0, 0)
 
 
-def test_no_host_path_is_measured():
-    assert "file:/" not in TEMPLATE
+@each_template
+def test_no_host_path_is_measured(program):
+    assert "file:/" not in TEMPLATES[program]
+
+
+def test_lighttpd_is_debians_byte_for_byte():
+    image, debian = ROOT / "build/image-web", ROOT / "build/debian-lighttpd/usr"
+    assert (image / "bin/lighttpd").read_bytes() == (debian / "sbin/lighttpd").read_bytes()
+    modules = sorted(image.glob("lib/mod_*"))
+    assert [module.stem for module in modules] == ["mod_openssl", "mod_proxy", "mod_sockproxy"]
+    for module in modules:
+        assert module.read_bytes() == (debian / "lib/lighttpd" / module.name).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -225,7 +244,7 @@ def probe_image(probe):
 
 
 def test_stripping_keeps_relocated_data_read_only_and_zeroes_the_build_id():
-    for file in [ROOT / "build/image/bin/tor", *ROOT.glob("build/image/lib/libtunic*")]:
+    for file in [ROOT / "build/image/bin/tor", *ROOT.glob("build/image*/lib/libtunic*")]:
         shown = subprocess.check_output(["readelf", "--segments", "--notes", file], text=True)
         assert "GNU_RELRO" in shown and "Build ID: 0000000000000000" in shown, file
 

@@ -5,6 +5,7 @@ import http.client
 import http.server
 import os
 import re
+import signal
 import socket
 import socketserver
 import threading
@@ -155,7 +156,9 @@ def test_files_that_change_are_served_as_they_are_now(files, www):
 
         def is_current(name=name, new=new):
             done = files.curl(f"/{name}", "--fail", "-H", f"If-None-Match: {tags[name]}")
-            return b"404" in done.stderr if new is None else (done.returncode, done.stdout) == (0, new)
+            return (
+                b"404" in done.stderr if new is None else (done.returncode, done.stdout) == (0, new)
+            )
 
         wait_for(is_current, name, timeout=30)
 
@@ -241,6 +244,9 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
     foreign = tmp_path / "foreign.csr"
     openssl("req", *NEW_KEY, "-subj", "/CN=x", "-keyout", tmp_path / "key", "-out", foreign)
     header = b"-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC," + b"0" * 32 + b"\n\n"
+    # `tunic run` would ask for reloads of its own.
+    tunic("reload", server.dir)
+    server.process.send_signal(signal.SIGSTOP)
     for said, pem in {
         "for another key": (tmp_path / "key").read_bytes() + ca.sign(foreign),
         "must come first": issuer + leaf,
@@ -253,9 +259,7 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
         "larger than": good + b"\n" * 70000,
         "it expired at": ca.sign(server.csr, days=-1),
     }.items():
-        # Past `tunic run`, which would ask for a reload of its own.
-        (server.dir / "chain.pem").unlink(missing_ok=True)
-        (server.dir / "input/chain.pem").write_bytes(pem)
+        server.offer_chain(pem)
         assert said in refusal("reload", server.dir)
     assert shown(server).encode() == leaf
 
@@ -263,6 +267,10 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
     server.start()
     assert "chain.pem is refused" in server.log and shown(server).encode() == leaf
     assert server.get("/") == b"home"
+
+    (server.dir / "chain.pem").unlink()
+    tunic("reload", server.dir)
+    assert shown(server).encode() == leaf
 
     renewed = ca.sign(server.csr)
     server.offer_chain(b"\xef\xbb\xbf" + renewed.replace(b"\n", b"\r\n").rstrip())

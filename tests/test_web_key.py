@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,36 @@ def test_a_server_makes_no_second_key(site):
     next((server.dir / "sealed").glob("keys-*/keys/tls_key")).unlink()
     for command in ("init", "run"):
         assert "keys/tls_key is missing" in refusal(command, server.dir)
+
+
+def test_no_session_key_is_offered_to_the_kernel(site):
+    def with_kernel_tls(library):
+        assert library.count(b'"-KTLS"') == 1
+        return library.replace(b'"-KTLS"', b'"+KTLS"')
+
+    server, image = site.successor("ktls"), site.other_web_release("ktls-image", with_kernel_tls)
+    server.configure(files=site.dir / "www")
+    server.init("--role", "web", "--image", image, *site.new_node_options("ktls"))
+    assert "alert internal error" in server.start().s_client()
+
+
+def test_openssl_reads_no_configuration_and_lighttpd_never_runs_alone(site, tmp_path):
+    """Only on native can the host set the environment at all."""
+    broken = tmp_path / "openssl.cnf"
+    broken.write_text("openssl_conf=a\n[a]\nproviders=b\n[b]\nnull=c\n[c]\nactivate=1\n")
+    environment = {"OPENSSL_CONF": broken}
+    control = subprocess.run([shutil.which("openssl"), "rand", "1"], env=environment)
+    assert control.returncode != 0
+
+    server = site.successor("bare")
+    server.configure(files=site.dir / "www")
+    server.init("--role", "web", "--platform", "native", "--policy", site.policy)
+    command = ["image/bin/lighttpd", "--enclave", "native"]
+    assert server.spawn(command, cwd=server.dir, env={}).process.wait(60) != 0
+    assert "invalid option" in server.log
+    environment["LD_PRELOAD"] = "image/lib/libtunic_web.so"
+    server.spawn(command, cwd=server.dir, env=environment).wait_log("Running in the web role")
+    assert server.get("/") == b"home"
 
 
 def memory(pid, named=""):

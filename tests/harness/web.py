@@ -118,11 +118,11 @@ class WebLab(Lab):
         entry = f'\n[[programs.web]]\nmeasurement = "{self.measure(image)}"\n'
         self.sign(lambda draft: draft + entry)
 
-    def other_web_release(self, name="web2"):
-        """An image that differs from ours in one library."""
+    def other_web_release(self, name="web2", edit=lambda library: library + b"\0"):
+        """An image that differs from ours in our library."""
         image = shutil.copytree(WEB_IMAGE, self.dir / name)
-        with (image / "lib/libtunic_web.so").open("ab") as library:
-            library.write(name.encode())
+        library = image / "lib/libtunic_web.so"
+        library.write_bytes(edit(library.read_bytes()))
         if self.platform != "native":
             script = "sign" if self.platform == "sgx" else "render"
             subprocess.run([image / script], check=True, capture_output=True)

@@ -7,6 +7,7 @@
 //!   is why a verifier asks for evidence.
 //! - Read the log. Of lighttpd's messages only the place in its source comes out.
 
+mod bounds;
 mod certificate;
 mod chain;
 mod configuration;
@@ -14,8 +15,8 @@ pub mod log;
 mod server;
 mod settings;
 
-pub use chain::MAX_CHAIN_LEN;
-pub use configuration::{UPLOADS, lighttpd_conf};
+pub use bounds::Bounds;
+pub use configuration::lighttpd_conf;
 pub use server::Server;
 pub use settings::{Service, Settings};
 

@@ -1,22 +1,16 @@
-//! What lighttpd may open and say once it serves.
-//!
-//! The key is a readable file inside the enclave, as are Gramine's own keys under `/dev`. The host
-//! is a client, the back end and the owner of the files at once, and can:
-//! - Ask for a path that leaves the site. lighttpd resolves `..` itself; should it ever fail to,
-//!   no path outside the site opens.
-//! - Put a link among the files. The host follows it, not Gramine, so it leads only to what the
-//!   host can read. On `native`, where that includes the key, one into the node's state is refused.
-//! - Cause messages that quote a request. They pass through [`Filter`].
+//! Holds lighttpd, once it serves, to the [`Bounds`] on its paths and the [`Filter`] on its log.
 
 use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use libc::{EACCES, STDERR_FILENO, mode_t};
-use tunic_node::layout;
 use tunic_node::platform::PlatformKind;
+use tunic_web::Bounds;
 use tunic_web::log::Filter;
 
 use crate::{fresh, next};
@@ -27,20 +21,12 @@ thread_local! {
 }
 
 static BOUNDS: OnceLock<Bounds> = OnceLock::new();
+static IS_UNDER_GRAMINE: AtomicBool = AtomicBool::new(false);
 static FILTER: Mutex<Filter> = Mutex::new(Filter::new());
 
-struct Bounds {
-    open: [PathBuf; 2],
-    state: [PathBuf; 2],
-    is_native: bool,
-}
-
 pub fn prepare(folder: &Path, kind: PlatformKind) {
-    BOUNDS.get_or_init(|| Bounds {
-        open: [layout::SITE, tunic_web::UPLOADS].map(|name| folder.join(name)),
-        state: ["work/keys", layout::SEALED].map(|name| folder.join(name)),
-        is_native: kind == PlatformKind::Native,
-    });
+    BOUNDS.get_or_init(|| Bounds::new(folder, kind));
+    IS_UNDER_GRAMINE.store(kind != PlatformKind::Native, Relaxed);
 }
 
 /// Confines the calling thread, or frees it.
@@ -48,22 +34,12 @@ pub fn set(is_confined: bool) {
     IS_CONFINED.set(is_confined);
 }
 
-fn may_open(path: &Path) -> bool {
-    let Some(Bounds { open, state, is_native }) = BOUNDS.get() else { return false };
-    let is_under = |path: &Path, folders: &[PathBuf]| folders.iter().any(|f| path.starts_with(f));
-    let leads_to_state = || path.canonicalize().is_ok_and(|real| is_under(&real, state));
-    path == Path::new("/dev/null")
-        || (is_under(path, open)
-            && path.components().all(|part| part != Component::ParentDir)
-            && !(*is_native && leads_to_state()))
-}
-
 /// Whether the caller is confined and may not use `path`. Sets errno if so.
 unsafe fn is_refused(path: *const c_char) -> bool {
     // SAFETY: the caller gives a terminated string, and this is the calling thread's errno.
     unsafe {
         let path = || Path::new(OsStr::from_bytes(CStr::from_ptr(path).to_bytes()));
-        let is_refused = IS_CONFINED.get() && !may_open(path());
+        let is_refused = IS_CONFINED.get() && !BOUNDS.get().is_some_and(|it| it.allow(path()));
         if is_refused {
             *libc::__errno_location() = EACCES;
         }
@@ -72,7 +48,7 @@ unsafe fn is_refused(path: *const c_char) -> bool {
 }
 
 fn needs_fresh_figures() -> bool {
-    IS_CONFINED.get() && BOUNDS.get().is_some_and(|bounds| !bounds.is_native)
+    IS_CONFINED.get() && IS_UNDER_GRAMINE.load(Relaxed)
 }
 
 #[unsafe(no_mangle)]

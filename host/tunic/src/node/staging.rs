@@ -27,6 +27,10 @@ impl Folder {
                 self.stage(to, &files::read(what, &self.path(from), limit)?)?;
             }
         }
+        if !self.path(CHAIN).exists() {
+            // One that was refused and then withdrawn is not offered again.
+            fs::remove_file(self.path(layout::CHAIN_IN)).ok();
+        }
         // Most hosts run no daemon, and a node that needs one says so.
         let endpoint = tunic_host_smm::endpoint::path();
         match fs::read(&endpoint) {
