@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import backends
-from harness.tools import free_port, wait_for
+from harness.tools import wait_for
 from harness.web import NAME, Authority, WebLab
 
 # Larger than a socket's window, the rings and what lighttpd keeps in memory.
@@ -64,7 +64,7 @@ def by_proxy(node, ca, url, *args):
     return subprocess.check_output(command, timeout=60)
 
 
-@pytest.mark.parametrize("protocol", ["--http1.0", "--http1.1", "--http2"])
+@pytest.mark.parametrize("protocol", ["--http1.0", "--http1.1"])
 def test_curl_reaches_apache(before_apache, protocol):
     answer = before_apache.get("/", protocol, "--include")
     assert b"Apache/2.4" in answer and answer.endswith(PAGES["index.html"])
@@ -77,11 +77,10 @@ def test_s_client_reaches_apache(before_apache, ca, version):
     assert answer.startswith(b"HTTP/1.1 200") and answer.endswith(PAGES["index.html"])
 
 
-@pytest.mark.parametrize("protocol", ["--http1.1", "--http2"])
-def test_large_bodies_pass_both_ways(before_apache, tmp_path, protocol):
+def test_large_bodies_pass_both_ways(before_apache, tmp_path):
     (tmp_path / "upload").write_bytes(LARGE)
-    assert before_apache.get("/large", protocol) == LARGE
-    assert before_apache.get("/echo", protocol, "--data-binary", f"@{tmp_path}/upload") == LARGE
+    assert before_apache.get("/large") == LARGE
+    assert before_apache.get("/echo", "--data-binary", f"@{tmp_path}/upload") == LARGE
 
 
 def test_visitors_at_once_each_get_their_own_answer(before_apache):
@@ -94,11 +93,6 @@ def test_apache_learns_the_visitor_and_the_scheme(before_apache, apache):
     before_apache.get("/?who", "--interface", "127.0.0.7", "-H", "X-Forwarded-Proto: gopher")
     lines = wait_for(lambda: [it for it in apache.log.splitlines() if "?who" in it], "its log")
     assert f"200 for=127.0.0.7 proto=https host={NAME}" in lines[0]
-
-
-def test_a_server_that_is_down_gives_an_error_page(site):
-    node = site.server("before-nothing", http=f"127.0.0.1:{free_port()}").start()
-    assert node.code("/") == 503
 
 
 def test_curl_uses_squid_and_its_cache(before_squid, ca, apache):

@@ -26,7 +26,6 @@ AB = ROOT / "build/debian-ab/usr/bin/ab"
 LIGHTTPD = ROOT / "build/debian-lighttpd/usr"
 PAGES_KB = [0, 1, 10, 64]
 HEADLINE_KB = 1
-CLIENTS = 64
 # A node reads no OpenSSL configuration, so neither do the baseline and the client. One that asked
 # for a dearer curve than X25519 would hide the cost of the sockets.
 ENVIRONMENT = {"OPENSSL_CONF": os.devnull}
@@ -136,7 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15, help="at 1 KB; others get a third")
     parser.add_argument("--requests", type=int, default=500, help="in a turn")
-    parser.add_argument("--clients", type=int, default=CLIENTS, help="at once")
+    parser.add_argument("--clients", type=int, default=64, help="at once")
     parser.add_argument("--pages", type=int, nargs="+", choices=PAGES_KB, default=PAGES_KB)
     ours = ["native", "gramine"] if HAS_GRAMINE else ["native"]
     parser.add_argument("--servers", nargs="+", choices=ours, default=ours)

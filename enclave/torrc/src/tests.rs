@@ -36,6 +36,7 @@ fn least(role: Role) -> &'static str {
         }
         Role::Onion => "HiddenServiceDir web;HiddenServicePort 80;",
         Role::Client => "SocksPort 1;",
+        Role::Web => "",
     }
 }
 
@@ -295,4 +296,10 @@ fn values_cannot_start_a_line() {
     assert!(refusal(Role::Relay, "MyFamily a\nonion-key", "").contains("control character"));
     assert!(refusal(Role::Relay, "ContactInfo a\0b", "").contains("control character"));
     assert!(refusal(Role::Relay, "ContactInfo \u{fffd}", "").contains("UTF-8"));
+}
+
+#[test]
+fn not_even_an_empty_torrc_passes_in_the_web_role() {
+    let refusals = judge(&[], &[], Role::Web, &paths()).err().unwrap();
+    assert!(refusals[0].reason.contains("web.toml"));
 }

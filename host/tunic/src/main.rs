@@ -46,7 +46,7 @@ enum Command {
     Handover(node::handover::Args),
     /// Take over the keys of a plain relay or onion service, or add a family key
     Import(node::import::Args),
-    /// Check a quote, a node's evidence, published descriptors or a live relay
+    /// Check a quote, a node's evidence, published descriptors, a live relay or a TLS server
     Verify(tunic_trust::verify::Args),
     /// Judge a torrc as the enclave will
     #[command(subcommand)]

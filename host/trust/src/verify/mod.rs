@@ -92,7 +92,7 @@ pub struct Args {
     #[arg(long, value_name = "UNIXTIME")]
     at: Option<u64>,
 
-    /// With --relay or --https: how long each connection may take
+    /// With --relay or --https: how long connecting may take, and then each exchange
     #[arg(long, value_name = "SECONDS", default_value_t = 10)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
     timeout: u64,
