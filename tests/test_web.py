@@ -52,6 +52,12 @@ class BackEnd(http.server.BaseHTTPRequestHandler):
     """Answers with the request. /answer?HEADER=VALUE adds a header."""
 
     def do_GET(self):
+        if self.headers["Upgrade"] == "websocket":
+            self.wfile.write(
+                b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"
+            )
+            Echo.handle(self)
+            return
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))) or bytes(self.headers)
         self.send_response(200)
         if "=" in self.path:
@@ -178,8 +184,17 @@ def test_an_http_server_learns_the_client_and_gets_whole_bodies(proxy, tmp_path)
     assert b"X-Forwarded-For: 127.0.0.1" in proxy.get("/")
     assert b"X-Forwarded-Proto: https" in proxy.get("/")
     (tmp_path / "body").write_bytes(BIG)
-    for version in ("--http1.1", "--http2"):
-        assert proxy.get("/", version, "--data-binary", f"@{tmp_path}/body") == BIG
+    # HTTP/2 would let a client fill the enclave's memory.
+    upload = ["--http2", "--data-binary", f"@{tmp_path}/body", "-w", "%{http_version}"]
+    assert proxy.get("/", *upload) == BIG + b"1.1"
+
+
+def test_a_websocket_passes(proxy):
+    with proxy.connect() as connection:
+        upgrade = b"Connection: upgrade\r\nUpgrade: websocket\r\n"
+        connection.sendall(b"GET / HTTP/1.1\r\nHost: web.test\r\n" + upgrade + b"\r\n")
+        assert connection.recv(4096).startswith(b"HTTP/1.1 101")
+        assert echoes(connection)
 
 
 @pytest.mark.parametrize("header", ["X-Sendfile", "X-LIGHTTPD-send-file", "X-Sendfile2"])
@@ -235,6 +250,15 @@ def test_a_new_chain_ends_no_connection_and_a_stop_drains(site, ca, echo):
         wait_for(lambda: not is_listening(server.port), "the port to close")
         assert echoes(connection)
     assert server.process.wait(60) == 0, server.log
+
+
+def test_a_stream_is_promised_no_http2_and_holds_up_no_stop_for_ever(site, echo):
+    server = site.server("hasty", tcp=echo, drain_seconds=1).start()
+    assert "ALPN protocol: h2" not in server.s_client("-alpn", "h2,http/1.1")
+    assert "New, TLSv1.3" in server.s_client("-alpn", "imap")
+    with server.connect() as connection:
+        assert echoes(connection)
+        server.stop()
 
 
 def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca, www, tmp_path):

@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness.processes import family, helper_and_enclave, is_running
+from harness.processes import helper_and_enclave
 from harness.tools import IMAGE, PLATFORM, refusal, tunic, wait_for
 from harness.web import WEB_IMAGE, Authority, WebLab, openssl
 
@@ -69,9 +69,7 @@ def test_the_key_and_its_chain_survive_an_upgrade_a_move_and_a_standby(site, ca)
     tunic("handover", "give", new.dir, "--offer", offer, "--out", parcel)
     tunic("handover", "take", standby.dir, "--parcel", parcel)
     assert "dormant" in refusal("run", standby.dir)
-    processes = family(new.pid)
     new.kill()
-    wait_for(lambda: not any(map(is_running, processes)), "the enclave to die")
     tunic("handover", "promote", standby.dir)
     assert attested_key(site, standby.start()) == key
 

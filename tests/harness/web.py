@@ -8,7 +8,8 @@ import subprocess
 
 from harness.lab import Lab
 from harness.node import Node
-from harness.tools import PLATFORM, ROOT, free_port, tunic
+from harness.processes import family, is_running
+from harness.tools import PLATFORM, ROOT, free_port, tunic, wait_for
 
 WEB_IMAGE = ROOT / "build/image-web"
 NAME = "web.test"
@@ -61,6 +62,12 @@ class Server(Node):
     @property
     def tls_key(self):
         return self.status["identity"]["tls_key"]
+
+    def kill(self):
+        """Returns once the folder and the port are free."""
+        doomed = family(self.pid) if self.process and self.process.poll() is None else []
+        super().kill()
+        wait_for(lambda: not any(map(is_running, doomed)), f"{self.name} to die")
 
     def offer_chain(self, pem):
         (self.dir / "chain.new").write_bytes(pem)

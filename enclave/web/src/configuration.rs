@@ -70,12 +70,14 @@ fn listener((number, address): (usize, &SocketAddr)) -> String {
 }
 
 fn service(service: &Service) -> String {
-    // Without mod_staticfile nothing serves a file. Streaming keeps bodies out of memory.
+    // Without mod_staticfile nothing serves a file. Streaming keeps bodies out of memory, but not
+    // those of HTTP/2: lighttpd takes them however slow the back end is, until the enclave is full.
     let proxy = |module: &str, to: &SocketAddr| {
         let (host, port) = (to.ip(), to.port());
         format!(
             r#"server.modules += ("mod_{module}")
 server.document-root = "/nonexistent"
+server.feature-flags += ("server.h2proto" => "disable")
 server.stream-request-body = 2
 server.stream-response-body = 2
 {module}.server = ("" => (("host" => "{host}", "port" => {port}, "x-sendfile" => "disable")))

@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use openssl::pkey::PKey;
@@ -53,6 +54,11 @@ impl Server {
         self.publish(configuration::FILE, crate::lighttpd_conf(&settings).as_bytes())?;
         files::make_folder(&self.folder.join(configuration::UPLOADS))?;
         Ok(configuration::FILE)
+    }
+
+    /// How long a stop waits for open connections.
+    pub fn drain_time(&self) -> Duration {
+        Duration::from_secs(lock(&self.settings).as_ref().map_or(0, |it| it.drain_seconds.into()))
     }
 
     /// Gives a handshake the key, and the certificate for the name that its client asks for.

@@ -19,6 +19,7 @@ use crate::next::{self, Main};
 use crate::{confine, handshake};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const GOODBYE_TIME: Duration = Duration::from_secs(2);
 
 pub static SERVER: OnceLock<Server> = OnceLock::new();
 static LIGHTTPD: OnceLock<Main> = OnceLock::new();
@@ -87,7 +88,8 @@ fn run(environment: *mut *mut c_char) -> Result<c_int> {
     // SAFETY: these are arguments as `main` takes them, and they outlive it.
     let status = unsafe { main(count, arguments.as_mut_ptr(), environment) };
     confine::set(false);
-    Ok((status != 0).into())
+    // Above 0, it has only left connections open.
+    Ok((status < 0).into())
 }
 
 /// lighttpd calls this once it has its ports and its signal handlers, before it serves anyone.
@@ -118,18 +120,24 @@ fn begin() -> Result<()> {
 
 /// Answers the host's requests until one ends the server.
 fn serve_host(lighttpd: libc::pthread_t) {
-    let signal = loop {
+    // SAFETY: the main thread lives as long as the process.
+    let send = |signal| unsafe { libc::pthread_kill(lighttpd, signal) };
+    let is_to_drain = loop {
         thread::sleep(POLL_INTERVAL);
         let mut guard = node();
         let Some(node) = guard.as_mut() else { return };
         match node.poll(now()) {
             Next::Continue | Next::Reloaded => show_evidence(node),
-            Next::Done => break libc::SIGINT,
-            Next::Failed => break libc::SIGTERM,
+            Next::Done => break true,
+            Next::Failed => break false,
         }
     };
-    // SAFETY: the main thread lives as long as the process. lighttpd drains on SIGINT.
-    unsafe { libc::pthread_kill(lighttpd, signal) };
+    if let Some(server) = SERVER.get().filter(|_| is_to_drain) {
+        send(libc::SIGINT);
+        // When the time is up lighttpd says goodbye, but waits for ever for each client to close.
+        thread::sleep(server.drain_time() + GOODBYE_TIME);
+    }
+    send(libc::SIGTERM);
 }
 
 fn show_evidence(node: &mut Node) {
