@@ -4,6 +4,7 @@
 //! 2. A second one, to the same address, fetches the evidence. Gramine's RA-TLS has its quote in
 //!    the first certificate instead.
 //! 3. The evidence must pass, and name the key of step 1. Whoever sent it does not matter.
+//! 4. That key must count as born inside, even under a policy that allows imported identities.
 
 use std::fmt;
 use std::io::ErrorKind;
@@ -18,7 +19,7 @@ use openssl::x509::X509;
 use serde::Serialize;
 use tunic_attest::quote::{GenuineQuote, Processor};
 use tunic_attest::tls::EVIDENCE_NAME;
-use tunic_attest::{Attested, Check, Evidence, ExpectKeys, Hex, Refusal, Role};
+use tunic_attest::{Attested, Check, Evidence, ExpectKeys, Hex, Refusal, Role, require};
 
 use super::report::field;
 use super::{Question, Terms};
@@ -48,7 +49,15 @@ pub fn check(
 ) -> Result<(Seen, Result<Attested, Refusal>)> {
     let (seen, ordinary) = visit(server, timeout)?;
     let verdict = ask_for_evidence(seen.address, &ordinary, timeout)?.and_then(|evidence| {
-        question.judge(&evidence, &[Role::Web], ExpectKeys::Tls(seen.tls_key))
+        let attested = question.judge(&evidence, &[Role::Web], ExpectKeys::Tls(seen.tls_key))?;
+        // `allow_imported` is for old relays. A TLS key with a copy outside proves nothing.
+        require!(
+            !attested.imported,
+            Origin,
+            "the key was imported or born below the policy's min_birth, so a copy may be outside; \
+             the site needs a new node"
+        );
+        Ok(attested)
     });
     Ok((seen, verdict))
 }

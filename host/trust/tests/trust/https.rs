@@ -85,6 +85,29 @@ fn wrong_claims_are_refused() {
 }
 
 #[test]
+fn a_key_that_counts_as_imported_is_refused_whatever_the_policy_allows() {
+    let fault = |allow_imported, least_version, change: fn(&mut Claims)| {
+        let mut policy = NETWORK.verifier.policy().policy().clone();
+        (policy.allow_imported, policy.min_birth.policy_version) = (allow_imported, least_version);
+        let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
+        let key = Key::new();
+        let evidence = key.evidence(&NETWORK, &NETWORK.platform(), |claims| {
+            claims.policy_root = policy.root();
+            change(claims);
+        });
+        let verifier = Verifier::new(policy, NETWORK.verifier.collateral().clone());
+        let question = Question { verifier: &verifier, ..question() };
+        let outcome = node(&key, evidence).visited(|it| https::check(&question, it, PATIENCE));
+        outcome.unwrap().1.err().map(|refusal| refusal.check)
+    };
+    for allowed in [false, true] {
+        assert_eq!(fault(allowed, 1, |_| ()), None);
+        assert_eq!(fault(allowed, 2, |_| ()), Some(Check::Origin));
+        assert_eq!(fault(allowed, 1, |it| it.origin = Origin::Imported), Some(Check::Origin));
+    }
+}
+
+#[test]
 fn wrong_enclaves_are_refused() {
     let refused = |check, cpu, build| {
         let key = Key::new();
