@@ -5,6 +5,7 @@ import http.client
 import http.server
 import os
 import re
+import signal
 import socket
 import socketserver
 import threading
@@ -51,6 +52,12 @@ class BackEnd(http.server.BaseHTTPRequestHandler):
     """Answers with the request. /answer?HEADER=VALUE adds a header."""
 
     def do_GET(self):
+        if self.headers["Upgrade"] == "websocket":
+            self.wfile.write(
+                b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"
+            )
+            Echo.handle(self)
+            return
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))) or bytes(self.headers)
         self.send_response(200)
         if "=" in self.path:
@@ -155,7 +162,9 @@ def test_files_that_change_are_served_as_they_are_now(files, www):
 
         def is_current(name=name, new=new):
             done = files.curl(f"/{name}", "--fail", "-H", f"If-None-Match: {tags[name]}")
-            return b"404" in done.stderr if new is None else (done.returncode, done.stdout) == (0, new)
+            return (
+                b"404" in done.stderr if new is None else (done.returncode, done.stdout) == (0, new)
+            )
 
         wait_for(is_current, name, timeout=30)
 
@@ -175,8 +184,17 @@ def test_an_http_server_learns_the_client_and_gets_whole_bodies(proxy, tmp_path)
     assert b"X-Forwarded-For: 127.0.0.1" in proxy.get("/")
     assert b"X-Forwarded-Proto: https" in proxy.get("/")
     (tmp_path / "body").write_bytes(BIG)
-    for version in ("--http1.1", "--http2"):
-        assert proxy.get("/", version, "--data-binary", f"@{tmp_path}/body") == BIG
+    # HTTP/2 would let a client fill the enclave's memory.
+    upload = ["--http2", "--data-binary", f"@{tmp_path}/body", "-w", "%{http_version}"]
+    assert proxy.get("/", *upload) == BIG + b"1.1"
+
+
+def test_a_websocket_passes(proxy):
+    with proxy.connect() as connection:
+        upgrade = b"Connection: upgrade\r\nUpgrade: websocket\r\n"
+        connection.sendall(b"GET / HTTP/1.1\r\nHost: web.test\r\n" + upgrade + b"\r\n")
+        assert connection.recv(4096).startswith(b"HTTP/1.1 101")
+        assert echoes(connection)
 
 
 @pytest.mark.parametrize("header", ["X-Sendfile", "X-LIGHTTPD-send-file", "X-Sendfile2"])
@@ -234,6 +252,15 @@ def test_a_new_chain_ends_no_connection_and_a_stop_drains(site, ca, echo):
     assert server.process.wait(60) == 0, server.log
 
 
+def test_a_stream_is_promised_no_http2_and_holds_up_no_stop_for_ever(site, echo):
+    server = site.server("hasty", tcp=echo, drain_seconds=1).start()
+    assert "ALPN protocol: h2" not in server.s_client("-alpn", "h2,http/1.1")
+    assert "New, TLSv1.3" in server.s_client("-alpn", "imap")
+    with server.connect() as connection:
+        assert echoes(connection)
+        server.stop()
+
+
 def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca, www, tmp_path):
     server = site.server("chains", files=www).certify(ca).start()
     good, issuer = (server.dir / "chain.pem").read_bytes(), ca.issuer.read_bytes()
@@ -241,6 +268,9 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
     foreign = tmp_path / "foreign.csr"
     openssl("req", *NEW_KEY, "-subj", "/CN=x", "-keyout", tmp_path / "key", "-out", foreign)
     header = b"-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC," + b"0" * 32 + b"\n\n"
+    # `tunic run` would ask for reloads of its own.
+    tunic("reload", server.dir)
+    server.process.send_signal(signal.SIGSTOP)
     for said, pem in {
         "for another key": (tmp_path / "key").read_bytes() + ca.sign(foreign),
         "must come first": issuer + leaf,
@@ -253,9 +283,7 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
         "larger than": good + b"\n" * 70000,
         "it expired at": ca.sign(server.csr, days=-1),
     }.items():
-        # Past `tunic run`, which would ask for a reload of its own.
-        (server.dir / "chain.pem").unlink(missing_ok=True)
-        (server.dir / "input/chain.pem").write_bytes(pem)
+        server.offer_chain(pem)
         assert said in refusal("reload", server.dir)
     assert shown(server).encode() == leaf
 
@@ -263,6 +291,10 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
     server.start()
     assert "chain.pem is refused" in server.log and shown(server).encode() == leaf
     assert server.get("/") == b"home"
+
+    (server.dir / "chain.pem").unlink()
+    tunic("reload", server.dir)
+    assert shown(server).encode() == leaf
 
     renewed = ca.sign(server.csr)
     server.offer_chain(b"\xef\xbb\xbf" + renewed.replace(b"\n", b"\r\n").rstrip())

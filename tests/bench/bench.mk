@@ -1,6 +1,6 @@
 # Each benchmark prints a table, and writes its medians to $(BUILD)/bench/NAME.json.
 
-.PHONY: bench-attest bench-smm bench-tcp
+.PHONY: bench-attest bench-smm bench-tcp bench-tls
 
 bench-attest: build $(VENV) | setup-test ## Measure what verification and attested links cost
 	$(CARGO) build --release --locked -p tunic-attest --example bench_verify
@@ -17,3 +17,7 @@ $(BUILD)/tcp-load/%: tests/bench/load/%.c tests/bench/load/common.h | setup
 
 bench-tcp: build tunnel-tests $(TCP_LOAD) $(VENV) ## secureTCP's requests per CPU second [BENCH_ARGS=...]
 	PYTHONPATH=tests $(ISOLATED) $(PYTHON) -m bench.tcp $(BENCH_ARGS)
+
+bench-tls: build $(VENV) | setup-test ## Measure HTTPS requests per CPU second, in and outside Gramine [BENCH_ARGS=...]
+	@scripts/unpack-debian apache2-utils $(BUILD)/debian-ab
+	PYTHONPATH=tests $(ISOLATED) $(PYTHON) -m bench.tls $(BENCH_ARGS)

@@ -8,7 +8,8 @@ import subprocess
 
 from harness.lab import Lab
 from harness.node import Node
-from harness.tools import PLATFORM, ROOT, free_port, tunic
+from harness.processes import family, is_running
+from harness.tools import PLATFORM, ROOT, free_port, tunic, wait_for
 
 WEB_IMAGE = ROOT / "build/image-web"
 NAME = "web.test"
@@ -61,6 +62,12 @@ class Server(Node):
     @property
     def tls_key(self):
         return self.status["identity"]["tls_key"]
+
+    def kill(self):
+        """Returns once the folder and the port are free."""
+        doomed = family(self.pid) if self.process and self.process.poll() is None else []
+        super().kill()
+        wait_for(lambda: not any(map(is_running, doomed)), f"{self.name} to die")
 
     def offer_chain(self, pem):
         (self.dir / "chain.new").write_bytes(pem)
@@ -118,11 +125,11 @@ class WebLab(Lab):
         entry = f'\n[[programs.web]]\nmeasurement = "{self.measure(image)}"\n'
         self.sign(lambda draft: draft + entry)
 
-    def other_web_release(self, name="web2"):
-        """An image that differs from ours in one library."""
+    def other_web_release(self, name="web2", edit=lambda library: library + b"\0"):
+        """An image that differs from ours in our library."""
         image = shutil.copytree(WEB_IMAGE, self.dir / name)
-        with (image / "lib/libtunic_web.so").open("ab") as library:
-            library.write(name.encode())
+        library = image / "lib/libtunic_web.so"
+        library.write_bytes(edit(library.read_bytes()))
         if self.platform != "native":
             script = "sign" if self.platform == "sgx" else "render"
             subprocess.run([image / script], check=True, capture_output=True)
