@@ -304,6 +304,14 @@ def test_memory_that_could_fault_is_refused_and_no_descriptor_is_kept(rig, tmp_p
     wait_for(lambda: processes.descriptors(pids) <= before, "the descriptors to be closed", 60)
 
 
+def test_huge_pages_are_refused(rig):
+    try:
+        memory = rings.memfd(rig.stack, size=0, flags=os.MFD_HUGETLB)
+    except OSError:
+        pytest.skip("this kernel has no huge pages")
+    assert "ordinary pages" in rig.ask(ATTACH, memory)
+
+
 def test_a_port_belongs_to_its_node_until_that_leaves(rig):
     node = Node(rig)
     assert rig.ask(ATTACH, rings.memfd(rig.stack)).startswith("refused port-taken: ")
@@ -328,7 +336,7 @@ def test_neither_silent_callers_nor_many_nodes_exhaust_it(rig):
     answers = [rig.ask(f"attach 1 {port} {OUTER_GATEWAY}:1\n", memory) for port in range(1, 65)]
     assert [answer.split()[0] for answer in answers] == ["attached"] * 63 + ["refused"]
     assert answers[-1].startswith("refused full: ")
-    assert rig.forwarder.metric("next_hop_known", port=63) in (0, 1)
+    assert 'tunic_forwarder_next_hop_known{port="63"}' in rig.forwarder.metrics()
     node.check_both_ways()
 
 

@@ -173,12 +173,13 @@ transmit(struct forwarder *forwarder, struct node *node, uint64_t now)
   return taken;
 }
 
-enum round
+struct round
 forwarder_round(struct forwarder *forwarder, uint64_t now)
 {
   pthread_mutex_lock(&forwarder->lock);
   struct state *state = &forwarder->state;
-  size_t most = receive(forwarder, now);
+  size_t received = receive(forwarder, now);
+  struct round round = {received, received >= SHARE};
   size_t first = forwarder->turn;
   for (size_t i = 0; i < state->node_count; i++) {
     size_t index = (first + i) % state->node_count;
@@ -187,11 +188,12 @@ forwarder_round(struct forwarder *forwarder, uint64_t now)
     /* If the card fills up, the next round starts with who was left out. */
     if (taken)
       forwarder->turn = index + 1;
-    most = RTE_MAX(most, taken);
+    round.packets += taken;
+    round.is_unfinished |= taken == SHARE;
   }
   nic_flush(&forwarder->nic);
   pthread_mutex_unlock(&forwarder->lock);
-  return most >= SHARE ? ROUND_UNFINISHED : most ? ROUND_DONE : ROUND_IDLE;
+  return round;
 }
 
 enum addition

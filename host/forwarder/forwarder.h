@@ -48,7 +48,11 @@ struct forwarder {
   struct state state;
 };
 
-enum round { ROUND_IDLE, ROUND_DONE, ROUND_UNFINISHED };
+struct round {
+  size_t packets;
+  /* Whether more may be waiting. */
+  bool is_unfinished;
+};
 
 enum addition { ADDED, PORT_TAKEN, TOO_MANY };
 
@@ -58,7 +62,7 @@ void forwarder_open(struct forwarder *forwarder, const struct options *options);
 void forwarder_close(struct forwarder *forwarder);
 
 /* Moves a bounded batch in each direction. `now` is in microseconds. */
-enum round forwarder_round(struct forwarder *forwarder, uint64_t now);
+struct round forwarder_round(struct forwarder *forwarder, uint64_t now);
 
 /* An added node's rings are the forwarder's, until its removal closes them. */
 enum addition forwarder_add(struct forwarder *forwarder,

@@ -4,8 +4,6 @@ FORWARDER_PACKAGES := libdpdk-dev
 FORWARDER_SOURCES := $(wildcard host/forwarder/*.c)
 FORWARDER_FLAGS := -std=gnu11 -O2 -D_GNU_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong \
   -Wall -Wextra -Wshadow -Wconversion -Wmissing-prototypes -Werror -pthread -Wl,-z,relro,-z,now
-# Debian's servers, unpacked so that no service starts.
-LIGHTTPD := $(BUILD)/lighttpd
 TUNNEL_PACKAGES := apache2-utils wireguard-go wireguard-tools
 
 .PHONY: forwarder setup-forwarder tunnel-tests
@@ -23,8 +21,8 @@ $(BUILD)/bin/tunic-forwarder: $(FORWARDER_SOURCES) $(wildcard host/forwarder/*.h
 forwarder: $(BUILD)/bin/tunic-forwarder ## Build secureTCP's DPDK forwarder
 
 # All that tests/harness/tunnel.py and lighttpd.py need, besides `build`.
-tunnel-tests: forwarder | setup-test
+tunnel-tests: forwarder test-layer | setup-test
 	@scripts/install-packages $(TUNNEL_PACKAGES)
-	@scripts/unpack-debian lighttpd $(LIGHTTPD)
+	@scripts/unpack-debian lighttpd $(BUILD)/debian-lighttpd
 
 test-parts: tunnel-tests

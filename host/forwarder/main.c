@@ -9,13 +9,7 @@
 
 #include "control.h"
 #include "listener.h"
-
-enum {
-  /* Packets gather for this long, so that one wake-up serves many. */
-  BATCH_PAUSE_US = 200,
-  /* A longer silence earns a pause of this fraction of it. */
-  BACKOFF = 8,
-};
+#include "pace.h"
 
 static atomic_bool is_stopping;
 
@@ -37,16 +31,12 @@ microseconds(void)
 static void
 forward(struct forwarder *forwarder, uint64_t max_pause)
 {
-  uint64_t last_busy = 0;
+  struct pace pace = {0};
   while (!is_stopping) {
     uint64_t now = microseconds();
-    enum round round = forwarder_round(forwarder, now);
-    if (round != ROUND_IDLE)
-      last_busy = now;
-    uint64_t pause = (now - last_busy) / BACKOFF;
-    if (pause < BATCH_PAUSE_US)
-      pause = BATCH_PAUSE_US;
-    if (round != ROUND_UNFINISHED && max_pause)
+    struct round round = forwarder_round(forwarder, now);
+    uint64_t pause = pace_pause(&pace, now, round.packets);
+    if (!round.is_unfinished && max_pause)
       usleep((useconds_t)RTE_MIN(pause, max_pause));
   }
 }

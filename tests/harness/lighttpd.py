@@ -6,7 +6,7 @@ import re
 from harness.tools import ROOT, wait_for
 from harness.tunnel import require
 
-PACKAGE = ROOT / "build/lighttpd/usr"
+PACKAGE = ROOT / "build/debian-lighttpd/usr"
 LIGHTTPD = PACKAGE / "sbin/lighttpd"
 
 

@@ -21,8 +21,8 @@ VERSION, BELL_PORT, ASLEEP, IN_WRITTEN, IN_READ, OUT_WRITTEN, OUT_READ = (
 IN_SLOTS, OUT_SLOTS = 4096, 4096 + SLOTS * SLOT_SIZE
 
 
-def memfd(stack, size=SIZE, seals=fcntl.F_SEAL_SHRINK):
-    fd = os.memfd_create("packets", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC)
+def memfd(stack, size=SIZE, seals=fcntl.F_SEAL_SHRINK, flags=0):
+    fd = os.memfd_create("packets", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC | flags)
     stack.callback(os.close, fd)
     os.ftruncate(fd, size)
     fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)

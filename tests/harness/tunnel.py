@@ -124,6 +124,7 @@ class Tunnel:
 
     def start(self, command, platform=PLATFORM, stack="smoltcp", **options):
         """Runs a program on secureTCP, and returns once it has a session with the gateway."""
+        require(layer.TEST_LIBRARY)
         number = next(self.numbers)
         address6 = None if stack == "mtcp" else f"2001:db8::{number}"
         addresses = f"198.51.100.{number}", address6
