@@ -57,7 +57,9 @@ def under_gramine(folder, argv, variables, paths):
     paths = sorted({Path(path) for path in ("/usr", "/etc", ROOT, sys.base_prefix, *paths)})
     outermost = [str(path) for path in paths if set(path.parents).isdisjoint(paths)]
     values = {"argv": argv, "variables": variables, "paths": outermost}
-    settings = "".join(f"{{% set {name} = {json.dumps(value)} %}}" for name, value in values.items())
+    settings = "".join(
+        f"{{% set {name} = {json.dumps(value)} %}}" for name, value in values.items()
+    )
     (folder / "template").write_text(settings + TEMPLATE.read_text())
     subprocess.run(["gramine-manifest", "template", "program.manifest"], cwd=folder, check=True)
     return [shutil.which("gramine-direct"), "program"]
@@ -82,11 +84,14 @@ class Layer:
         self.stack.callback(process.kill)
         return process
 
-    def start(self, script, *args):
+    def start(self, script, *args, packets=None, preload_first=""):
+        """With `packets` from packet_memory(), the program can join a tunnel by itself."""
+        fds = {"TUNIC_SOCKETS": self.fd, "TUNIC_PACKETS": packets}
+        paths = {name: f"/proc/self/fd/{fd}" for name, fd in fds.items() if fd}
         return self.spawn(
             [sys.executable, "-u", ROOT / "tests/sockets" / script, *map(str, args)],
-            env={"LD_PRELOAD": str(LIBRARY), "TUNIC_SOCKETS": f"/proc/self/fd/{self.fd}"},
-            pass_fds=[self.fd],
+            env={"LD_PRELOAD": f"{preload_first} {LIBRARY}", **paths},
+            pass_fds=[fd for fd in fds.values() if fd],
             stdin=subprocess.PIPE,
         )
 
@@ -122,9 +127,9 @@ class Layer:
         words = wait_for(lambda: path.exists() and path.read_text(), "the counters").split()
         return dict(zip(words[::2], map(int, words[1::2]), strict=True))
 
-    def run(self, script, *args):
+    def run(self, script, *args, **options):
         """Fails unless the program and its helper both end well."""
-        program = self.start(script, *args)
+        program = self.start(script, *args, **options)
         output, errors = program.communicate(timeout=120)
         assert program.returncode == 0, output + errors
         assert self.helper.wait(10) == 0, self.helper.stderr.read()

@@ -311,4 +311,5 @@ def keep_secrets():
     assert len(peer.recv(136, socket.MSG_WAITALL)) == 136
 
 
-globals()[sys.argv[1]](*sys.argv[2:])
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -100,7 +100,11 @@ impl<H: Backend, S: Backend> Split<H, S> {
     }
 
     fn helper_id(&self, id: Id) -> Option<Id> {
-        if id & FROM_HELPER != 0 { Some(id ^ FROM_HELPER) } else { self.to_helper.get(&id).copied() }
+        if id & FROM_HELPER != 0 {
+            Some(id ^ FROM_HELPER)
+        } else {
+            self.to_helper.get(&id).copied()
+        }
     }
 
     fn open_on_helper(&mut self, id: Id, socket: Unplaced) {
@@ -170,7 +174,12 @@ impl<H: Backend, S: Backend> Split<H, S> {
     }
 
     /// The helper's event as the sockets may see it, if at all.
-    fn screen(&mut self, alias: Id, event: Event, len: usize) -> Result<Option<(Id, Event)>, Fault> {
+    fn screen(
+        &mut self,
+        alias: Id,
+        event: Event,
+        len: usize,
+    ) -> Result<Option<(Id, Event)>, Fault> {
         let opened = self.from_helper.get(&alias).copied();
         let accepted = (alias % 2 == 0 && alias != NO_SOCKET).then_some(alias | FROM_HELPER);
         let event = match event {

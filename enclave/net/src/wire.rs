@@ -14,11 +14,15 @@ use crate::packets::{Malformed, Port};
 /// The most packets that the stack takes before the program has its turn.
 const BATCH: u64 = 256;
 /// The forwarder can start on this many packets while the rest are made.
-const PUBLISH_EVERY: usize = 32;
+const PUBLISH_EVERY: u64 = 32;
 /// How often the tunnel's timers run.
 const TICK: Duration = Duration::from_secs(1);
 /// A step of the clock counts as no more than this, which outlasts every key.
 const LONGEST_STEP: Duration = Duration::from_secs(600);
+/// A wake-up costs more than many packets do, and on hardware it is two exits. So after this many
+/// packets, in and out, the next are left to gather for [`PAUSE`], as a network card does.
+const BUSY_PACKETS: u64 = 32;
+const PAUSE: Duration = Duration::from_millis(1);
 /// The forwarder does not say when its ring has room again. These bound the pause between looks.
 const SHORTEST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
@@ -84,6 +88,8 @@ pub struct Wire<'m> {
     next_tick: Duration,
     /// Since when the outgoing ring has had no room.
     full_since: Option<Duration>,
+    /// The packets since the last sleep.
+    moved: u64,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
     refusals: [u64; REFUSALS.len()],
@@ -105,6 +111,7 @@ impl<'m> Wire<'m> {
             now: Duration::ZERO,
             next_tick: Duration::ZERO,
             full_since: None,
+            moved: 0,
             incoming: Vec::new(),
             outgoing: vec![0; mtu.into()],
             refusals: Default::default(),
@@ -137,6 +144,7 @@ impl<'m> Wire<'m> {
             self.refusals[Refusal::Malformed as usize] += 1;
         }
         while let Some(received) = self.port.receive(&mut self.incoming) {
+            self.moved += 1;
             let opened = match received {
                 Ok(()) => self.tunnel.open(self.now, &self.incoming, &mut self.port),
                 Err(Malformed) => Err(Refusal::Malformed),
@@ -166,6 +174,7 @@ impl<'m> Wire<'m> {
             }
         }
         if count > 0 {
+            self.moved += count;
             self.port.publish();
         }
         if !self.port.has_room() {
@@ -188,12 +197,20 @@ impl<'m> Wire<'m> {
         }
     }
 
-    /// After [`Self::transmit`]: asks to be woken, and returns how long the caller may sleep.
+    /// After [`Self::transmit`]: returns how long the caller may sleep, and asks to be woken
+    /// unless that is only a pause.
     pub fn fall_asleep(&mut self) -> Duration {
-        if self.stack.has_events() || !self.port.fall_asleep() {
+        if self.has_work() {
             return Duration::ZERO;
         }
-        self.patience().unwrap_or(TICK).min(self.next_tick.saturating_sub(self.now))
+        let longest = self.patience().unwrap_or(TICK).min(self.next_tick.saturating_sub(self.now));
+        if std::mem::take(&mut self.moved) >= BUSY_PACKETS {
+            longest.min(PAUSE)
+        } else if self.port.fall_asleep() {
+            longest
+        } else {
+            Duration::ZERO
+        }
     }
 
     /// Says that we need no wake-up.

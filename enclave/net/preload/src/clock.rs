@@ -7,9 +7,9 @@
 //! In a tunnel, a busy stack's round is a tick too.
 
 use std::ffi::c_int;
-use std::sync::{LazyLock, OnceLock};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use libc::{CLOCK_MONOTONIC_COARSE, CLOCK_REALTIME_COARSE, clockid_t, time_t, timespec};

@@ -41,7 +41,10 @@ fn new_stack(settings: &Settings) -> Result<Box<dyn Stack + Send>, &'static CStr
 }
 
 /// Puts the program's sockets behind `tunnel`, or says why not.
-pub fn join(tunnel: Box<dyn wire::Tunnel + Send>, settings: &Settings) -> Result<(), &'static CStr> {
+pub fn join(
+    tunnel: Box<dyn wire::Tunnel + Send>,
+    settings: &Settings,
+) -> Result<(), &'static CStr> {
     if has_joined() {
         return Err(c"the program has joined its tunnel already");
     }

@@ -76,7 +76,8 @@ fn attach() -> Result<Option<Layer>, Errno> {
     // SAFETY: any content is a valid `Memory`.
     let Some(memory) = unsafe { memory::map(MEMORY_VARIABLE) }? else { return Ok(None) };
     // SAFETY: the string is terminated.
-    let placeholder = checked(unsafe { libc::open(c"/".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC) })?;
+    let placeholder =
+        checked(unsafe { libc::open(c"/".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC) })?;
     let channel = EnclaveEnd::enclave(memory);
     let port = channel.peer_port().unwrap_or_else(|| {
         stop("its helper is of another release. Run the node with the tunic of its own release.")

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{
-    addrinfo, epoll_event, fd_set, ifaddrs, iovec, msghdr, nfds_t, pollfd, sigset_t, sockaddr, socklen_t,
-    timeval,
+    addrinfo, epoll_event, fd_set, ifaddrs, iovec, msghdr, nfds_t, pollfd, sigset_t, sockaddr,
+    socklen_t, timeval,
 };
 
 macro_rules! real {

@@ -55,8 +55,6 @@ pub struct WireGuard {
     noise: Tunn,
     addresses: Vec<IpAddr>,
     established: Option<Duration>,
-    /// Whether a handshake has been answered whose keys the gateway may not have used yet.
-    is_unconfirmed: bool,
     handshakes: u64,
     buffer: [u8; MAX_PACKET],
 }
@@ -72,7 +70,6 @@ impl WireGuard {
             noise: Tunn::new(secret, gateway, None, Some(KEEPALIVE_SECONDS), 0, None),
             addresses: settings.addresses().collect(),
             established: None,
-            is_unconfirmed: false,
             handshakes: 0,
             buffer: [0; MAX_PACKET],
         })
@@ -138,14 +135,13 @@ impl Tunnel for WireGuard {
                     return Err(Refusal::Throttled);
                 }
                 self.handshakes += 1;
-                self.is_unconfirmed = reply.starts_with(RESPONSE);
                 self.established = established(&self.noise, now);
                 return Ok(None);
             }
         };
-        if self.is_unconfirmed || self.established.is_none() {
+        // Keys that the gateway has asked for count from its first use of them.
+        if self.established.is_none() {
             self.established = established(&self.noise, now);
-            self.is_unconfirmed = false;
         }
         let Some(source) = source else { return Ok(None) };
         let is_for_us = Tunn::dst_address(packet).is_some_and(|to| self.addresses.contains(&to));
