@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 from harness import layer, lighttpd
-from harness.tools import ROOT
+from harness.gateway import Gateway
+from harness.tools import ROOT, tunic
 from harness.tunnel import INNER, tunnel
 
 MTCP_DIR = os.environ.get("MTCP_DIR")
@@ -134,3 +135,13 @@ def test_a_wrong_tree_is_refused(tmp_path):
 def test_a_build_without_it_says_so_when_it_is_chosen():
     code, _, errors, _ = run_alone(["true"])
     assert code != 0 and "built without mTCP" in errors
+
+
+@pytest.mark.skipif(bool(MTCP_DIR), reason="this build has mTCP")
+def test_a_node_that_chooses_it_in_such_a_build_stops(path, lab, tmp_path):
+    node = lab.node("relay")
+    node.write_torrc(node.relay_lines())
+    gateway = Gateway(lab, path.gateway, tmp_path / "gateway")
+    gateway.assign(node, INNER, socket=path.forwarder.socket, stack="mtcp")
+    done = tunic("run", node.dir, check=False, timeout=120)
+    assert done.returncode != 0 and "built without mTCP" in done.stdout + done.stderr
