@@ -208,7 +208,7 @@ def test_altered_replayed_and_plain_packets_are_dropped_and_counted(path, echo):
         assert client.recv(2048) == b"next"
 
     def intercepted():
-        return [message for message, _ in path.link.lost if len(message) > len(payload)]
+        return [message for message, _ in path.link.lost if 0 < len(message) - len(payload) < 100]
 
     payload = os.urandom(1000)
     with path.outside.connect(address(echo), socket.SOCK_DGRAM) as client:

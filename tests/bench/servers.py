@@ -18,15 +18,14 @@ from harness.tunnel import GATEWAY, GATEWAY_PORT, MTU, Tunnel, WireGuard
 
 LOAD = ROOT / "build/tcp-load"
 BASELINE, OURS = "native", "gramine"
+PLATFORM = "direct" if HAS_GRAMINE else "native"
 WAYS = {
     BASELINE: "the default stack and the tunnel, outside Gramine",
     OURS: "the same in Gramine",
-    "mtcp": "mTCP and the tunnel",
-    "plain": "the default stack and no tunnel",
+    "mtcp": f"mTCP and the tunnel, on {PLATFORM}",
+    "plain": f"the default stack and no tunnel, on {PLATFORM}",
     "kernel": "Linux's stack and wireguard-go, outside Gramine",
 }
-# Where "mtcp" and "plain" run.
-PLATFORM = "direct" if HAS_GRAMINE else "native"
 SYS_PIDFD_GETFD = 438
 
 

@@ -4,6 +4,7 @@ A server's CPU time is that of its program, its helper and the forwarder. See do
 """
 
 import argparse
+import operator
 import os
 import resource
 import subprocess
@@ -31,6 +32,8 @@ REPLIES = {"1b": (0, 100), "1k": (10, 100), "64k": (16, 16)}
 PAGE_BYTES, WEB_CLIENTS = 1 << 20, 6
 # The pages that a turn asks for, for each second that it should last.
 PAGES_A_SECOND = 80
+# Linux delays acknowledgements by 40 ms. What they cost belongs to the turn that caused them.
+TAIL_SECONDS = 0.05
 WORKLOADS = [*REPLIES, "lighttpd_1m", "growth"]
 
 
@@ -47,17 +50,12 @@ class Player:
     without_forwarder: list[float] = field(default_factory=list)
 
     def play(self, forwarder: int) -> None:
-        pids = self.server.pids
-
-        def meters() -> list[float]:
-            return [
-                time.monotonic(),
-                processes.cpu_seconds(pids),
-                processes.cpu_seconds([forwarder]),
-            ]
-
-        before, requests, after = meters(), self.load(), meters()
-        seconds, own, forwarding = (end - start for start, end in zip(before, after, strict=True))
+        groups = self.server.pids, [forwarder]
+        before, start = list(map(processes.cpu_seconds, groups)), time.monotonic()
+        requests = self.load()
+        seconds = time.monotonic() - start
+        time.sleep(TAIL_SECONDS)
+        own, forwarding = map(operator.sub, map(processes.cpu_seconds, groups), before)
         if self.server.way == "kernel":
             forwarding = 0
         self.per_second.append(requests / seconds)
