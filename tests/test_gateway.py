@@ -130,6 +130,11 @@ def test_a_node_that_cannot_join_does_not_run(lab, gateway):
         return done.stderr
 
     assert "start `tunic-forwarder`" in failure()
+    resolver = node.dir / "resolv.conf"
+    node.write_torrc([*node.relay_lines(), "ExitRelay 1", f"ServerDNSResolvConfFile {resolver}"])
+    for server in ["127.0.0.53", f"{GATEWAY}:53"]:
+        resolver.write_text(f"nameserver {server}\n")
+        assert ("will resolve no name" in failure()) == server.startswith("127.")
     assert "needs the socket helper" in failure("--no-socket-helper")
 
     # The enclave goes by the staged settings, with or without `tunic run`.

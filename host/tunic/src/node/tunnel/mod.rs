@@ -2,6 +2,7 @@
 
 mod attachment;
 pub mod offer;
+mod resolver;
 mod settings;
 
 use std::fs;
@@ -66,6 +67,7 @@ impl Folder {
 
 /// Makes the packet memory for the next enclave in `folder`, and has the forwarder serve it.
 pub fn attach(folder: &Folder, mut settings: Settings) -> Result<Memory> {
+    resolver::warn(folder);
     let memory = Memory::new("tunic-packets", folder.path(LINK))?;
     memory.file.set_len(size_of::<packets::Memory>() as u64)?;
     // The forwarder serves other nodes too, and memory that shrank would crash it.
