@@ -382,7 +382,7 @@ def test_an_image_gains_its_runtime_when_gramine_appears(probe, tmp_path):
             (tools / tool.name).symlink_to(tool)
     image = update_image(probe, tmp_path / "image", env=os.environ | {"PATH": str(tools)})
     assert (image / "bin/tor").exists()
-    assert not (image / "lib").exists()
+    assert os.listdir(image / "lib") == ["libtunic_sockets.so"]
     update_image(probe, image)
     assert (image / "tor.manifest").exists()
     assert not any(file.is_symlink() for file in image.rglob("*"))

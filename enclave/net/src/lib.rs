@@ -15,6 +15,7 @@ mod epoll;
 mod events;
 pub mod join;
 pub mod message;
+mod pace;
 pub mod packets;
 mod ring;
 mod socket;

@@ -9,6 +9,7 @@
 use std::time::Duration;
 
 use crate::Stack;
+use crate::pace::{PAUSE, Pace};
 use crate::packets::{Malformed, Port};
 
 /// The most packets that the stack takes before the program has its turn.
@@ -19,10 +20,6 @@ const PUBLISH_EVERY: u64 = 32;
 const TICK: Duration = Duration::from_secs(1);
 /// A step of the clock counts as no more than this, which outlasts every key.
 const LONGEST_STEP: Duration = Duration::from_secs(600);
-/// A wake-up costs more than many packets do, and on hardware it is two exits. So after this many
-/// packets, in and out, the next are left to gather for [`PAUSE`], as a network card does.
-const BUSY_PACKETS: u64 = 32;
-const PAUSE: Duration = Duration::from_millis(1);
 /// The forwarder does not say when its ring has room again. These bound the pause between looks.
 const SHORTEST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
@@ -88,8 +85,7 @@ pub struct Wire<'m> {
     next_tick: Duration,
     /// Since when the outgoing ring has had no room.
     full_since: Option<Duration>,
-    /// The packets since the last sleep.
-    moved: u64,
+    pace: Pace,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
     refusals: [u64; REFUSALS.len()],
@@ -111,7 +107,7 @@ impl<'m> Wire<'m> {
             now: Duration::ZERO,
             next_tick: Duration::ZERO,
             full_since: None,
-            moved: 0,
+            pace: Pace::default(),
             incoming: Vec::new(),
             outgoing: vec![0; mtu.into()],
             refusals: Default::default(),
@@ -144,7 +140,7 @@ impl<'m> Wire<'m> {
             self.refusals[Refusal::Malformed as usize] += 1;
         }
         while let Some(received) = self.port.receive(&mut self.incoming) {
-            self.moved += 1;
+            self.pace.count(1);
             let opened = match received {
                 Ok(()) => self.tunnel.open(self.now, &self.incoming, &mut self.port),
                 Err(Malformed) => Err(Refusal::Malformed),
@@ -174,7 +170,7 @@ impl<'m> Wire<'m> {
             }
         }
         if count > 0 {
-            self.moved += count;
+            self.pace.count(count);
             self.port.publish();
         }
         if !self.port.has_room() {
@@ -204,7 +200,7 @@ impl<'m> Wire<'m> {
             return Duration::ZERO;
         }
         let longest = self.patience().unwrap_or(TICK).min(self.next_tick.saturating_sub(self.now));
-        if std::mem::take(&mut self.moved) >= BUSY_PACKETS {
+        if self.pace.should_pause() {
             longest.min(PAUSE)
         } else if self.port.fall_asleep() {
             longest
