@@ -20,8 +20,8 @@ pub const BUFFER: usize = 2 << 20;
 /// When all buffers together reach this, only what the sockets' own windows allow is added.
 pub const ALL_BUFFERS: usize = 256 << 20;
 
-/// How long a stranger has to finish a handshake.
-pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a stranger has to finish a handshake, as in Linux.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(63);
 /// How long `connect` tries, as in Linux.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(127);
 /// How long a peer that owes an acknowledgement may be silent, about as in Linux.

@@ -47,7 +47,7 @@ fn a_client_gets_through_a_syn_flood_with_its_options() {
     host.sockets.send(id, &[0; 20_000], None).unwrap();
     assert_eq!(host.output().iter().map(Vec::len).collect::<Vec<_>>(), [1360 + 40; 9]);
 
-    host.wait(31 * SECOND);
+    host.wait(63 * SECOND);
     assert_eq!(host.counters().connections, 1);
 }
 

@@ -94,7 +94,9 @@ impl Network {
         let listener = self.hosts[1].listen((server, 80).into(), 128);
         let mut connect = |_| {
             let client = self.hosts[0].connect((server, 80).into());
+            let limit = self.now() + Duration::from_secs(200);
             loop {
+                assert!(self.now() < limit, "the server has given up on a handshake");
                 self.step(Duration::from_secs(1));
                 assert_eq!(self.hosts[0].error(client), 0);
                 if let Ok((accepted, _)) = self.hosts[1].sockets.accept(listener) {

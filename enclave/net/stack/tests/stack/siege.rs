@@ -76,7 +76,7 @@ pub fn run(script: &[u8]) {
 
     let streams = siege.streams.iter().map(|stream| stream.0);
     streams.chain(listeners).chain(datagrams).for_each(|id| siege.host.sockets.close(id));
-    siege.host.wait(Duration::from_secs(61));
+    siege.host.wait(Duration::from_secs(64));
     let counters = siege.host.counters();
     assert_eq!((counters.connections, counters.buffer_bytes), (0, 0));
     assert_eq!(siege.host.sockets.backend.deadline(), None);
