@@ -14,6 +14,17 @@ const PAUSE: Duration = Duration::from_millis(2);
 const PERIOD: Duration = Duration::from_millis(10);
 /// The bytes of a period, in and out, from which on it is busy: 3.3 MB a second.
 const BUSY_BYTES: usize = 32 << 10;
+/// From this many sockets on, a read counts as at least [`LEAST_READ`] bytes.
+const CROWD: usize = 16;
+const LEAST_READ: usize = 4 << 10;
+
+/// What a read of `len` bytes adds to the load, with so many other sockets open.
+///
+/// Handshakes and requests are small, and each would be a wake-up long before their bytes made a
+/// period busy. But a few peers that wait for each answer fill no batch, and pauses only slow them.
+pub fn weight(len: usize, sockets: usize) -> usize {
+    if sockets < CROWD { len } else { len.max(LEAST_READ) }
+}
 
 pub struct Pace {
     start: Instant,
@@ -58,5 +69,15 @@ mod tests {
         assert_eq!(pace.pause(start + PERIOD, window::MAX), Some(Duration::ZERO));
         assert_eq!(pace.pause(start + 9 * PERIOD, 514), None);
         assert_eq!(pace.pause(start + 10 * PERIOD, 514), None);
+    }
+
+    #[test]
+    fn small_reads_are_load_only_in_a_crowd() {
+        for (sockets, pause) in [(CROWD - 1, None), (CROWD, Some(PAUSE))] {
+            let start = Instant::now();
+            let mut pace = Pace::new(start);
+            pace.pause(start, 8 * weight(300, sockets));
+            assert_eq!(pace.pause(start + PERIOD, 300), pause);
+        }
     }
 }

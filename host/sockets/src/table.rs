@@ -97,7 +97,7 @@ pub struct Table {
     pub buffer: Vec<u8>,
     pub payload: Vec<u8>,
     pub last_accepted: Id,
-    /// Bytes in and out since the caller last took this count.
+    /// Bytes in and out, reads by their weight, since the caller last took this count.
     pub moved: usize,
     pub heard_goodbye: bool,
     /// Sockets that need another look without an event from the kernel.

@@ -11,6 +11,7 @@ use tunic_net::{Event, Id};
 
 use crate::commands::LINGER;
 use crate::kernel::{self, errno};
+use crate::pace;
 use crate::table::{Entry, Role, Table};
 
 fn would_block(error: &io::Error) -> bool {
@@ -130,7 +131,7 @@ impl Table {
                 Ok(len) => {
                     // A short read has emptied the socket, which saves the call that would say so.
                     entry.readable = len == room || entry.hung_up;
-                    self.moved += len;
+                    self.moved += pace::weight(len, self.entries.len());
                     self.inbound.charge(&mut entry.inbound, len);
                     self.channel.send(id, &Event::Data, &self.buffer[..len], High);
                 }
