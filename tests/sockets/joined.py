@@ -57,6 +57,7 @@ def nothing_leads_around():
         assert socket.getnameinfo(("127.0.0.1", 1), 0)[0] != "127.0.0.1"
         assert join() is None
         resolver = layer_socket(kind=socket.SOCK_DGRAM)
+        assert fails_with(errno.EADDRNOTAVAIL, resolver.bind, ("127.0.0.1", 0))
         assert fails_with(errno.ENETUNREACH, resolver.connect, host.getsockname())
     assert socket.getnameinfo(("127.0.0.1", 1), 0)[0] == "127.0.0.1"
     assert socket.getaddrinfo("localhost", 1)[0][4] == ("127.0.0.1", 1)

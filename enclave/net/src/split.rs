@@ -1,14 +1,16 @@
-//! Two back ends as one: the host's helper for loopback and paths, and a stack in the enclave for
-//! all else.
+//! Two back ends as one: the host's helper for streams to loopback and to paths, and a stack in
+//! the enclave for all else.
 //!
 //! Until [`Sockets::join`] everything goes to the helper. From then on an IP socket starts in the
-//! stack, and moves to the helper only if the first address that it names is on loopback. So a
-//! socket that is missing from the books here is never the host's.
+//! stack, and moves to the helper only if it is TCP and the first address that it names is on
+//! loopback. So a socket that is missing from the books here is never the host's.
 //!
 //! Beyond what `events` withstands, a hostile host can:
 //! - Count on gaps in the ids to learn of other sockets. It gets ids of a count of its own.
 //! - Name any id. It is translated, so no event of its can reach a socket in the stack.
-//! - Claim that a connection or datagram has come from the network. It is turned away.
+//! - Point a resolver at loopback, to read each name. No datagram goes to it, not even a reply, as
+//!   it could send the request that makes a query look like one.
+//! - Claim that a connection has come from the network. It is turned away.
 //! - Claim an address on the network, for a socket or an interface. That is a [`Fault`].
 
 use std::collections::VecDeque;
@@ -16,7 +18,7 @@ use std::collections::VecDeque;
 use libc::{EINVAL, ENETUNREACH};
 
 use crate::message::{Address, Answer, Command, CounterMap, Event, Family, Id, Kind, NO_SOCKET};
-use crate::window::{CONNECTION_COST, DATAGRAM_COST};
+use crate::window::CONNECTION_COST;
 use crate::{Backend, Fault, Sockets};
 
 /// Set in the id of each connection that the helper accepts beside a stack.
@@ -25,7 +27,7 @@ pub(crate) const FROM_HELPER: Id = 1 << 63;
 /// Whether `address` is on this machine whatever its network is.
 fn is_local(address: &Address) -> bool {
     match address {
-        Address::Ip(ip) => ip.ip().to_canonical().is_loopback(),
+        Address::Ip(ip) => ip.ip().is_loopback(),
         Address::Unix(_) => true,
     }
 }
@@ -37,7 +39,6 @@ fn is_wildcard(address: &Address) -> bool {
 /// What the helper must be told of a socket that moves to it.
 struct Unplaced {
     family: Family,
-    kind: Kind,
     options: Vec<((i32, i32), i32)>,
 }
 
@@ -112,7 +113,7 @@ impl<H: Backend, S: Backend> Split<H, S> {
         self.next_helper_id += 2;
         self.to_helper.insert(id, alias);
         self.from_helper.insert(alias, id);
-        self.helper.submit(alias, &Command::Open(socket.family, socket.kind), &[]);
+        self.helper.submit(alias, &Command::Open(socket.family, Kind::Stream), &[]);
         for (option, value) in socket.options {
             self.helper.submit(alias, &Command::SetOption(option, value), &[]);
         }
@@ -121,8 +122,8 @@ impl<H: Backend, S: Backend> Split<H, S> {
     /// Follows a socket up to the command that decides its side.
     fn place(&mut self, id: Id, command: &Command) {
         match command {
-            &Command::Open(family, kind) => {
-                self.unplaced.insert(id, Unplaced { family, kind, options: Vec::new() });
+            &Command::Open(family, Kind::Stream) => {
+                self.unplaced.insert(id, Unplaced { family, options: Vec::new() });
             }
             &Command::SetOption(option, value) => {
                 if let Some(socket) = self.unplaced.get_mut(&id) {
@@ -136,14 +137,9 @@ impl<H: Backend, S: Backend> Split<H, S> {
                     self.open_on_helper(id, socket);
                 }
             }
-            // Only a bind moves a datagram socket. A resolver that falls back to 127.0.0.1 would
-            // otherwise tell the host every name.
-            Command::Bind(_)
-            | Command::Connect(_)
-            | Command::Listen(_)
-            | Command::Associate(_)
-            | Command::SendTo(_)
-            | Command::Close { .. } => drop(self.unplaced.remove(&id)),
+            Command::Bind(_) | Command::Connect(_) | Command::Listen(_) | Command::Close { .. } => {
+                drop(self.unplaced.remove(&id))
+            }
             _ => {}
         }
     }
@@ -158,12 +154,7 @@ impl<H: Backend, S: Backend> Split<H, S> {
         let mut refuse = |event| self.refusals.push_back((id, event));
         match command {
             Command::Bind(to) if !is_local(to) => refuse(Event::Answer(Err(EINVAL))),
-            Command::Associate(to) if !is_local(to) => refuse(Event::Answer(Err(ENETUNREACH))),
             Command::Connect(to) if !is_local(to) => refuse(Event::Failed(ENETUNREACH)),
-            Command::SendTo(Some(to)) if !is_local(to) => {
-                refuse(Event::Sent(payload.len() + DATAGRAM_COST));
-                refuse(Event::Failed(ENETUNREACH));
-            }
             Command::Close { .. } => {
                 self.to_helper.remove(&id);
                 self.from_helper.remove(&alias);
@@ -174,12 +165,7 @@ impl<H: Backend, S: Backend> Split<H, S> {
     }
 
     /// The helper's event as the sockets may see it, if at all.
-    fn screen(
-        &mut self,
-        alias: Id,
-        event: Event,
-        len: usize,
-    ) -> Result<Option<(Id, Event)>, Fault> {
+    fn screen(&mut self, alias: Id, event: Event) -> Result<Option<(Id, Event)>, Fault> {
         let opened = self.from_helper.get(&alias).copied();
         let accepted = (alias % 2 == 0 && alias != NO_SOCKET).then_some(alias | FROM_HELPER);
         let event = match event {
@@ -194,25 +180,17 @@ impl<H: Backend, S: Backend> Split<H, S> {
             {
                 Event::Accepted { id: id | FROM_HELPER, local, peer, figures }
             }
-            // An honest kernel sends these two, for a local caller that has bound another address.
+            // An honest kernel sends this too, for a local caller that has bound another address.
             Event::Accepted { id, .. } => {
                 self.helper.submit(id, &Command::Reject, &[]);
-                return Ok(self.discard(alias, CONNECTION_COST));
-            }
-            Event::Datagram(from) if !is_local(&from) => {
-                return Ok(self.discard(alias, len + DATAGRAM_COST));
+                if opened.is_some() {
+                    self.helper.submit(alias, &Command::Consumed(CONNECTION_COST), &[]);
+                }
+                return Ok(None);
             }
             event => event,
         };
         Ok(opened.or(accepted).map(|id| (id, event)))
-    }
-
-    /// Gives the helper back the part of a window that a discarded event has taken.
-    fn discard(&mut self, alias: Id, cost: usize) -> Option<(Id, Event)> {
-        if self.from_helper.contains_key(&alias) {
-            self.helper.submit(alias, &Command::Consumed(cost), &[]);
-        }
-        None
     }
 }
 
@@ -221,8 +199,8 @@ impl<H: Backend, S: Backend> Backend for Split<H, S> {
         match command {
             _ if self.stack.is_none() => return self.helper.submit(id, command, payload),
             Command::Goodbye => self.helper.submit(id, command, payload),
-            &Command::Open(family @ Family::Unix, kind) => {
-                return self.open_on_helper(id, Unplaced { family, kind, options: Vec::new() });
+            &Command::Open(family @ Family::Unix, _) => {
+                return self.open_on_helper(id, Unplaced { family, options: Vec::new() });
             }
             _ => self.place(id, command),
         }
@@ -250,7 +228,7 @@ impl<H: Backend, S: Backend> Backend for Split<H, S> {
             match self.helper.next(payload)? {
                 None => self.is_helper_done = true,
                 Some((alias, event)) => {
-                    if let Some(screened) = self.screen(alias, event, payload.len())? {
+                    if let Some(screened) = self.screen(alias, event)? {
                         return Ok(Some(screened));
                     }
                 }

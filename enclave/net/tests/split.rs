@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use libc::{EAGAIN, EINPROGRESS, EINVAL, ENETUNREACH};
 use tunic_net::message::{Answer, Family, Figures, Kind, MAX_PAYLOAD, NO_SOCKET};
-use tunic_net::window::{CONNECTION_COST, DATAGRAM_COST, MAX, SHARED};
+use tunic_net::window::{CONNECTION_COST, MAX, SHARED};
 use tunic_net::{Address, Backend, Command, Event, Fault, Id, Sockets, Split};
 
 const NODELAY: (i32, i32) = (libc::IPPROTO_TCP, libc::TCP_NODELAY);
@@ -85,14 +85,14 @@ impl World {
         self.0.take_answer().unwrap().unwrap();
     }
 
-    fn bound(&mut self, kind: Kind, own: &str) -> Id {
-        let id = self.0.open(Family::V4, kind);
+    fn bound(&mut self, own: &str) -> Id {
+        let id = self.0.open(Family::V4, Kind::Stream);
         self.agree(id, Command::Bind(ip(own)), own);
         id
     }
 
     fn listener(&mut self, own: &str) -> Id {
-        let id = self.bound(Kind::Stream, own);
+        let id = self.bound(own);
         self.agree(id, Command::Listen(1), own);
         id
     }
@@ -122,15 +122,18 @@ fn a_program_joins_once_and_only_without_sockets() {
 #[test]
 fn the_host_hears_nothing_of_the_stacks_sockets() {
     let mut world = World::new();
-    for to in [REMOTE, "0.0.0.0:9", "[2001:db8::1]:9", "[::ffff:192.0.2.1]:9"] {
+    for to in [REMOTE, "0.0.0.0:9", "[2001:db8::1]:9", "[::ffff:127.0.0.1]:9"] {
         let id = world.connecting(to);
         world.0.close(id);
     }
     let unused = world.0.open(Family::V4, Kind::Stream);
     world.0.close(unused);
-    let resolver = world.0.open(Family::V4, Kind::Datagram);
-    world.0.send(resolver, b"a name", Some(ip("127.0.0.1:53"))).unwrap();
-    world.0.connect(resolver, ip("127.0.0.1:53")).unwrap();
+    for (family, server) in [(Family::V4, "127.0.0.1:53"), (Family::V6, "[::ffff:127.0.0.1]:53")] {
+        let resolver = world.0.open(family, Kind::Datagram);
+        world.0.ask(resolver, Command::Bind(ip(server))).unwrap();
+        world.0.send(resolver, b"a name", Some(ip(server))).unwrap();
+        world.0.connect(resolver, ip(server)).unwrap();
+    }
     world.0.ask(NO_SOCKET, Command::Interfaces).unwrap();
     let wildcard = world.0.open(Family::V4, Kind::Stream);
     world.0.ask(wildcard, Command::Bind(ip("0.0.0.0:80"))).unwrap();
@@ -151,7 +154,7 @@ fn the_host_hears_nothing_of_the_stacks_sockets() {
 #[test]
 fn a_socket_on_loopback_cannot_turn_to_the_network() {
     let mut world = World::new();
-    let stream = world.bound(Kind::Stream, LOCAL);
+    let stream = world.bound(LOCAL);
     world.0.ask(stream, Command::Bind(ip("0.0.0.0:9"))).unwrap();
     world.0.pump().unwrap();
     assert_eq!(world.0.take_answer(), Some(Err(EINVAL)));
@@ -160,13 +163,9 @@ fn a_socket_on_loopback_cannot_turn_to_the_network() {
     assert_eq!(world.0.connect(stream, ip(REMOTE)), Err(ENETUNREACH));
     assert_eq!(world.host_heard(), []);
 
-    let udp = world.bound(Kind::Datagram, LOCAL);
-    world.0.send(udp, b"secret", Some(ip(REMOTE))).unwrap();
-    world.0.pump().unwrap();
-    assert_eq!(world.0.room(udp), MAX);
-    assert_eq!(world.0.send(udp, b"secret", Some(ip(REMOTE))), Err(ENETUNREACH));
-    world.0.connect(udp, ip(REMOTE)).unwrap();
-    assert_eq!(world.host_says(3, named(LOCAL), 0), Err(Fault::State));
+    let other = world.bound(LOCAL);
+    assert_eq!(world.0.connect(other, ip(REMOTE)), Err(EINPROGRESS));
+    assert_eq!(world.host_says(3, connected(LOCAL), 0), Err(Fault::State));
     assert_eq!(world.host_heard(), []);
 }
 
@@ -204,21 +203,19 @@ fn both_sides_accept_under_the_same_number() {
 #[test]
 fn the_host_cannot_pose_as_the_network() {
     let mut world = World::new();
-    let (listener, udp) = (world.listener(LOCAL), world.bound(Kind::Datagram, LOCAL));
+    let listener = world.listener(LOCAL);
     for (id, local, peer) in [(2, LOCAL, REMOTE), (4, REMOTE, LOCAL)] {
         world.host_says(1, accepted(id, local, peer), 0).unwrap();
         assert_eq!(world.0.accept(listener), Err(EAGAIN));
         let replies = [(id, Command::Reject), (1, Command::Consumed(CONNECTION_COST))];
         assert_eq!(world.host_heard(), replies);
     }
-    world.host_says(3, Event::Datagram(ip(REMOTE)), 5).unwrap();
-    assert_eq!(world.0.receive(udp, &mut [0; 9], false), Err(EAGAIN));
-    assert_eq!(world.host_heard(), [(3, Command::Consumed(5 + DATAGRAM_COST))]);
+    assert_eq!(world.host_says(1, Event::Datagram(ip(REMOTE)), 5), Err(Fault::State));
 
     world.connecting(LOCAL);
-    assert_eq!(world.host_says(5, connected(REMOTE), 0), Err(Fault::Address));
-    world.0.ask(udp, Command::LocalAddress).unwrap();
-    assert_eq!(world.host_says(3, named(REMOTE), 0), Err(Fault::Address));
+    assert_eq!(world.host_says(3, connected(REMOTE), 0), Err(Fault::Address));
+    world.0.ask(listener, Command::LocalAddress).unwrap();
+    assert_eq!(world.host_says(1, named(REMOTE), 0), Err(Fault::Address));
     assert_eq!(world.host_says(1, accepted(1 << 63 | 6, LOCAL, LOCAL), 0), Err(Fault::Id));
     world.0.ask(NO_SOCKET, Command::Interfaces).unwrap();
     let interface = Event::Interface([192, 0, 2, 1].into(), 0);

@@ -3,7 +3,10 @@
 //! A hostile host can:
 //! - Forge, alter, replay or reorder messages. Only those that the gateway has sealed yield a
 //!   packet, each once.
-//! - Send handshakes to cost us time. Beyond ten a second, they get a cookie and no work.
+//! - Send handshakes to cost us time. Beyond ten a second they need a cookie, which keeps out those
+//!   who only forge the gateway's address. The host can read cookies, so there is a hard limit too.
+//! - Replay the gateway's handshakes to a node that has restarted, and so cannot tell. Keys that
+//!   we have not asked for count only once the gateway has used them.
 //! - Set the clock. Nonces are counters, and each session's keys come from fresh randomness, so no
 //!   time can make either repeat. A clock that stands still only keeps a key in use for longer.
 //! - See the length and the time of each message. Padding to 16 bytes hides little of that.
@@ -27,6 +30,10 @@ const KEEPALIVE_SECONDS: u16 = 25;
 /// The protocol renews keys after 120 seconds, but only while there is traffic. An idle node
 /// renews them a little later, so that it can always be reached.
 const RENEW_AFTER: Duration = Duration::from_secs(130);
+/// The protocol forbids keys of this age.
+const REJECT_AFTER: Duration = Duration::from_secs(180);
+/// The most handshake messages between two ticks that may cost a key exchange.
+const MOST_EXCHANGES: u32 = 20;
 /// What a packet's length is rounded up to.
 const PADDING: usize = 16;
 
@@ -55,6 +62,9 @@ pub struct WireGuard {
     noise: Tunn,
     addresses: Vec<IpAddr>,
     established: Option<Duration>,
+    /// Our index for the last keys that we have agreed to and not seen in use, and when that was.
+    answered: Option<([u8; 4], Duration)>,
+    exchanges: u32,
     handshakes: u64,
     buffer: [u8; MAX_PACKET],
 }
@@ -70,14 +80,17 @@ impl WireGuard {
             noise: Tunn::new(secret, gateway, None, Some(KEEPALIVE_SECONDS), 0, None),
             addresses: settings.addresses().collect(),
             established: None,
+            answered: None,
+            exchanges: 0,
             handshakes: 0,
             buffer: [0; MAX_PACKET],
         })
     }
 }
 
-fn established(noise: &Tunn, now: Duration) -> Option<Duration> {
-    noise.time_since_last_handshake().map(|age| now.saturating_sub(age))
+/// The index of a message's session: the sender's in a handshake, and the receiver's in data.
+fn index(message: &[u8]) -> [u8; 4] {
+    std::array::from_fn(|at| message.get(4 + at).copied().unwrap_or(0))
 }
 
 fn send(result: TunnResult, port: &mut Port) {
@@ -104,7 +117,9 @@ impl Tunnel for WireGuard {
     fn tick(&mut self, now: Duration, port: &mut Port) {
         set_time(now);
         send(self.noise.update_timers(&mut self.buffer), port);
-        self.established = established(&self.noise, now);
+        let has_keys = self.noise.time_since_last_handshake().is_some();
+        self.established.take_if(|since| !has_keys || now - *since >= REJECT_AFTER);
+        self.exchanges = 0;
         if self.established.is_none_or(|since| now - since >= RENEW_AFTER) {
             // This does nothing while a handshake is under way, which the timers repeat.
             send(self.noise.format_handshake_initiation(&mut self.buffer, false), port);
@@ -121,27 +136,42 @@ impl Tunnel for WireGuard {
         if !(1..=MAX_PACKET).contains(&message.len()) {
             return Err(Refusal::Malformed);
         }
+        let is_handshake = message.starts_with(INITIATION) || message.starts_with(RESPONSE);
+        if is_handshake && self.exchanges >= MOST_EXCHANGES {
+            return Err(Refusal::Throttled);
+        }
         set_time(now);
         let (packet, source) = match self.noise.decapsulate(Some(SENDER), message, &mut self.buffer)
         {
             TunnResult::WriteToTunnelV4(packet, source) => (&*packet, Some(source.into())),
             TunnResult::WriteToTunnelV6(packet, source) => (&*packet, Some(source.into())),
             TunnResult::Done => (&[][..], None),
-            TunnResult::Err(error) => return Err(refusal(error, message)),
+            TunnResult::Err(error) => {
+                use WireGuardError::{InvalidMac, InvalidPacket};
+                let was_cheap = !is_handshake || matches!(error, InvalidMac | InvalidPacket);
+                self.exchanges += u32::from(!was_cheap);
+                return Err(refusal(error, message));
+            }
             TunnResult::WriteToNetwork(reply) => {
                 port.send(reply);
                 if reply.starts_with(COOKIE_REPLY) {
                     port.publish();
                     return Err(Refusal::Throttled);
+                } else if reply.starts_with(RESPONSE) {
+                    self.answered = Some((index(reply), now));
+                } else {
+                    self.established = Some(now);
+                    self.handshakes += 1;
                 }
-                self.handshakes += 1;
-                self.established = established(&self.noise, now);
+                self.exchanges += 1;
                 return Ok(None);
             }
         };
-        // Keys that the gateway has asked for count from its first use of them.
-        if self.established.is_none() {
-            self.established = established(&self.noise, now);
+        let is_used =
+            |(ours, _): &mut ([u8; 4], _)| message.starts_with(DATA) && index(message) == *ours;
+        if let Some((_, since)) = self.answered.take_if(is_used) {
+            self.established = self.established.max(Some(since));
+            self.handshakes += 1;
         }
         let Some(source) = source else { return Ok(None) };
         let is_for_us = Tunn::dst_address(packet).is_some_and(|to| self.addresses.contains(&to));

@@ -212,13 +212,44 @@ fn only_the_gateway_gets_a_handshake_and_each_once() {
     assert!(WireGuard::new(&NODE_SECRET, &settings([0; 32])).is_none());
     let (mut world, buffer) = (World::joined(), &mut [0; MAX_PACKET]);
     let stranger = message(gateway([3; 32]).format_handshake_initiation(buffer, true)).unwrap();
-    world.assert_drops(stranger.clone(), "dropped_altered");
+    world.assert_drops(stranger, "dropped_altered");
     let genuine = message(world.gateway.format_handshake_initiation(buffer, true)).unwrap();
-    assert_eq!(world.round(std::slice::from_ref(&genuine)).len(), 1);
+    let response = world.round(std::slice::from_ref(&genuine)).remove(0);
     world.assert_drops(genuine, "dropped_replayed");
+    assert_eq!(world.counter("handshakes"), Some(1));
+    let first_use = message(world.gateway.decapsulate(None, &response, buffer)).unwrap();
+    world.round(&[first_use]);
     assert_eq!(world.counter("handshakes"), Some(2));
-    world.round(&vec![stranger; 50]);
-    assert!(world.counter("dropped_throttled").unwrap() >= 40);
+}
+
+#[test]
+fn handshakes_replayed_after_a_restart_do_not_count() {
+    let (mut world, buffer) = (World::new(), &mut [0; MAX_PACKET]);
+    let recorded = Vec::from_iter((1..=20).map(|second| {
+        mock_instant::MockClock::set_time(Duration::from_secs(second));
+        message(world.gateway.format_handshake_initiation(buffer, true)).unwrap()
+    }));
+    for initiation in recorded {
+        world.clock += 1;
+        assert!(world.round(&[initiation]).iter().any(|reply| reply[0] == 2));
+        assert_eq!(world.counter("handshakes"), Some(0));
+        assert_eq!(world.counter("handshake_age_seconds"), None);
+    }
+}
+
+#[test]
+fn a_host_that_reads_cookies_is_throttled_all_the_same() {
+    let (mut world, mut host, buffer) = (World::joined(), gateway([3; 32]), &mut [0; MAX_PACKET]);
+    let bare = message(host.format_handshake_initiation(buffer, true)).unwrap();
+    let cookie = world.round(&vec![bare; 50]).remove(0);
+    assert_eq!(world.counter("dropped_altered"), Some(9));
+    host.decapsulate(None, &cookie, buffer);
+    let with_cookie = message(host.format_handshake_initiation(buffer, true)).unwrap();
+    assert!(world.round(&vec![with_cookie.clone(); 50]).is_empty());
+    assert_eq!(world.counter("dropped_altered"), Some(19));
+    assert_eq!(world.counter("dropped_throttled"), Some(100 - 19));
+    world.clock += 1;
+    world.assert_drops(with_cookie, "dropped_altered");
 }
 
 #[test]
