@@ -4,6 +4,10 @@
  * Anyone on the network could:
  * - End or derail a connection with a RST or SYN that merely falls into its
  *   window. Such a segment only draws an acknowledgement, as in RFC 5961.
+ * - Slip in data or a FIN without knowing what we have sent. That too only
+ *   draws an acknowledgement.
+ * - Silence the real peer with a timestamp from the future, in a segment that
+ *   is outside the window. The timestamp is forgotten.
  * - Crash mTCP by completing a handshake for which there is no listener.
  * - Crash it with a missing or tiny MSS, by which it divides.
  * - Make it keep, and search, a record for each byte of a window. */
@@ -80,6 +84,15 @@ fits_sent_syn(const tcp_stream *stream, const struct tcphdr *tcp)
                       ntohl(tcp->ack_seq) != stream->sndvar->iss + 1);
 }
 
+/* As in RFC 5961, section 5. highest_sent can lack a FIN that went out while
+ * data was being sent again. */
+static bool
+is_plausible_ack(const tcp_stream *stream, uint32_t acknowledged)
+{
+  return TCP_SEQ_BETWEEN(acknowledged, stream->sndvar->snd_una - BUFFER_SIZE,
+                         FLOW(stream)->highest_sent + 1);
+}
+
 static bool
 fits_standing(tcp_stream *stream, const struct tcphdr *tcp, bool has_data)
 {
@@ -92,10 +105,13 @@ fits_standing(tcp_stream *stream, const struct tcphdr *tcp, bool has_data)
     EnqueueACK(manager, stream, now, ACK_OPT_AGGREGATE);
   if (tcp->syn || tcp->rst || !tcp->ack)
     return false;
+  if (!is_plausible_ack(stream, acknowledged)) {
+    EnqueueACK(manager, stream, now, ACK_OPT_AGGREGATE);
+    return false;
+  }
   /* mTCP would take a few of these for a loss, and go back to bytes that it no
    * longer has. */
-  if (!has_data && !tcp->fin &&
-      TCP_SEQ_LT(acknowledged, stream->sndvar->snd_una))
+  if (!has_data && TCP_SEQ_LT(acknowledged, stream->sndvar->snd_una))
     return false;
   /* Once both sides have closed, it sends no more data. The FIN comes again. */
   if (tcp->fin && stream->state == TCP_ST_FIN_WAIT_1 &&
@@ -128,6 +144,27 @@ ends_handshake(const tcp_stream *stream, const struct tcphdr *tcp)
           !ListenerHTSearch(manager->listeners, &stream->sport));
 }
 
+/* mTCP's own test. It answers such a segment, and the connection lives on. */
+static bool
+is_outside_window(const tcp_stream *stream, uint32_t end)
+{
+  return stream->state >= TCP_ST_ESTABLISHED &&
+         !TCP_SEQ_BETWEEN(end, stream->rcv_nxt,
+                          stream->rcv_nxt + stream->rcvvar->rcv_wnd);
+}
+
+/* Whether the segment just taken has completed the handshake. If it had data,
+ * the connection may be further already: past a FIN, or out of memory. It is
+ * in the listener's queue all the same, and must not expire as half open. */
+static bool
+has_opened(const tcp_stream *stream)
+{
+  return stream->state == TCP_ST_ESTABLISHED ||
+         (stream->state == TCP_ST_CLOSE_WAIT &&
+          stream->close_reason == TCP_NOT_CLOSED) ||
+         stream->close_reason == TCP_NO_MEM;
+}
+
 __typeof__(ProcessTCPPacket) __real_ProcessTCPPacket;
 int
 __wrap_ProcessTCPPacket(mtcp_manager_t mtcp, uint32_t time, int interface,
@@ -135,19 +172,27 @@ __wrap_ProcessTCPPacket(mtcp_manager_t mtcp, uint32_t time, int interface,
 {
   const struct tcphdr *tcp = (const void *)((const uint32_t *)ip + ip->ihl);
   tcp_stream *stream = flows_find(ip->saddr, tcp->source, tcp->dest);
-  bool is_opening;
+  uint32_t data_len = len - 4 * (ip->ihl + tcp->doff), timestamp;
+  bool is_opening, is_stray;
   int result;
 
   if (stream && ends_handshake(stream, tcp)) {
     flows_abort(stream);
     stream = NULL;
   }
-  if (stream && !fits(stream, tcp, len > 4 * (ip->ihl + tcp->doff)))
+  if (!stream)
+    return __real_ProcessTCPPacket(mtcp, time, interface, ip, len);
+  if (!fits(stream, tcp, data_len > 0))
     return FALSE;
   /* No segment that gets this far destroys a connection that is opening. */
-  is_opening = stream && stream->state < TCP_ST_ESTABLISHED;
+  is_opening = stream->state < TCP_ST_ESTABLISHED;
+  is_stray = is_outside_window(stream, ntohl(tcp->seq) + data_len);
+  timestamp = stream->rcvvar->ts_recent;
   result = __real_ProcessTCPPacket(mtcp, time, interface, ip, len);
-  if (is_opening && stream->state == TCP_ST_ESTABLISHED)
+  /* mTCP keeps a segment's timestamp before it looks at the window. */
+  if (is_stray)
+    stream->rcvvar->ts_recent = timestamp;
+  if (is_opening && has_opened(stream))
     flows_establish(stream);
   return result;
 }

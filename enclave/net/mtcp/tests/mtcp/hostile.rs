@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use libc::{EAGAIN, ECONNRESET};
 
 use crate::rig::{MTU, OPTIONS, Rig, answer_to, syn};
-use crate::segment::{ACK, PEER, RST, SYN, Segment};
+use crate::segment::{ACK, FIN, PEER, RST, SYN, Segment};
 
 #[test]
 fn an_option_of_length_zero_does_not_hang_it() {
@@ -58,8 +58,66 @@ fn no_mss_crashes_it_or_makes_it_exceed_the_mtu() {
 #[test]
 fn an_early_acknowledgement_does_not_crash_it() {
     let (mut rig, id, peer) = Rig::connected();
-    rig.send(id, 20_000);
-    assert!(!rig.exchange(&peer.acknowledging(10_000)).is_empty());
+    let sent: usize = rig.send(id, 20_000).iter().map(|sent| sent.data.len()).sum();
+    let early = peer.acknowledging(sent + 1);
+    let next = &rig.exchange(&early)[0];
+    assert_eq!((next.seq, next.data.len()), (early.ack, 1000));
+}
+
+#[test]
+fn a_handshake_that_ends_with_data_and_a_fin_is_complete() {
+    // The second delay is longer than a half-open connection lives.
+    for delay in [0, 11_000] {
+        let (mut rig, listener) = Rig::listening();
+        let peer = answer_to(&rig.exchange(&syn(1000, &OPTIONS))[0]);
+        rig.exchange(&peer.with_data(0, b"all").with_flags(FIN | ACK));
+        rig.wait(delay);
+        let (id, _) = rig.sockets.accept(listener).unwrap();
+        rig.segments();
+        assert_eq!(rig.receive(id).unwrap(), b"all");
+        assert_eq!(rig.receive(id).unwrap(), b"");
+        assert_eq!(rig.send(id, 100)[0].data.len(), 100);
+    }
+}
+
+#[test]
+fn a_timestamp_from_outside_the_window_does_not_silence_the_peer() {
+    let stamp = |time: u32| [&[1, 1, 8, 10][..], &time.to_be_bytes(), &[0; 4]].concat();
+    let (mut rig, listener) = Rig::listening();
+    let (id, peer) = rig.accept(listener, &syn(1000, &stamp(1)));
+    let at = |time| Segment { options: stamp(time), ..peer.clone() };
+    for seq in [peer.seq - 1, peer.seq + 65_537] {
+        assert_eq!(rig.exchange(&Segment { seq, ..at(1 << 30) })[0].ack, peer.seq);
+    }
+    rig.exchange(&at(3).with_data(0, b"new"));
+    rig.exchange(&at(2).with_data(3, b"old"));
+    assert_eq!(rig.receive(id).unwrap(), b"new");
+}
+
+#[test]
+fn data_and_fins_need_a_plausible_acknowledgement() {
+    let (mut rig, id, peer) = Rig::connected();
+    let oldest = Segment { ack: peer.ack.wrapping_sub(65_536), ..peer.clone() };
+    for ack in [oldest.ack.wrapping_sub(1), peer.ack.wrapping_add(2), peer.ack ^ (1 << 31)] {
+        let blind = Segment { ack, ..peer.clone() };
+        for segment in [blind.with_data(0, b"blind"), blind.with_flags(FIN | ACK)] {
+            let reply = &rig.exchange(&segment)[0];
+            assert_eq!((reply.flags, reply.seq, reply.ack), (ACK, peer.ack, peer.seq));
+            assert_eq!(rig.receive(id), Err(EAGAIN));
+        }
+    }
+    rig.exchange(&oldest.with_data(0, b"late"));
+    assert_eq!(rig.receive(id).unwrap(), b"late");
+}
+
+#[test]
+fn fins_with_a_late_acknowledgement_do_not_stall_it() {
+    let (mut rig, id, peer) = Rig::connected();
+    rig.send(id, 1000);
+    rig.exchange(&peer.acknowledging(1000));
+    (0..5).for_each(|_| _ = rig.exchange(&peer.with_data(1, &[]).with_flags(FIN | ACK)));
+    let sent = &rig.send(id, 1000)[0];
+    assert_eq!((sent.seq, sent.data.len()), (peer.acknowledging(1000).ack, 1000));
 }
 
 #[test]
