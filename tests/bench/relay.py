@@ -17,7 +17,7 @@ from typing import Any
 
 from bench import idle
 from bench.traffic import Load, Traffic
-from bench.turns import Figures, in_turn, print_row, ratios, save
+from bench.turns import FEW_ROUNDS, Figures, in_turn, print_row, ratios, save
 from harness import processes
 from harness.lab import Lab, listing
 from harness.network import Network, network
@@ -30,8 +30,6 @@ OTHER_LOADS = {"single": Load(circuits=1), "light": Load(circuits=1, rate=500_00
 BATCHING_RATE = 4_000_000
 # Beyond this many connections, Gramine's own sockets take minutes to accept them.
 MOST_FOR_STOCK = 5000
-# Turns differ by a tenth, so only many settle a few percent. Figures without an aim get fewer.
-FEW_ROUNDS = 7
 FIRST_BYTE_SAMPLES = 31
 # All system calls but gettimeofday, time and clock_gettime.
 NOT_CLOCKS = "id != 96 && id != 201 && id != 228"
@@ -107,14 +105,12 @@ def compare(
             relay.name: stack.enter_context(traffic.through(relay.node.fingerprint, load.circuits))
             for relay in relays
         }
-        for number in range(rounds):
-            turns = [relay for relay in relays if relay.name != "stock" or number < FEW_ROUNDS]
-            for relay in in_turn(number, turns):
-                traffic.use(circuits[relay.name])
-                meter = partial(processes.cpu_seconds, relay.pids)
-                count, cpu = traffic.download(seconds, load, meter)
-                costs[relay.name].append(cpu / count * 1e9)
-                speeds[relay.name].append(count / seconds / 1e6)
+        for relay in in_turn(relays, rounds, lambda relay: relay.name != "stock"):
+            traffic.use(circuits[relay.name])
+            meter = partial(processes.cpu_seconds, relay.pids)
+            count, cpu = traffic.download(seconds, load, meter)
+            costs[relay.name].append(cpu / count * 1e9)
+            speeds[relay.name].append(count / seconds / 1e6)
     figures: Figures = {}
     for relay in relays:
         name = relay.name

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median, quantiles
 
-from bench.rounds import Figures, paired, turns, write_report
 from bench.servers import BASELINE, LOAD, OURS, WAYS, Server, Servers
+from bench.turns import Figures, in_turn, ratios, save
 from harness import lighttpd, processes
 from harness.namespace import Unavailable
 from harness.tools import HAS_GRAMINE
@@ -101,13 +101,13 @@ def compare(path: Tunnel, workload: str, players: list[Player], rounds: int) -> 
     """Prints the medians, and returns each player's ratio to the first."""
     for player in players:
         player.load()
-    for player in turns(players, rounds, lambda player: player.server.way in (BASELINE, OURS)):
+    for player in in_turn(players, rounds, lambda player: player.server.way in (BASELINE, OURS)):
         player.play(path.forwarder.pid)
     first, medians = players[0], {}
     for player in players:
-        ratios = paired(player.per_cpu_second, first.per_cpu_second)
-        alone = paired(player.without_forwarder, first.without_forwarder)
-        low, medians[player.name], high = quantiles(ratios)
+        compared = ratios(player.per_cpu_second, first.per_cpu_second)
+        alone = ratios(player.without_forwarder, first.without_forwarder)
+        low, medians[player.name], high = quantiles(compared)
         rates = player.per_second, player.per_cpu_second, player.without_forwarder
         speed, whole, own = map(median, rates)
         print(
@@ -128,15 +128,15 @@ def measure(path: Tunnel, options: argparse.Namespace) -> Figures:
             players = [client.player(way, workload, seconds) for way, client in clients.items()]
         else:
             players = [web_player(servers, way, seconds) for way in options.servers]
-        ratios = compare(path, workload, players, options.rounds)
-        if OURS in ratios:
-            figures[f"throughput_ratio_{workload}"] = ratios[OURS]
+        medians = compare(path, workload, players, options.rounds)
+        if OURS in medians:
+            figures[f"throughput_ratio_{workload}"] = medians[OURS]
     if "growth" in options.workloads:
         way = OURS if OURS in clients else BASELINE
         few = clients[way].player(str(FEW_CONNECTIONS), "1b", seconds)
         many = Client(servers, way, MANY_CONNECTIONS).player(str(MANY_CONNECTIONS), "1b", seconds)
-        ratios = compare(path, f"1b, {way}", [few, many], options.rounds)
-        figures[f"cost_growth_{MANY_CONNECTIONS}"] = 1 / ratios[many.name]
+        medians = compare(path, f"1b, {way}", [few, many], options.rounds)
+        figures[f"cost_growth_{MANY_CONNECTIONS}"] = 1 / medians[many.name]
     return {key: round(value, 3) for key, value in figures.items()}
 
 
@@ -177,7 +177,7 @@ def main() -> None:
         sys.exit(str(reason))
     for key, value in figures.items():
         print(f"{key:32}{value:8.2f}")
-    write_report("tcp", figures)
+    save("tcp", figures)
 
 
 if __name__ == "__main__":

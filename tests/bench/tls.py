@@ -101,9 +101,8 @@ def compare(
 ) -> Figures:
     """Medians over the rounds."""
     turns: dict[str, list[tuple[float, float]]] = {server.name: [] for server in servers}
-    for number in range(rounds):
-        for server in in_turn(number, servers):
-            turns[server.name].append(turn(server, size, clients, requests))
+    for server in in_turn(servers, rounds):
+        turns[server.name].append(turn(server, size, clients, requests))
     figures: Figures = {}
     for name, results in turns.items():
         per_cpu, per_second = map(list, zip(*results, strict=True))

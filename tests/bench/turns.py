@@ -1,18 +1,26 @@
 """What benchmarks share that compare contestants turn by turn."""
 
 import json
+from collections.abc import Callable, Iterator
 from statistics import quantiles
 from typing import TypeVar
 
 from harness.tools import ROOT
 
+# Turns differ by a tenth, so only many settle a few percent. Figures without an aim get fewer.
+FEW_ROUNDS = 7
+
 Figures = dict[str, float]
 T = TypeVar("T")
 
 
-def in_turn(number: int, contestants: list[T]) -> list[T]:
-    """The order of a round. It alternates, so that a machine that drifts favours nobody."""
-    return contestants if number % 2 else contestants[::-1]
+def in_turn(
+    contestants: list[T], rounds: int, has_aim: Callable[[T], bool] = lambda _: True
+) -> Iterator[T]:
+    """Each once a round. The order alternates, so that a machine that drifts favours nobody."""
+    for number in range(rounds):
+        playing = [one for one in contestants if has_aim(one) or number < FEW_ROUNDS]
+        yield from playing if number % 2 else reversed(playing)
 
 
 def ratios(ours: list[float], baseline: list[float]) -> list[float]:
