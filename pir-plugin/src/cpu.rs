@@ -1,10 +1,10 @@
 //! All of the crate's `unsafe`: two operations on blocks, a barrier for the optimiser, and
 //! valgrind's marks.
 //!
-//! The vector code is assembly, so no compiler can add a branch to it, and because Rust 1.85 has
-//! no AVX-512 intrinsics. Each routine is one loop over whole blocks, whose only branch tests the
-//! offset. Masks and data enter vector registers alone. AVX-512's mask registers are not used: a
-//! masked load or store may skip the memory that it does not need.
+//! The vector code is assembly, so no compiler can add a branch to it. Each routine is one loop
+//! over whole blocks, whose only branch tests the offset. Masks and data enter vector registers
+//! alone. AVX-512's mask registers are not used: a masked load or store may skip the memory that it
+//! does not need.
 //!
 //! Under SGX the host answers CPUID. By lying it can choose a slower kernel, or one that faults at
 //! its first instruction. All kernels are oblivious, so it learns nothing either way.
