@@ -2,8 +2,9 @@
 //!
 //! A peer can send what the program never reads, send only the far end of a window, or never
 //! acknowledge. Each pins a buffer. A hole may not be much larger than all that the peer has sent,
-//! so memory costs it traffic. Once memory is tight, a connection gets more only for what the
-//! sockets' own windows bound, so those that are being read and acknowledged go on.
+//! so memory costs it traffic. It pays again if it leaves the hole open, or has a buffer enlarged
+//! for a segment that is then refused. Once memory is tight, a connection gets more only for what
+//! the sockets' own windows bound, so those that are being read and acknowledged go on.
 
 use libc::{ECONNREFUSED, ECONNRESET, EPIPE};
 use smoltcp::iface::Context;
@@ -14,7 +15,7 @@ use tunic_net::message::{Figures, MAX_PAYLOAD};
 use tunic_net::window::{self, Window};
 use tunic_net::{Address, Errno, Event, Id};
 
-use crate::limits::{BUFFER, FIRST_WINDOW};
+use crate::limits::{BUFFER, FIRST_WINDOW, GAP_TIMEOUT};
 use crate::memory::{Memory, is_wasted};
 use crate::options::Options;
 use crate::packet::Flow;
@@ -72,6 +73,8 @@ pub struct Connection {
     /// How far the peer may reach into the window. An honest flight is no larger than the first
     /// one and all that has been sent since.
     reach: usize,
+    /// While there is data out of order: by when the stream must have come how far, to keep it.
+    gap: Option<(Instant, TcpSeqNumber)>,
     /// What the program has taken towards a whole window, and since when.
     taken: (usize, Instant),
     /// The length of the last [`Event::Data`], which spares the next batch growing its buffer.
@@ -99,6 +102,7 @@ impl Connection {
             inbound: Window::default(),
             receive_window: FIRST_WINDOW,
             reach: window::BASE,
+            gap: None,
             taken: (0, now),
             last_data: 0,
             owed: 0,
@@ -125,11 +129,17 @@ impl Connection {
         memory: &mut Memory,
         now: Instant,
     ) -> Option<TcpRepr<'static>> {
+        let capacity = self.socket.recv_capacity();
         self.make_room_for(segment, memory);
         self.offer_window(memory);
         let (state, heard) = (self.socket.state(), self.socket.last_heard());
         let first_unacknowledged = self.socket.unacknowledged().start;
         let reply = self.socket.process(context, &self.flow.inbound(segment), segment);
+        // Or refused segments could have a buffer copied to and fro for a byte each.
+        if self.socket.recv_capacity() > capacity && self.socket.recv_extent() <= capacity {
+            self.forfeit_reach();
+        }
+        self.watch_gap(now);
         if self.socket.last_heard() != heard {
             self.probes = None;
         }
@@ -165,6 +175,31 @@ impl Connection {
             let old = self.socket.replace_recv_storage(memory.lend(needed.max(self.last_data)));
             memory.take_back(old);
         }
+    }
+
+    fn forfeit_reach(&mut self) {
+        self.reach = self.reach.min(self.socket.recv_extent() + window::BASE);
+    }
+
+    /// Only a quarter of the way to the furthest byte counts as progress, so a trickle does not.
+    fn watch_gap(&mut self, now: Instant) {
+        let next = self.socket.next_expected();
+        let span = self.socket.recv_extent() - self.socket.recv_queue();
+        let unmet = self.gap.filter(|(_, goal)| next < *goal);
+        self.gap =
+            (span > 0).then(|| unmet.unwrap_or((now + GAP_TIMEOUT, next + span.div_ceil(4))));
+    }
+
+    pub fn gap_deadline(&self) -> Option<Instant> {
+        self.gap.map(|(deadline, _)| deadline)
+    }
+
+    /// Forgets the data out of order, which the peer must be ready to send again (RFC 2018, 8).
+    pub fn drop_gap(&mut self, memory: &mut Memory) {
+        self.gap = None;
+        self.socket.discard_out_of_order();
+        self.forfeit_reach();
+        self.trim(memory);
     }
 
     /// How much the program's socket has room for.

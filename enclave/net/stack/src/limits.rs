@@ -2,8 +2,8 @@
 
 use smoltcp::time::Duration;
 
-/// Handshakes that are remembered. Further ones get a SYN cookie.
-pub const HALF_OPEN: usize = 1024;
+/// Handshakes that are remembered. From half as many on, ever more get a SYN cookie instead.
+pub const HALF_OPEN: usize = 2048;
 /// The longest backlog of a listener, as Linux's `somaxconn`.
 pub const BACKLOG: usize = 4096;
 /// Connections that go on after the program has closed them. Further ones are reset.
@@ -26,5 +26,7 @@ pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(63);
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(127);
 /// How long a peer that owes an acknowledgement may be silent, about as in Linux.
 pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// How long data out of order is kept while the stream makes little progress towards it.
+pub const GAP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an orphan may make no progress, and how long TIME-WAIT lasts.
 pub const LINGER: Duration = Duration::from_secs(60);

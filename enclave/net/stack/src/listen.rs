@@ -3,6 +3,9 @@
 //! A stranger can:
 //! - Send SYNs from false addresses. Only so many are remembered, for a short time. The others get
 //!   a SYN cookie, with which a real client connects as well.
+//! - Fill that table to one below its bound, forge a SYN, and see from the next answer whether it
+//!   took a place or met a connection. The bound is drawn anew for each SYN, so one answer tells
+//!   little. Very many still do.
 //! - Guess at cookies. None is honoured unless the listener has just had to give some out.
 //! - Connect faster than the program accepts. A full backlog ignores handshakes, as in Linux, so
 //!   that clients try again.
@@ -72,12 +75,13 @@ impl Smoltcp {
         let takes_cookies = listener.last_cookie.is_some_and(|at| self.now < at + COOKIE_LIFETIME);
         match (segment.control, segment.ack_number) {
             (TcpControl::Syn, None) if is_full => {}
-            (TcpControl::Syn, None) if self.half_open >= HALF_OPEN => {
-                self.send_cookie(id, flow, segment);
-            }
             (TcpControl::Syn, None) => {
-                let seq = self.secrets.initial_seq(flow, self.now);
-                self.begin(id, flow, segment, least.map_or(seq, |least| seq.max(least)));
+                if self.half_open >= HALF_OPEN - self.secrets.below(HALF_OPEN / 2) {
+                    self.send_cookie(id, flow, segment);
+                } else {
+                    let seq = self.secrets.initial_seq(flow, self.now);
+                    self.begin(id, flow, segment, least.map_or(seq, |least| seq.max(least)));
+                }
             }
             (TcpControl::Rst, _) | (_, None) => {}
             (control, Some(_)) if control != TcpControl::Syn && takes_cookies => {
@@ -101,7 +105,7 @@ impl Smoltcp {
     }
 
     fn send_cookie(&mut self, id: Id, flow: Flow, syn: &TcpRepr) -> Option<()> {
-        let cookie = self.secrets.cookie(flow, syn, self.now)?;
+        let (cookie, syn) = self.secrets.cookie(flow, syn, self.now)?;
         let answer = TcpRepr {
             window_len: self.endpoints.get(&id)?.options.receive_buffer().min(0xffff) as u16,
             window_scale: syn.window_scale.map(|_| WINDOW_SCALE),

@@ -14,16 +14,26 @@ use smoltcp::wire::{TcpControl, TcpRepr, TcpSeqNumber};
 
 use crate::packet::Flow;
 
-const FIRST_EPHEMERAL_PORT: u64 = 1024;
+const FIRST_EPHEMERAL_PORT: usize = 1024;
 
 /// A cookie holds in the period of its making and in the next.
 const COOKIE_PERIOD_SECONDS: i64 = 64;
 pub const COOKIE_LIFETIME: Duration = Duration::from_secs(2 * COOKIE_PERIOD_SECONDS as u64);
-/// A cookie's low bits keep the peer's options: two for one of these segment sizes, one for SACK
-/// and four for the window scale. The other 25 are the MAC.
+/// A cookie's low bits keep the peer's options, as places in the two tables below. The other 27 are
+/// the MAC. With two periods open, one guess in 2^26 is right.
+const OPTION_BITS: u32 = 0x1f;
 const COOKIE_MSS: [u16; 4] = [536, 1220, 1360, 1460];
-const OPTION_BITS: u32 = 0x7f;
-const NO_SCALE: u8 = 15;
+/// SACK and the window scale. A peer with another scale goes without scaling.
+const COOKIE_FEATURES: [(bool, Option<u8>); 8] = [
+    (false, None),
+    (true, None),
+    (true, Some(6)),
+    (true, Some(7)),
+    (true, Some(8)),
+    (true, Some(9)),
+    (true, Some(10)),
+    (true, Some(11)),
+];
 
 pub type KeyedMap<K, V> = HashMap<K, V, TableKey>;
 
@@ -41,14 +51,14 @@ impl BuildHasher for TableKey {
 #[derive(Hash)]
 enum Purpose {
     Sequence(Flow),
-    Port(u64),
+    Draw(u64),
     Cookie { flow: Flow, their_seq: i32, options: u32, period: i64 },
 }
 
 pub struct Secrets {
     table: TableKey,
     key: SipHasher24,
-    ports_drawn: u64,
+    draws: u64,
 }
 
 impl Secrets {
@@ -57,7 +67,7 @@ impl Secrets {
         Self {
             table: TableKey(SipHasher13::new_with_key(&half(0))),
             key: SipHasher24::new_with_key(&half(16)),
-            ports_drawn: 0,
+            draws: 0,
         }
     }
 
@@ -77,18 +87,31 @@ impl Secrets {
         TcpSeqNumber(self.derive(Purpose::Sequence(flow)).wrapping_add(ticks) as i32)
     }
 
-    pub fn port(&mut self) -> u16 {
-        self.ports_drawn += 1;
-        let random = self.derive(Purpose::Port(self.ports_drawn));
-        (FIRST_EPHEMERAL_PORT + random % ((1 << 16) - FIRST_EPHEMERAL_PORT)) as u16
+    /// A fresh random number. `bound` is small enough for the bias not to matter.
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.draws += 1;
+        (self.derive(Purpose::Draw(self.draws)) % bound as u64) as usize
     }
 
-    /// The initial sequence number that lets us forget `syn`. `None` if its segments are too short.
-    pub fn cookie(&self, flow: Flow, syn: &TcpRepr, now: Instant) -> Option<TcpSeqNumber> {
-        let mss = COOKIE_MSS.iter().rposition(|mss| Some(*mss) <= syn.max_seg_size)? as u32;
-        let scale = u32::from(syn.window_scale.unwrap_or(NO_SCALE));
-        let options = mss << 5 | u32::from(syn.sack_permitted) << 4 | scale;
-        Some(self.seal(flow, syn.seq_number, options, now.secs() / COOKIE_PERIOD_SECONDS))
+    pub fn port(&mut self) -> u16 {
+        (FIRST_EPHEMERAL_PORT + self.below((1 << 16) - FIRST_EPHEMERAL_PORT)) as u16
+    }
+
+    /// The initial sequence number that lets us forget `syn`, and `syn` with only the options that
+    /// it keeps. `None` if its segments are too short.
+    pub fn cookie<'a>(
+        &self,
+        flow: Flow,
+        syn: &TcpRepr<'a>,
+        now: Instant,
+    ) -> Option<(TcpSeqNumber, TcpRepr<'a>)> {
+        let mss = COOKIE_MSS.iter().rposition(|mss| Some(*mss) <= syn.max_seg_size)?;
+        let is_offered = |&(sack, scale): &(bool, Option<u8>)| {
+            (syn.sack_permitted || !sack) && (scale.is_none() || scale == syn.window_scale)
+        };
+        let options = (COOKIE_FEATURES.iter().rposition(is_offered)? << 2 | mss) as u32;
+        let cookie = self.seal(flow, syn.seq_number, options, now.secs() / COOKIE_PERIOD_SECONDS);
+        Some((cookie, with_options(syn, options)))
     }
 
     /// The cookie that `ack` acknowledges and the SYN that it stands for, if it is ours and fresh.
@@ -104,11 +127,8 @@ impl Secrets {
             control: TcpControl::Syn,
             seq_number: their_seq,
             ack_number: None,
-            max_seg_size: Some(COOKIE_MSS[options as usize >> 5]),
-            sack_permitted: options & 1 << 4 != 0,
-            window_scale: Some(options as u8 & 15).filter(|scale| *scale != NO_SCALE),
             payload: &[],
-            ..*ack
+            ..with_options(ack, options)
         };
         let is_ours = |period| self.seal(flow, their_seq, options, period) == cookie;
         (is_ours(period) || is_ours(period - 1)).then_some((cookie, syn))
@@ -118,4 +138,11 @@ impl Secrets {
         let mac = self.derive(Purpose::Cookie { flow, their_seq: their_seq.0, options, period });
         TcpSeqNumber((mac as u32 & !OPTION_BITS | options) as i32)
     }
+}
+
+/// `segment` with the options that a cookie's low bits stand for.
+fn with_options<'a>(segment: &TcpRepr<'a>, options: u32) -> TcpRepr<'a> {
+    let (sack_permitted, window_scale) = COOKIE_FEATURES[options as usize >> 2];
+    let max_seg_size = Some(COOKIE_MSS[options as usize & 3]);
+    TcpRepr { max_seg_size, sack_permitted, window_scale, ..*segment }
 }

@@ -3,7 +3,8 @@
 //! A stranger who does not see a connection can guess at it. Its port and sequence numbers are
 //! secret, an RST must hit the next number exactly, and a near miss or a SYN only draws a challenge
 //! (RFC 5961). Challenges are limited for each connection, so their count reveals nothing of
-//! another (CVE-2016-5696).
+//! another (CVE-2016-5696). There is no simultaneous open, in which a SYN that only guesses the
+//! port would choose the number that an RST must hit.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -95,6 +96,9 @@ impl Smoltcp {
             return;
         }
         let connection = &mut self.connections[slot];
+        if connection.socket.state() == State::SynSent && segment.ack_number.is_none() {
+            return;
+        }
         let context = self.interface.context();
         if let Some(reply) = connection.receive(segment, context, &mut self.memory, self.now) {
             self.link.push_segment(Cause::Stranger, &connection.flow, &reply);
@@ -163,8 +167,9 @@ impl Smoltcp {
     }
 
     fn set_timer(&mut self, slot: Slot, next_turn: Option<Instant>) {
-        let alarm = self.connections[slot].alarm(self.now).map(|(time, _)| time);
-        match next_turn.into_iter().chain(alarm).min() {
+        let connection = &self.connections[slot];
+        let alarm = connection.alarm(self.now).map(|(time, _)| time);
+        match [next_turn, alarm, connection.gap_deadline()].into_iter().flatten().min() {
             Some(time) => self.timers.ring_by(slot, time.max(self.now + TICK)),
             None => self.timers.cancel(slot),
         }
@@ -173,6 +178,9 @@ impl Smoltcp {
     /// Attends to a connection whose timer has rung.
     pub(crate) fn wake(&mut self, slot: Slot) {
         let connection = &mut self.connections[slot];
+        if connection.gap_deadline().is_some_and(|time| time <= self.now) {
+            connection.drop_gap(&mut self.memory);
+        }
         match connection.alarm(self.now).filter(|(time, _)| *time <= self.now) {
             Some((_, Alarm::GiveUp)) => return self.fail(slot, ETIMEDOUT),
             Some((_, Alarm::Probe)) => connection.probe(self.now),

@@ -6,7 +6,7 @@ use libc::EAGAIN;
 use smoltcp::wire::{TcpControl, TcpRepr};
 use tunic_net::message::Kind;
 use tunic_net::{Id, Stack, window};
-use tunic_stack::limits::{ALL_BUFFERS, HALF_OPEN, ORPHANS, QUEUED_PACKETS, TIME_WAIT};
+use tunic_stack::limits::{ALL_BUFFERS, BUFFER, HALF_OPEN, ORPHANS, QUEUED_PACKETS, TIME_WAIT};
 
 use crate::host::{Host, v4};
 use crate::stranger::{PORT, Stranger, datagram, segments};
@@ -27,9 +27,57 @@ fn admit(host: &mut Host, listener: Id, number: usize) -> (Id, Stranger) {
 
 fn flooded() -> (Host, Id) {
     let (mut host, listener) = listening(16);
-    (1..=HALF_OPEN + 100).for_each(|number| _ = Stranger::new(number).knock(&mut host));
-    assert_eq!((host.counters().connections, host.counters().syn_cookies), (HALF_OPEN as u64, 100));
+    flood(&mut host);
     (host, listener)
+}
+
+/// Enough SYNs to take the last place for a handshake too.
+fn flood(host: &mut Host) {
+    (1..=10 * HALF_OPEN).for_each(|number| _ = Stranger::new(number).knock(host));
+    assert_eq!(host.counters().connections, HALF_OPEN as u64);
+}
+
+#[test]
+fn cookies_begin_at_no_fixed_count() {
+    let (mut host, _) = listening(16);
+    let mut gets_cookie = |number| {
+        let before = host.counters().syn_cookies;
+        Stranger::new(number).knock(&mut host).unwrap();
+        host.counters().syn_cookies > before
+    };
+    assert!(!(0..HALF_OPEN / 2).any(&mut gets_cookie));
+    let answers: Vec<_> = (HALF_OPEN / 2..HALF_OPEN).map(gets_cookie).collect();
+    assert!(answers.windows(2).filter(|two| two[0] != two[1]).count() > 100);
+}
+
+#[test]
+fn a_cookie_spends_27_bits_on_its_mac_and_grants_only_options_that_it_keeps() {
+    let (mut host, listener) = flooded();
+    let mut cookie =
+        |number: usize| Stranger::new(50_000 + number).knock(&mut host).unwrap().seq_number.0;
+    let first = cookie(0);
+    assert_eq!((1..40).fold(0, |bits, number| bits | (cookie(number) ^ first)).count_ones(), 27);
+
+    let cases = [(true, 6, true), (true, 11, true), (true, 12, false), (false, 7, false)];
+    for (number, (sack_permitted, scale, is_kept)) in cases.into_iter().enumerate() {
+        let mut peer = Stranger::new(60_000 + number);
+        let syn = peer.segment(TcpControl::Syn, &[]);
+        let syn = TcpRepr { sack_permitted, window_scale: Some(scale), ..syn };
+        let answer = peer.send(&mut host, &syn)[0];
+        assert_eq!(
+            (answer.sack_permitted, answer.window_scale.is_some()),
+            (sack_permitted, is_kept)
+        );
+
+        (peer.seq, peer.ack) = (peer.seq + 1, answer.seq_number + 1);
+        peer.send(&mut host, &TcpRepr { window_len: 2, ..peer.segment(TcpControl::None, &[]) });
+        let (id, _) = host.sockets.accept(listener).unwrap();
+        host.sockets.set_option(id, (libc::IPPROTO_TCP, libc::TCP_NODELAY), 1).unwrap();
+        host.sockets.send(id, &[0; 5000], None).unwrap();
+        let sent: usize = host.output().iter().map(|packet| packet.len() - 40).sum();
+        let window = if is_kept { 2 << scale } else { 2 };
+        assert!(window / 2 < sent && sent <= window, "{sent} of {window}");
+    }
 }
 
 #[test]
@@ -73,7 +121,7 @@ fn a_cookie_holds_for_one_flow_and_a_short_time() {
     assert!(is_refused(&mut calm, peer));
 
     host.advance(128 * SECOND);
-    (1..=HALF_OPEN + 1).for_each(|number| _ = Stranger::new(number).knock(&mut host));
+    flood(&mut host);
     assert!(is_refused(&mut host, peer));
 }
 
@@ -154,6 +202,85 @@ fn one_byte_at_the_far_end_of_the_window_gets_no_buffer() {
     peer.seq += 60_000;
     peer.say(&mut host, TcpControl::None, b"x");
     assert_eq!(host.counters().buffer_bytes, 0);
+}
+
+const FAR: usize = 1_100_000;
+
+/// A connection whose peer has sent enough to have the largest window.
+fn grown() -> (Host, Id, Stranger) {
+    let (mut host, id, mut peer) = Stranger::connected();
+    for _ in 0..200 {
+        peer.say(&mut host, TcpControl::Psh, &[0; 30_000]);
+        assert_eq!(host.read(id).unwrap().len(), 30_000);
+    }
+    (host, id, peer)
+}
+
+/// Sends a byte out of order, and returns the size of all buffers.
+fn send_ahead(host: &mut Host, peer: Stranger, offset: usize) -> usize {
+    Stranger { seq: peer.seq + offset, ..peer }.say(host, TcpControl::None, b"x");
+    host.counters().buffer_bytes as usize
+}
+
+#[test]
+fn a_hole_that_stays_open_loses_its_buffer() {
+    for trickle in [&b""[..], b"x"] {
+        let (mut host, id, mut peer) = grown();
+        for _ in 0..10 {
+            assert_eq!(send_ahead(&mut host, peer, FAR), BUFFER);
+            peer.say(&mut host, TcpControl::Psh, trickle);
+            assert_eq!(host.read(id).unwrap_or_default(), trickle);
+            host.wait(SECOND);
+        }
+        assert_eq!(host.counters().buffer_bytes, 0);
+        assert_eq!(send_ahead(&mut host, peer, FAR), 0, "it has to be paid for again");
+        peer.say(&mut host, TcpControl::Psh, b"more");
+        assert_eq!(host.read(id).unwrap(), b"more");
+    }
+}
+
+#[test]
+fn a_hole_that_is_being_filled_keeps_its_data() {
+    let (mut host, id, mut peer) = grown();
+    send_ahead(&mut host, peer, 36_000);
+    for expected in [12_000, 12_000, 12_001] {
+        host.wait(9 * SECOND);
+        peer.say(&mut host, TcpControl::Psh, &[0; 12_000]);
+        assert_eq!(host.read(id).unwrap().len(), expected);
+    }
+}
+
+#[test]
+fn a_refused_segment_has_a_buffer_enlarged_only_once() {
+    let (mut host, _, peer) = grown();
+    let held = send_ahead(&mut host, peer, (256 << 10) - 2);
+    assert_eq!(send_ahead(&mut host, Stranger { ack: peer.ack + (1 << 30), ..peer }, FAR), held);
+    // Room is made before any check, so what a sound segment does not get, no other does.
+    assert_eq!(send_ahead(&mut host, peer, FAR), held);
+}
+
+#[test]
+fn close_resets_a_long_queue_only_while_buffers_are_at_their_bound() {
+    let (mut host, listener) = listening(16);
+    let [short, long, late] = [(0, window::BASE), (1, 50_000), (2, 50_000)].map(|(number, len)| {
+        let (id, _) = admit(&mut host, listener, number);
+        assert_eq!(host.sockets.send(id, &vec![0; len], None), Ok(len));
+        host.output();
+        id
+    });
+    for number in 3..ALL_BUFFERS / window::BASE + 3 {
+        let (_, hoarder) = admit(&mut host, listener, number);
+        send_ahead(&mut host, hoarder, 16_000);
+    }
+    let is_reset = |host: &mut Host, id| {
+        host.sockets.close(id);
+        segments(&host.output()).iter().any(|segment| segment.control == TcpControl::Rst)
+    };
+    assert!(!is_reset(&mut host, short));
+    assert!(is_reset(&mut host, long));
+    host.wait(10 * SECOND);
+    assert!(host.counters().buffer_bytes < BUFFER as u64);
+    assert!(!is_reset(&mut host, late));
 }
 
 #[test]

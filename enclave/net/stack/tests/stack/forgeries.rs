@@ -27,6 +27,22 @@ fn only_an_exact_reset_counts() {
 }
 
 #[test]
+fn a_bare_syn_does_not_prepare_a_connect_for_a_reset() {
+    let (mut host, mut peer) = (Host::new(1, 1), Stranger::new(0));
+    let id = host.connect(peer.address);
+    let syn = segments(&host.output())[0];
+    peer.target.set_port(syn.src_port);
+    let mut forger = Stranger { seq: peer.seq + 12_345, ..peer };
+    assert_eq!(forger.say(&mut host, TcpControl::Syn, &[]), []);
+    forger.say(&mut host, TcpControl::Rst, &[]);
+    assert_eq!(host.error(id), 0);
+
+    let answer =
+        TcpRepr { ack_number: Some(syn.seq_number + 1), ..peer.segment(TcpControl::Syn, &[]) };
+    assert_eq!(peer.send(&mut host, &answer)[0].ack_number, Some(peer.seq + 1));
+}
+
+#[test]
 fn challenges_to_one_connection_leave_anothers_alone() {
     let (mut host, _, first) = Stranger::connected();
     let mut second = Stranger::new(1);
