@@ -30,7 +30,8 @@ def test_the_interface_follows_the_list_and_keeps_other_peers(lab, gateway):
     stranger = gateway.wireguard.new_keys()[1]
     gateway.wireguard.add_peer(stranger, "203.0.113.0/24")
     others = gateway.peers()
-    key = gateway.assign(lab.node("relay"), INNER, INNER6)
+    node = lab.node("relay")
+    key = gateway.assign(node, INNER, INNER6)
 
     assert f"Would add the peer {key}" in gateway.sync("--dry-run")
     assert gateway.peers() == others
@@ -39,7 +40,7 @@ def test_the_interface_follows_the_list_and_keeps_other_peers(lab, gateway):
     assert not json.loads(gateway.sync("--json"))["changed"]
 
     gateway.wireguard.add_peer(key, "198.51.100.0/24")
-    gateway.nodes["relay"] = ["198.51.100.9"]
+    gateway.assign(node, "198.51.100.9")
     gateway.sync("--metrics", gateway.dir / "metrics")
     assert gateway.peers() == others | {key: {"198.51.100.9/32"}}
     metrics = (gateway.dir / "metrics").read_text().splitlines()
@@ -82,6 +83,7 @@ def test_an_offer_is_for_one_gateway_and_names_no_identity(lab, gateway):
     assert not {"onion_addresses", "relay", "tunnel"} & set(claims_in(evidence_in(offer)))
     shown = tunic("verify", "--policy", lab.policy, "--evidence", offer).stdout
     assert f"offers tunnel      {key}" in shown and gateway.wireguard.public_key in shown
+    assert f"inner address      {INNER}" in shown
 
     gateway.wireguard.set_key(gateway.wireguard.new_keys()[0])
     assert gateway.verdicts(status=1) == {"onion": ("refused", "keys")}
@@ -98,8 +100,11 @@ def test_the_key_outlasts_a_handover_but_not_what_could_have_leaked_it(lab, gate
 
     lab.simulate("set-tcb", "--cpu", new.dir / "cpu.json", "--tcb-level", 6)
     second = gateway.collect_offer(new)
-    gateway.sync()
-    assert second != first and set(gateway.peers()) == {second}
+    shutil.copy(gateway.dir / "relay", gateway.dir / "copier")
+    gateway.nodes["copier"] = ["198.51.100.9"]
+    assert gateway.verdicts(status=1) == {"relay": ADMITTED, "copier": ("refused", "keys")}
+    assert second != first and gateway.peers() == {second: {f"{INNER}/32"}}
+    del gateway.nodes["copier"]
 
     version = new.status["policy_version"] + 1
     lab.sign(lambda draft: draft.replace("policy_version = 0", f"policy_version = {version}"))

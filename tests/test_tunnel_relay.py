@@ -158,6 +158,7 @@ def test_anyone_can_see_that_it_is_in_the_tunnel(net, relay, path):
     report = net.verify("--relay", f"{relay.address}:{relay.or_port}")
     claimed = report["claims"]["tunnel"]
     assert (claimed["key"], claimed["gateway"]) == (relay.key, path.gateway.public_key)
+    assert claimed["addresses"] == [relay.address]
     metrics = wait_tunnel(relay)
     counts = re.findall(r"(?m)^(?:tunic_tunnel_stack_|tunic_links_)\S+ (\d+)$", metrics)
     assert len(counts) == 7 and all(int(count) % 16 == 0 for count in counts)
@@ -170,6 +171,13 @@ def test_it_outlasts_a_reload_and_a_restart_of_the_forwarder(net, relay, path):
     settings.write_text(f"mtu = 1280\n{before}")
     assert "needs a restart" in refusal("reload", relay.dir)
     settings.write_text(before)
+
+    torrc = relay.dir / "torrc"
+    before = torrc.read_text()
+    torrc.write_text(f"{before}\nSocks5Proxy 127.0.0.1:9\nORPort 127.0.0.1:9 NoAdvertise\n")
+    said = refusal("reload", relay.dir)
+    assert all(f"{option} is refused: on secureTCP" in said for option in ["Socks5Proxy", "ORPort"])
+    torrc.write_text(before)
 
     since = len(relay.log)
     path.forwarder.restart()

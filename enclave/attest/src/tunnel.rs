@@ -1,6 +1,8 @@
 //! What an enclave says about its end of a secureTCP tunnel.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use base64::Engine;
@@ -27,6 +29,9 @@ pub struct Tunnel {
     pub gateway: TunnelKey,
     /// Where the enclave's key has been. It is born inside even if the identity was imported.
     pub origin: Origin,
+    /// The enclave's addresses inside. Empty in the evidence of a node that hides where it is.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub addresses: BTreeSet<IpAddr>,
 }
 
 impl Tunnel {

@@ -71,6 +71,7 @@ pub fn torrc(folder: &Path) -> Result<Vec<u8>> {
 pub fn configure(vault: &Vault, tor: &dyn Tor, policy: &SignedPolicy, torrc: &[u8]) -> Result<()> {
     let from_policy = tor.lex(policy.policy().tor_options.join("\n").as_bytes());
     let paths = paths(vault, &vault.data_folder());
+    let judge = if crate::tunnel::is_joined() { tunic_torrc::judge_in_tunnel } else { judge };
     let effective = judge(&tor.lex(torrc), &from_policy, vault.record().setup.role, &paths)
         .map_err(|refusals| {
             let lines: Vec<_> = refusals.iter().map(ToString::to_string).collect();

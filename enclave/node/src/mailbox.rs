@@ -3,6 +3,9 @@
 //! The host writes one request at a time. An enclave reads it when it starts, and a running one
 //! looks twice a second.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Measurement, Origin, PolicyRoot, Role, Tunnel, TunnelKey};
 
@@ -64,6 +67,8 @@ pub enum Order {
     Tunnel {
         /// Whom it is for.
         gateway: TunnelKey,
+        /// The node's addresses inside the tunnel.
+        addresses: BTreeSet<IpAddr>,
     },
 }
 

@@ -4,14 +4,17 @@
 //!
 //! - Leave the tunnel out. The node then runs on the host's sockets, and claims no tunnel.
 //! - Name a gateway of its own. The claims name that gateway's key too.
+//! - Lead the links out again, by a proxy or over loopback. Once joined, such a torrc is refused.
 //! - Supply bad settings, or no packet memory. The join fails, and the node stops.
 //! - Offer a key that it knows. None is ever read from outside, except in a parcel that an accepted
 //!   enclave vouches for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_void};
+use std::net::IpAddr;
 use std::path::Path;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
@@ -25,6 +28,13 @@ use crate::vault::Vault;
 
 /// WireGuard gives a session up after so many seconds.
 const SESSION_LIFETIME: u64 = 180;
+
+/// Joining is for the whole process, and for good.
+static JOINED: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn is_joined() -> bool {
+    JOINED.load(Ordering::SeqCst)
+}
 
 /// The private key, as the record and parcels hold it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -63,10 +73,10 @@ impl Key {
         self
     }
 
-    /// The claim for a tunnel from this key to `gateway`.
-    pub fn claim(&self, gateway: TunnelKey) -> Result<Tunnel> {
+    /// The claim for a tunnel from this key, at `addresses`, to `gateway`.
+    pub fn claim(&self, gateway: TunnelKey, addresses: BTreeSet<IpAddr>) -> Result<Tunnel> {
         let key = PublicKey::from(&StaticSecret::from(*self.bytes()?)).to_bytes();
-        Ok(Tunnel { key: TunnelKey(key), gateway, origin: self.origin.clone() })
+        Ok(Tunnel { key: TunnelKey(key), gateway, origin: self.origin.clone(), addresses })
     }
 
     /// Puts all of this process's traffic, except loopback, into the tunnel for good.
@@ -81,7 +91,8 @@ impl Key {
             (!failure.is_null()).then(|| CStr::from_ptr(failure).to_string_lossy())
         };
         ensure!(failure.is_none(), "{}", failure.unwrap_or_default());
-        self.claim(TunnelKey(settings.gateway_key))
+        JOINED.store(true, Ordering::SeqCst);
+        self.claim(TunnelKey(settings.gateway_key), settings.addresses().collect())
     }
 
     fn bytes(&self) -> Result<&[u8; 32]> {

@@ -2,6 +2,7 @@
 
 use crate::table::{Rule, rule_of};
 use crate::text::{self, Line};
+use crate::tunnel;
 use crate::value::{self, Verdict};
 use crate::{Class, Command, Entry, Finding, Kind, Paths, Role, Source, limits_exposure, role};
 
@@ -29,8 +30,29 @@ pub fn judge(
     role: Role,
     paths: &Paths,
 ) -> Result<Effective, Vec<Finding>> {
+    try_case(torrc, policy, role, paths, false)
+}
+
+/// As [`judge`], for a node that has joined a tunnel. It also refuses what would take links out.
+pub fn judge_in_tunnel(
+    torrc: &[Entry],
+    policy: &[Entry],
+    role: Role,
+    paths: &Paths,
+) -> Result<Effective, Vec<Finding>> {
+    try_case(torrc, policy, role, paths, true)
+}
+
+fn try_case(
+    torrc: &[Entry],
+    policy: &[Entry],
+    role: Role,
+    paths: &Paths,
+    in_tunnel: bool,
+) -> Result<Effective, Vec<Finding>> {
     let mut court = Court {
         role,
+        in_tunnel,
         paths,
         lines: Vec::new(),
         from_policy: 0,
@@ -60,6 +82,7 @@ pub fn judge(
 
 struct Court<'a> {
     role: Role,
+    in_tunnel: bool,
     paths: &'a Paths,
     lines: Vec<Line>,
     /// How many of the first `lines` are the policy's.
@@ -108,6 +131,7 @@ impl Court<'_> {
             return verdict;
         }
         self.against_policy(rule, value)
+            .or_else(|| self.against_tunnel(rule, value))
             .or_else(|| self.add_service(rule, value))
             .unwrap_or(verdict)
     }
@@ -129,6 +153,11 @@ impl Court<'_> {
         } else {
             Verdict::SetAside("the policy sets it".into())
         })
+    }
+
+    fn against_tunnel(&self, rule: Rule, value: &str) -> Option<Verdict> {
+        let reason = tunnel::objection(rule.name, value).filter(|_| self.in_tunnel)?;
+        Some(Verdict::Refuse(reason.into()))
     }
 
     /// Records the service that a `HiddenServiceDir` starts. Two in one folder would share a key.

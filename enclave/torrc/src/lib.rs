@@ -20,11 +20,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tunnel;
 mod value;
 
 pub use entry::{Command, Entry};
 pub use finding::{Finding, Kind, Source};
-pub use judge::{Effective, judge};
+pub use judge::{Effective, judge, judge_in_tunnel};
 pub use role::infer_role;
 pub use table::{Class, Rule, class_of, limits_exposure, rules};
 pub use text::{Paths, offline, quote};

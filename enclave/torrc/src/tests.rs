@@ -296,3 +296,36 @@ fn values_cannot_start_a_line() {
     assert!(refusal(Role::Relay, "ContactInfo a\0b", "").contains("control character"));
     assert!(refusal(Role::Relay, "ContactInfo \u{fffd}", "").contains("UTF-8"));
 }
+
+#[test]
+fn a_tunnel_refuses_what_would_take_links_out_of_it() {
+    let relay = "HTTPProxy 127.0.0.1;HTTPSProxy 192.0.2.1:443;Socks4Proxy 127.0.0.1;\
+        Socks5Proxy 192.0.2.1;TCPProxy haproxy 127.0.0.1:1;ORPort 127.0.0.1:9001 NoAdvertise;\
+        ORPort 127.9.9.9:auto;ORPort [::1]:1;ORPort [::ffff:127.0.0.1]:1;ORPort localhost:1;\
+        ORPort 127.1:1;+DirPort 127.0.0.1:2;OutboundBindAddress 127.0.0.1;\
+        OutboundBindAddressOR [::1];OutboundBindAddressExit ::1";
+    let bridge = "ServerTransportPlugin obfs4 proxy 0.0.0.0:443;ExtORPort auto";
+    let onion = "ClientTransportPlugin obfs4 socks5 127.0.0.1:1;Bridge 127.0.0.1:1;Bridge a.test:1";
+    for (role, lines) in [(Role::Relay, relay), (Role::Bridge, bridge), (Role::Onion, onion)] {
+        for line in lines.split(';') {
+            for (torrc, policy) in [(line, ""), ("", line)] {
+                assert!(run(role, torrc, policy).is_ok(), "{line}");
+                let torrc = entries(&format!("{}{torrc}", least(role)));
+                let found = judge_in_tunnel(&torrc, &entries(policy), role, &paths()).unwrap_err();
+                assert!(found[0].reason.starts_with("on secureTCP"), "{line}: {found:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_tunnel_leaves_other_lines_alone() {
+    let relay = "ORPort auto;ORPort 0.0.0.0:1;ORPort [2001:db8::7]:auto;ORPort 443 NoListen;\
+        DirPort 192.0.2.7:2;OutboundBindAddress 192.0.2.7;/Socks5Proxy;MetricsPort 127.0.0.1:3";
+    let onion = "HiddenServicePort 1 127.0.0.1:1;SocksPort 127.0.0.1:2;Bridge 192.0.2.1:1 AB";
+    for (role, lines) in [(Role::Relay, relay), (Role::Bridge, "ExtORPort 0"), (Role::Onion, onion)]
+    {
+        let torrc = entries(&format!("{}{lines}", least(role)));
+        assert_eq!(judge_in_tunnel(&torrc, &[], role, &paths()), Ok(run(role, lines, "").unwrap()));
+    }
+}

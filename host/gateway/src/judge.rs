@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::Serialize;
 use tunic_attest::{Check, Claims, Evidence, Expect, ExpectKeys, Policy, Purpose};
-use tunic_attest::{Refusal, Tunnel, TunnelKey, Verifier};
+use tunic_attest::{Refusal, Tunnel, TunnelKey, Verifier, require};
 use tunic_common::files;
 use tunic_trust::TrustArgs;
 
@@ -131,7 +131,7 @@ impl Judge {
         };
         let authentic = verifier.authenticate(evidence, self.now)?;
         let attested = verifier.appraise(&authentic, &expect, self.now)?;
-        let tunnel = tunnel_in(&attested.claims)?;
+        let tunnel = tunnel_in(&attested.claims, node)?;
         tunnel.check(self.gateway, verifier.policy().policy())?;
         let (node, measurement) = (judged.name.clone(), attested.measurement);
         Ok(Judged {
@@ -149,7 +149,8 @@ impl Judge {
         if let Some(policy) = &self.policy {
             policy.accepts(&node.program, &admission.measurement, self.now)?;
             // These claims were verified at the admission.
-            tunnel_in(evidence.dangerously_unverified_claims())?.check(self.gateway, policy)?;
+            tunnel_in(evidence.dangerously_unverified_claims(), node)?
+                .check(self.gateway, policy)?;
         }
         self.admit(judged.clone(), node, &evidence).map(drop)
     }
@@ -162,8 +163,18 @@ fn evidence_in(file: &[u8]) -> Result<Evidence, Refusal> {
     Evidence::from_document(text)?.ok_or_else(lacking)
 }
 
-fn tunnel_in(claims: &Claims) -> Result<&Tunnel, Refusal> {
-    claims.tunnel_offer.as_ref().or(claims.tunnel.as_ref()).ok_or_else(|| {
+/// The tunnel that `claims` name, if it is `node`'s. Anyone can copy an offer, but no two nodes
+/// are listed with the same address.
+fn tunnel_in<'a>(claims: &'a Claims, node: &Node) -> Result<&'a Tunnel, Refusal> {
+    let tunnel = claims.tunnel_offer.as_ref().or(claims.tunnel.as_ref()).ok_or_else(|| {
         Refusal::new(Check::Keys, "the evidence names no tunnel; use the offer from `tunic tunnel`")
-    })
+    })?;
+    let offered = &tunnel.addresses;
+    require!(
+        offered.iter().eq(node.addresses.iter().map(|address| &address.0)),
+        Keys,
+        "the offer is for the addresses {offered:?}; list the same as in the node's tunnel.toml, \
+         and use its newest offer"
+    );
+    Ok(tunnel)
 }

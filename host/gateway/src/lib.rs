@@ -5,7 +5,7 @@
 //! not, and it supplies the evidence:
 //!
 //! - Evidence of a debug enclave, another build or another gateway's node is refused.
-//! - Another node's evidence, which is public, takes nothing from that node.
+//! - Another node's evidence, which is public, is refused: it names that node's addresses.
 //! - Evidence that cannot be checked admits nobody, and hides no verdict on the earlier evidence.
 //! - An offer's key never leaves an enclave, so a copy of an offer is of no use.
 

@@ -87,7 +87,7 @@ fn check_conflicts(
     present: &AllowedIps,
 ) -> Result<(), Refusal> {
     let Some(key) = node.key else { return Ok(()) };
-    // Anyone can copy an offer, so a key stays with the node that has it.
+    // A standby can offer its node's key for other addresses. The key stays where it is.
     let holder = owned.get(&key).and_then(Option::as_ref).map(|admission| &admission.node);
     for rival in all.iter().filter(|other| other.key == node.key && other.name != node.name) {
         let rival = &rival.name;

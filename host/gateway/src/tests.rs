@@ -1,6 +1,9 @@
 //! Verdicts and plans, on real evidence from simulated CPUs.
 
+use std::net::IpAddr;
+
 use tunic_attest::platform::{Simulated, birth};
+use tunic_attest::policy::{ClockTerms, TrustedPath};
 use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
 
@@ -39,7 +42,12 @@ impl World {
         let origin = birth(&Simulated::new(cpu.clone(), BUILD), 1).unwrap();
         let root = SignedPolicy::sign_first(&policy, &signer).root();
         let claims = Claims {
-            tunnel_offer: Some(Tunnel { key: KEY, gateway: GATEWAY, origin: origin.clone() }),
+            tunnel_offer: Some(Tunnel {
+                key: KEY,
+                gateway: GATEWAY,
+                origin: origin.clone(),
+                addresses: [address(1)].into(),
+            }),
             ..Claims::new("tor", Role::Relay, root, 1, origin)
         };
         let (owned, present) = Default::default();
@@ -54,13 +62,12 @@ impl World {
         Evidence::issue(&Simulated::new(self.cpu.clone(), BUILD), &self.claims).unwrap()
     }
 
-    /// Node `n` has the address 198.51.100.`n`.
     fn judge(&self, n: u8, evidence: Evidence) -> Judged {
         let signed = SignedPolicy::sign_first(&self.policy, &self.signer);
         let verifier = Ok(Verifier::new(signed, self.vendor.collateral(NOW)));
         let judge =
             Judge { policy: Some(self.policy.clone()), verifier, gateway: GATEWAY, now: self.now };
-        let addresses = [crate::Address([198, 51, 100, n].into())].into();
+        let addresses = [crate::Address(address(n))].into();
         let node = Node { evidence: "".into(), addresses, program: "tor".into() };
         judge.node_with(&format!("node{n}"), &node, Ok(evidence), &self.owned)
     }
@@ -81,6 +88,17 @@ impl World {
     }
 }
 
+/// The address that the list gives node `n`.
+fn address(n: u8) -> IpAddr {
+    [198, 51, 100, n].into()
+}
+
+fn demand_clock(world: &mut World) {
+    let clock = Some(ClockTerms { allow_rtc: true, ..ClockTerms::default() });
+    let (firmware, tpm_keys) = (vec![Hex([4; 32])], vec![Hex([5; 32])]);
+    world.policy.trusted_path = Some(TrustedPath { firmware, tpm_keys, owners: vec![], clock });
+}
+
 fn peer(key: TunnelKey, allowed: &str) -> AllowedIps {
     [(key, [allowed.into()].into())].into()
 }
@@ -97,7 +115,7 @@ type Harm = fn(&mut World);
 
 #[test]
 fn each_failed_check_removes_the_peer_and_adds_none() {
-    let harms: [(Check, Harm); 11] = [
+    let harms: [(Check, Harm); 15] = [
         (Check::Measurement, |w| w.policy.programs.clear()),
         (Check::PolicyRoot, |w| w.claims.policy_root = Hex([9; 32])),
         (Check::Program, |w| w.claims.program = "other".into()),
@@ -107,6 +125,10 @@ fn each_failed_check_removes_the_peer_and_adds_none() {
         (Check::Quote, |w| w.cpu = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL)),
         (Check::Keys, |w| w.tunnel().gateway = OTHER_KEY),
         (Check::Keys, |w| w.claims.tunnel_offer = None),
+        (Check::Keys, |w| w.tunnel().addresses = [address(2)].into()),
+        (Check::Keys, |w| w.tunnel().addresses = [address(1), address(2)].into()),
+        (Check::Keys, |w| w.tunnel().addresses.clear()),
+        (Check::Clock, demand_clock),
         (Check::Origin, |w| w.policy.min_birth.policy_version = 2),
         (Check::Origin, |w| {
             (w.tunnel().origin, w.policy.allow_imported) = (Origin::Imported, true)
@@ -173,13 +195,40 @@ fn stale_collateral_does_not_keep_a_withdrawn_build() {
 
 #[test]
 fn a_copied_offer_takes_nothing_from_its_node() {
-    let plan = World::with_peer().plan(&[0, 1]);
-    assert_eq!(
-        (verdicts(&plan), changes(&plan)),
-        (vec![Verdict::Refused, Verdict::Admitted], vec![])
-    );
-    // While neither has the key, nothing tells them apart.
-    assert_eq!(verdicts(&World::new().plan(&[0, 1])), [Verdict::Refused; 2]);
+    let mut rotated = World::with_peer();
+    rotated.tunnel().key = OTHER_KEY;
+    // The copy may come before the node's own offer does.
+    assert_eq!(verdicts(&rotated.plan(&[0])), [Verdict::Refused]);
+    for (world, expected) in [
+        (World::with_peer(), vec![]),
+        (World::new(), vec![(Action::Add, KEY)]),
+        (rotated, vec![(Action::Remove, KEY), (Action::Add, OTHER_KEY)]),
+    ] {
+        let plan = world.plan(&[0, 1]);
+        assert_eq!(verdicts(&plan), [Verdict::Refused, Verdict::Admitted]);
+        assert_eq!(changes(&plan), expected);
+    }
+}
+
+#[test]
+fn a_key_that_is_offered_for_two_nodes_stays_with_the_one_that_has_it() {
+    for (mut world, verdict) in
+        [(World::with_peer(), Verdict::Admitted), (World::new(), Verdict::Refused)]
+    {
+        let node = world.judge(1, world.evidence());
+        world.tunnel().addresses = [address(2)].into();
+        let standby = world.judge(2, world.evidence());
+        let plan = plan::make(vec![node, standby], &world.owned, &world.present);
+        assert_eq!((verdicts(&plan), changes(&plan)), (vec![verdict, Verdict::Refused], vec![]));
+    }
+}
+
+#[test]
+fn an_enclave_on_the_demanded_clock_is_admitted() {
+    let mut world = World::new();
+    demand_clock(&mut world);
+    world.claims.clock = Some(policy::ClockSource::Rtc);
+    assert_eq!(changes(&world.plan(&[1])), [(Action::Add, KEY)]);
 }
 
 #[test]

@@ -103,7 +103,7 @@ impl Node {
                 self.vault.update(|record| record.stage = Stage::Dormant)?;
                 return Ok(Next::Done);
             }
-            Order::Tunnel { gateway } => self.offer_tunnel(gateway)?,
+            Order::Tunnel { gateway, addresses } => self.offer_tunnel(gateway, addresses)?,
             Order::Stop => return Ok(Next::Done),
             Order::Passphrase => bail!("stop the node before you change its passphrase"),
             // What these ask for is so already.

@@ -1,7 +1,10 @@
 //! Offers the node's tunnel key to a gateway, and joins the tunnel.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
 use anyhow::{Context, Result, ensure};
-use tunic_attest::{Claims, Evidence, SignedPolicy, TunnelKey};
+use tunic_attest::{Claims, Evidence, Role, SignedPolicy, Tunnel, TunnelKey};
 
 use super::Node;
 use crate::tunnel::{self, Key};
@@ -16,22 +19,27 @@ impl Node {
         };
         let joined = self.tunnel_key()?.join(&settings).context(FAILURE)?;
         let (key, gateway) = (joined.key, joined.gateway);
-        self.tunnel = Some(joined);
+        self.tunnel = Some(as_shown_by(self.vault.record().setup.role, joined));
         self.tor
             .log(Severity::Notice, &format!("On secureTCP as {key}, to the gateway {gateway}."));
         // The gateway may hold an earlier offer, so a platform that gives no quote stops nothing.
-        let offered = self.offer_tunnel(gateway).context("there is no offer for the gateway");
+        let offered = self.offer_tunnel(gateway, settings.addresses().collect());
+        let offered = offered.context("there is no offer for the gateway");
         offered.unwrap_or_else(|error| self.warn(&error));
         Ok(())
     }
 
     /// Writes evidence for the key. It names no identity, of which a gateway need learn nothing.
-    pub(super) fn offer_tunnel(&mut self, gateway: TunnelKey) -> Result<()> {
+    pub(super) fn offer_tunnel(
+        &mut self,
+        gateway: TunnelKey,
+        addresses: BTreeSet<IpAddr>,
+    ) -> Result<()> {
         ensure!(
             self.stage() != Stage::Unborn,
             "this node has no identity yet; finish `tunic init`"
         );
-        let tunnel_offer = Some(self.tunnel_key()?.claim(gateway)?);
+        let tunnel_offer = Some(self.tunnel_key()?.claim(gateway, addresses)?);
         let base = transfer::base_claims(&self.vault, self.policy_version())?;
         let offer = Evidence::issue(&*self.vault.platform, &Claims { tunnel_offer, ..base })?;
         files::replace(&self.vault.folder.join(layout::TUNNEL_OFFER), offer.to_item().as_bytes())
@@ -40,5 +48,31 @@ impl Node {
     fn tunnel_key(&mut self) -> Result<Key> {
         let policy = self.newest_policy();
         Key::of(&mut self.vault, policy.as_ref().map(SignedPolicy::policy))
+    }
+}
+
+/// The claim of a running node. Only one that is listed in public says where it is.
+fn as_shown_by(role: Role, mut tunnel: Tunnel) -> Tunnel {
+    if !matches!(role, Role::Relay | Role::Authority) {
+        tunnel.addresses.clear();
+    }
+    tunnel
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hidden_node_claims_no_address() {
+        let (key, origin) = (TunnelKey([1; 32]), tunic_attest::Origin::Imported);
+        let addresses = [[192, 0, 2, 7].into()].into();
+        let tunnel = Tunnel { key, gateway: key, origin, addresses };
+        for role in [Role::Bridge, Role::Onion, Role::Client] {
+            assert!(as_shown_by(role, tunnel.clone()).addresses.is_empty());
+        }
+        for role in [Role::Relay, Role::Authority] {
+            assert_eq!(as_shown_by(role, tunnel.clone()), tunnel);
+        }
     }
 }

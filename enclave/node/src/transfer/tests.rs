@@ -149,7 +149,7 @@ fn the_tunnel_key_travels_with_a_record_of_where_it_has_been() {
     let mut taker = world.vault("taker", world.cpu(1, 6));
     let claim = |vault: &mut Vault, verifier: &Verifier| {
         let key = crate::tunnel::Key::of(vault, Some(verifier.policy().policy())).unwrap();
-        key.claim(TunnelKey([1; 32])).unwrap()
+        key.claim(TunnelKey([1; 32]), [].into()).unwrap()
     };
     let before = claim(&mut giver, &world.verifier(9));
     assert_eq!(before.origin, born(9, 0, 5));

@@ -137,6 +137,7 @@ impl fmt::Display for Report<'_> {
             if let Some(tunnel) = tunnel {
                 field(f, name, tunnel.key)?;
                 field(f, "to gateway", tunnel.gateway)?;
+                tunnel.addresses.iter().try_for_each(|ip| field(f, "inner address", ip))?;
             }
         }
         let optional = [

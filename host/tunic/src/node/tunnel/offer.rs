@@ -46,8 +46,9 @@ impl Args {
         let settings = folder.tunnel()?.with_context(|| {
             format!("write {} first, to name the gateway", folder.path(TUNNEL).display())
         })?;
-        let status =
-            folder.ask(Order::Tunnel { gateway: TunnelKey(settings.inner.gateway_key) })?;
+        let gateway = TunnelKey(settings.inner.gateway_key);
+        let addresses = settings.inner.addresses().collect();
+        let status = folder.ask(Order::Tunnel { gateway, addresses })?;
 
         let written = folder.path(layout::TUNNEL_OFFER);
         let evidence = fs::read_to_string(&written)?;
