@@ -18,7 +18,7 @@ use crate::secret::Mask;
 pub(crate) const GROUP: usize = 4;
 
 // The loops take 64 bytes a turn, and have no tail.
-const _: () = assert!(BLOCK_LEN % 64 == 0 && align_of::<Block>() == 64);
+const _: () = assert!(BLOCK_LEN.is_multiple_of(64) && align_of::<Block>() == 64);
 
 /// Block operations in an instruction set that this CPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -79,11 +79,11 @@ impl Stripe {
     /// The block of each key, or zeros.
     pub fn read(&mut self, keys: &[Key]) -> Vec<Block> {
         let mut outs = vec![Block::ZERO; keys.len()];
-        if let Some(oram) = &mut self.oram {
-            if keys.iter().zip(&mut outs).any(|(key, out)| oram.read(key, out).is_err()) {
-                // The scan then answers the whole batch. A block ORed in twice stays the same.
-                self.dissolve_oram();
-            }
+        if let Some(oram) = &mut self.oram
+            && keys.iter().zip(&mut outs).any(|(key, out)| oram.read(key, out).is_err())
+        {
+            // The scan then answers the whole batch. A block ORed in twice stays the same.
+            self.dissolve_oram();
         }
         self.scan.read(keys, &mut outs);
         outs

@@ -133,7 +133,7 @@ impl<B: Backend> Sockets<B> {
         figures: Figures,
     ) -> Result<(), Fault> {
         let last = &mut self.last_accepted[usize::from(new & FROM_HELPER != 0)];
-        require(new % 2 == 0 && new > *last, Fault::Id)?;
+        require(new.is_multiple_of(2) && new > *last, Fault::Id)?;
         *last = new;
         let Some(listener) = self.table.get_mut(&id) else {
             self.backend.submit(new, &Command::Reject, &[]);

@@ -167,7 +167,8 @@ impl<H: Backend, S: Backend> Split<H, S> {
     /// The helper's event as the sockets may see it, if at all.
     fn screen(&mut self, alias: Id, event: Event) -> Result<Option<(Id, Event)>, Fault> {
         let opened = self.from_helper.get(&alias).copied();
-        let accepted = (alias % 2 == 0 && alias != NO_SOCKET).then_some(alias | FROM_HELPER);
+        let accepted =
+            (alias.is_multiple_of(2) && alias != NO_SOCKET).then_some(alias | FROM_HELPER);
         let event = match event {
             Event::Interface(..) => return Err(Fault::State),
             Event::Answer(Ok(Answer::Local(own))) if !is_local(&own) && !is_wildcard(&own) => {

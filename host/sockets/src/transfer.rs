@@ -147,10 +147,10 @@ impl Table {
     }
 
     fn report_error(&mut self, id: Id, entry: &mut Entry) {
-        if std::mem::take(&mut entry.has_error) {
-            if let Ok(Some(error)) = entry.socket().and_then(|socket| socket.take_error()) {
-                self.fail(id, entry, errno(error));
-            }
+        if std::mem::take(&mut entry.has_error)
+            && let Ok(Some(error)) = entry.socket().and_then(|socket| socket.take_error())
+        {
+            self.fail(id, entry, errno(error));
         }
     }
 

@@ -27,6 +27,6 @@ pub fn normalise(bytes: &[u8]) -> Result<Vec<u8>> {
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Vec<u8>> {
     let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-    let text = String::from_utf16(&units).ok().filter(|_| bytes.len() % 2 == 0);
+    let text = String::from_utf16(&units).ok().filter(|_| bytes.len().is_multiple_of(2));
     Ok(text.context("it is damaged UTF-16; save it as UTF-8")?.into_bytes())
 }

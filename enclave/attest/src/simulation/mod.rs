@@ -107,7 +107,7 @@ impl Vendor {
 
     /// Models alternate between the two CAs, so that a mixed fleet needs both revocation lists.
     fn pck_ca(&self, model: u8) -> &Holder {
-        if model % 2 == 0 { &self.platform_ca } else { &self.processor_ca }
+        if model.is_multiple_of(2) { &self.platform_ca } else { &self.processor_ca }
     }
 
     fn provision(&self, model: u8, level: u8, ppid: Hex<16>, seal_secret: Hex<32>) -> SimulatedCpu {

@@ -151,10 +151,8 @@ fn wait_for_events(
         tunnel.turn_event_loop();
         only_look = tunnel.must_look_outside();
     }
-    if !only_look {
-        if let count @ 1.. = collect(&mut layer, epoll, events) {
-            return Ok(count);
-        }
+    if !only_look && let count @ 1.. = collect(&mut layer, epoll, events) {
+        return Ok(count);
     }
     loop {
         let remaining = if only_look { 0 } else { deadline.remaining(&mut layer) };

@@ -55,10 +55,10 @@ struct Common {
 impl Sign {
     pub(super) fn run(self) -> Result<Outcome> {
         let (mut file, mut policy) = self.common.load()?;
-        if let Some(path) = &self.draft {
-            if let Some(next) = read_change(path, &file, &policy)? {
-                (file, policy) = (PolicyFile::new(file.key_sets, &next), next);
-            }
+        if let Some(path) = &self.draft
+            && let Some(next) = read_change(path, &file, &policy)?
+        {
+            (file, policy) = (PolicyFile::new(file.key_sets, &next), next);
         }
         self.common.finish(file, policy)
     }

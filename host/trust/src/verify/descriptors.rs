@@ -102,7 +102,7 @@ fn check_all(question: &Question, histories: &[(Fingerprint, History)]) -> Vec<R
     let check_next = || {
         let index = next.fetch_add(1, Ordering::Relaxed);
         let (fingerprint, history) = histories.get(index)?;
-        if show_progress && index % PROGRESS_STEP == 0 {
+        if show_progress && index.is_multiple_of(PROGRESS_STEP) {
             eprint!("\rChecking relay {index} of {}", histories.len());
         }
         let (nickname, result) = check_newest(question, history);

@@ -129,11 +129,11 @@ fn path_of_stream(client: &Node, target: &str) -> Result<Vec<String>> {
         _ => None,
     });
     for row in &rows {
-        if let [id, "BUILT", path, ..] = row[..] {
-            if Some(id) == circuit {
-                let nickname = |hop: &str| hop.rsplit('~').next().unwrap_or(hop).to_string();
-                return Ok(path.split(',').map(nickname).collect());
-            }
+        if let [id, "BUILT", path, ..] = row[..]
+            && Some(id) == circuit
+        {
+            let nickname = |hop: &str| hop.rsplit('~').next().unwrap_or(hop).to_string();
+            return Ok(path.split(',').map(nickname).collect());
         }
     }
     bail!("the client does not list the stream")

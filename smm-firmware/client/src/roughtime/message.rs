@@ -23,7 +23,7 @@ impl<'a> Message<'a> {
         let (values, mut start, mut pairs) = (reader.0, 0, Vec::new());
         while let Some(tag) = tags.array() {
             let end = word(&mut ends).unwrap_or(values.len());
-            pairs.push((tag, values.get(start..end).filter(|_| end % 4 == 0)?));
+            pairs.push((tag, values.get(start..end).filter(|_| end.is_multiple_of(4))?));
             start = end;
         }
         let ascending =
