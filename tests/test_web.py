@@ -52,6 +52,9 @@ class BackEnd(http.server.BaseHTTPRequestHandler):
     """Answers with the request. /answer?HEADER=VALUE adds a header."""
 
     def do_GET(self):
+        if self.path == "/mute":
+            self.rfile.read()
+            return
         if self.headers["Upgrade"] == "websocket":
             self.wfile.write(
                 b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"
@@ -189,11 +192,13 @@ def test_an_http_server_learns_the_client_and_gets_whole_bodies(proxy, tmp_path)
     assert proxy.get("/", *upload) == BIG + b"1.1"
 
 
-def test_a_websocket_passes(proxy):
+def test_a_mute_back_end_times_out_but_no_quiet_websocket(site, back_end):
+    proxy = site.server("impatient", http=back_end, idle_seconds=3).start()
     with proxy.connect() as connection:
         upgrade = b"Connection: upgrade\r\nUpgrade: websocket\r\n"
         connection.sendall(b"GET / HTTP/1.1\r\nHost: web.test\r\n" + upgrade + b"\r\n")
         assert connection.recv(4096).startswith(b"HTTP/1.1 101")
+        assert proxy.code("/mute") == 504
         assert echoes(connection)
 
 

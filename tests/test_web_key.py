@@ -55,6 +55,8 @@ def test_the_key_and_its_chain_survive_an_upgrade_a_move_and_a_standby(site, ca)
     upgrade = ["handover", old.dir, new.dir, "--image", image]
     assert "successor is refused" in refusal(*upgrade)
     site.accept(image)
+    for folder in (old.dir, new.dir):
+        (folder / "chain.pem").unlink()
     tunic(*upgrade)
     assert old.process.wait(60) == 0
     assert "dormant" in refusal("run", old.dir)
@@ -63,7 +65,8 @@ def test_the_key_and_its_chain_survive_an_upgrade_a_move_and_a_standby(site, ca)
 
     # On another CPU, by the steps that cross hosts.
     standby, offer, parcel = site.successor("standby", of=new), site.dir / "o", site.dir / "p"
-    options = ["--role", "web", "--web", new.dir / "web.toml", "--chain", new.dir / "chain.pem"]
+    options = ["--role", "web", "--web", new.dir / "web.toml"]
+    options += ["--chain", new.dir / "output/chain.pem"]
     options += site.new_node_options("standby")
     tunic("handover", "offer", standby.dir, "--out", offer, *options)
     tunic("handover", "give", new.dir, "--offer", offer, "--out", parcel)
@@ -120,6 +123,30 @@ def test_no_session_key_is_offered_to_the_kernel(site):
     server.configure(files=site.dir / "www")
     server.init("--role", "web", "--image", image, *site.new_node_options("ktls"))
     assert "alert internal error" in server.start().s_client()
+
+
+def test_a_lighttpd_that_would_serve_the_key_cannot_open_it(site):
+    def serving_the_node(library):
+        root = b'server.document-root = var.CWD + "/'
+        assert library.count(root) == 1
+        return library.replace(root, b"server.document-root = var.CWD #".ljust(len(root)))
+
+    server, image = site.successor("loose"), site.other_web_release("loose-image", serving_the_node)
+    server.configure(files=site.dir / "www")
+    server.init("--role", "web", "--image", image, *site.new_node_options("loose"))
+    assert server.start().get("/input/site/index.html") == b"home"
+    assert server.code("/work/keys/tls_key") == 403
+
+
+def test_a_damaged_working_copy_is_never_sealed(site):
+    """Only on native can the host reach it."""
+    server = site.successor("torn")
+    server.configure(files=site.dir / "www")
+    server.init("--role", "web", "--platform", "native", "--policy", site.policy)
+    sealed = server.start().state_files()
+    (server.dir / "work/keys/tls_key").write_bytes(b"")
+    assert "not the sealed one" in refusal("reload", server.dir)
+    assert server.state_files() == sealed
 
 
 def test_openssl_reads_no_configuration_and_lighttpd_never_runs_alone(site, tmp_path):

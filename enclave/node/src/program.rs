@@ -122,9 +122,12 @@ fn web_settings(vault: &Vault) -> Result<Option<Secret>> {
 fn load_tls_key(vault: &Vault, web: &dyn WebServer) -> Result<()> {
     let key = match vault.keys().get(keys::TLS_KEY) {
         Some(key) => key.clone(),
-        None if vault.record().stage == Stage::Unborn => web.new_key()?,
+        None if vault.record().stage == Stage::Unborn => {
+            let key = web.new_key()?;
+            files::write(&vault.folder.join(layout::WORK).join(keys::TLS_KEY), &key)?;
+            key
+        }
         None => bail!("the sealed record names no TLS key"),
     };
-    files::write(&vault.folder.join(layout::WORK).join(keys::TLS_KEY), &key)?;
     web.use_key(&key)
 }

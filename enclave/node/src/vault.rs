@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::platform::own_model;
 use tunic_attest::seal::{seal, unseal};
-use tunic_attest::{Hex, Passphrase, Platform};
+use tunic_attest::{Hex, Passphrase, Platform, Role};
 
 use crate::files::{self, Files, Secret};
 use crate::lock::{self, Lock};
@@ -67,11 +67,14 @@ impl Vault {
         if let Some(earlier) = unsealed.raised_from {
             let console_key = vault.record.console_key()?.public();
             vault.leave_behind(earlier.cpu_svn)?;
-            notices.push(
-                "The CPU's security version has risen. The identity is kept; the data, onion and \
-                 signing keys are replaced."
-                    .into(),
-            );
+            let outcome = match role {
+                Role::Web => {
+                    "The TLS key is kept: if the old version could leak it, make a new node and \
+                     revoke the certificate. The data key is replaced."
+                }
+                _ => "The identity is kept; the data, onion and signing keys are replaced.",
+            };
+            notices.push(format!("The CPU's security version has risen. {outcome}"));
             notices.push(format!(
                 "So is the console key. If the machine's owner has allowed the old one, they must \
                  run `tunic smm revoke {console_key}`."

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use tunic_node::layout::SITE;
 
+use crate::settings::MAX_IDLE_SECONDS;
 use crate::{Service, Settings};
 
 /// The configuration's file, in the node's folder.
@@ -30,7 +31,7 @@ pub fn lighttpd_conf(settings: &Settings) -> String {
     let Settings { max_connections, idle_seconds, drain_seconds, .. } = settings;
     let max_fds = 3 * u32::from(*max_connections) + 64;
     let listeners: String = settings.listen.iter().enumerate().map(listener).collect();
-    let service = service(&settings.service);
+    let service = service(&settings.service, *idle_seconds);
     format!(
         r#"server.compat-module-load = "disable"
 server.modules = ("mod_openssl")
@@ -69,18 +70,18 @@ fn listener((number, address): (usize, &SocketAddr)) -> String {
     }
 }
 
-fn service(service: &Service) -> String {
+fn service(service: &Service, idle_seconds: u16) -> String {
     // Without mod_staticfile nothing serves a file. Streaming keeps bodies out of memory, but not
     // those of HTTP/2: lighttpd takes them however slow the back end is, until the enclave is full.
     let proxy = |module: &str, to: &SocketAddr| {
-        let (host, port) = (to.ip(), to.port());
+        let back_end = back_end(module, to, 0);
         format!(
             r#"server.modules += ("mod_{module}")
 server.document-root = "/nonexistent"
 server.feature-flags += ("server.h2proto" => "disable")
 server.stream-request-body = 2
 server.stream-response-body = 2
-{module}.server = ("" => (("host" => "{host}", "port" => {port}, "x-sendfile" => "disable")))
+{back_end}
 "#
         )
     };
@@ -93,7 +94,28 @@ index-file.names = ("index.html")
 mimetype.assign = ({MEDIA_TYPES})
 "#
         ),
-        Service::Http(to) => proxy("proxy", to) + "proxy.header = (\"upgrade\" => \"enable\")\n",
+        Service::Http(to) => {
+            // lighttpd times each direction alone. On a WebSocket one may be silent all along, as
+            // is the back end during an upload.
+            let (always, timed) = (proxy("proxy", to), back_end("proxy", to, idle_seconds));
+            format!(
+                r#"{always}proxy.header = ("upgrade" => "enable")
+$REQUEST_HEADER["Upgrade"] != "" {{
+  server.max-read-idle = {MAX_IDLE_SECONDS}
+  server.max-write-idle = {MAX_IDLE_SECONDS}
+}} else $HTTP["request-method"] == "GET" {{
+  {timed}
+}}
+"#
+            )
+        }
         Service::Tcp(to) => proxy("sockproxy", to),
     }
+}
+
+/// A `read_timeout` of 0 is none.
+fn back_end(module: &str, to: &SocketAddr, read_timeout: u16) -> String {
+    let (host, port) = (to.ip(), to.port());
+    let options = format!(r#""read-timeout" => {read_timeout}, "x-sendfile" => "disable""#);
+    format!(r#"{module}.server = ("" => (("host" => "{host}", "port" => {port}, {options})))"#)
 }

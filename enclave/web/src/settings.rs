@@ -13,6 +13,8 @@ const MAX_NAMES: usize = 100;
 const MAX_LISTENERS: usize = 16;
 /// Each can take three of the manifest's 65,535 descriptors.
 const MAX_CONNECTIONS: i64 = 20_000;
+/// The longest that lighttpd can wait.
+pub const MAX_IDLE_SECONDS: i64 = 65_535;
 
 /// What is behind the TLS.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -39,7 +41,7 @@ pub struct Settings {
     pub service: Service,
     /// Further clients wait.
     pub max_connections: u16,
-    /// How long a connection may be silent.
+    /// How long either side may be silent.
     pub idle_seconds: u16,
     /// How long a stop waits for open connections.
     pub drain_seconds: u16,
@@ -80,6 +82,8 @@ impl Settings {
             (None, None, Some(tcp)) => Service::Tcp(back_end(&tcp, &listen).context("tcp")?),
             _ => bail!("say what to serve with exactly one of files, http and tcp"),
         };
+        // A stream may flow one way for long, and its back end hangs up on an idle one.
+        let idle = if matches!(service, Service::Tcp(_)) { MAX_IDLE_SECONDS } else { 360 };
         Ok(Self {
             names,
             listen,
@@ -90,7 +94,7 @@ impl Settings {
                 4096,
                 MAX_CONNECTIONS,
             )?,
-            idle_seconds: number("idle_seconds", file.idle_seconds, 360, 65_535)?,
+            idle_seconds: number("idle_seconds", file.idle_seconds, idle, MAX_IDLE_SECONDS)?,
             drain_seconds: number("drain_seconds", file.drain_seconds, 30, 3600)?,
         })
     }
@@ -194,6 +198,11 @@ mod tests {
         assert_eq!(settings.names, ["example.org"]);
         assert_eq!(settings.listen, ["0.0.0.0:443".parse().unwrap()]);
         assert_eq!(settings.service, Service::Http("[::1]:80".parse().unwrap()));
+    }
+
+    #[test]
+    fn a_stream_is_left_to_its_back_ends_patience() {
+        assert_eq!(parse("tcp = '[::1]:80'").unwrap().idle_seconds, u16::MAX);
     }
 
     #[test]

@@ -122,6 +122,12 @@ impl Node {
             self.stage() == Stage::Unborn || identity.continues(&self.vault.record().identity),
             "tor's keys are not the identity in the sealed record"
         );
+        // The web server's identity is the key in its memory, which says nothing of the file.
+        ensure!(
+            self.stage() == Stage::Unborn
+                || keys.get(keys::TLS_KEY) == self.vault.keys().get(keys::TLS_KEY),
+            "the working copy of the TLS key is not the sealed one; restart the node"
+        );
         Ok((keys, identity))
     }
 

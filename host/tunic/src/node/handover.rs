@@ -178,7 +178,7 @@ fn prepare_successor(old: &Folder, path: &Path, mut new: NewNode) -> Result<Fold
     new.collateral = new.collateral.or(inherit(COLLATERAL));
     new.torrc = new.torrc.or(inherit_once(TORRC));
     new.web = new.web.or(inherit_once(WEB_SETTINGS));
-    new.chain = new.chain.or(inherit(CHAIN));
+    new.chain = new.chain.or(inherit_once(CHAIN));
     new.cpu = new.cpu.or(inherit_once(CPU));
     let successor = Folder::prepare(path, &new)?;
     if successor.settings.setup == old.settings.setup {
@@ -213,6 +213,10 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     let parcel = new.path(layout::PARCEL_IN);
     give(old, &new.path(layout::OFFER_OUT), &parcel)?;
     let status = take(new, &parcel)?;
+    // The chain in force, whatever has become of the operator's file.
+    if old.path(layout::CHAIN_OUT).exists() {
+        copy("chain", &old.path(layout::CHAIN_OUT), &new.path(layout::CHAIN_OUT))?;
+    }
     if standby {
         return Ok(status);
     }
