@@ -155,7 +155,7 @@ fn the_tunnel_key_travels_with_a_record_of_where_it_has_been() {
     assert_eq!(before.origin, born(9, 0, 5));
 
     let parcel = give(&giver, &offer(&taker, 1).unwrap(), &verifier, NOW).unwrap();
-    take(&mut taker, &parcel, Some(&verifier), &NoTor, NOW).unwrap();
+    take(&mut taker, &parcel, Some(&verifier), Some(&NoTor), NOW).unwrap();
     let mut origin = born(1, 0, 5);
     origin.was_on(Vendor::fmspc(1), Vendor::cpu_svn(6));
     assert_eq!(claim(&mut taker, &verifier), Tunnel { origin, ..before });
