@@ -166,6 +166,7 @@ TUNNEL = {"tunnel_gateway": "g", "address": "11.9.0.1"}
         (TUNNEL | {"tunnel_mtu": 1500}, "from 1280 to 1420"),
         (TUNNEL | {"tunnel_stack": "mtcp", "address6": "2a00::9"}, "has no IPv6"),
         (TUNNEL | {"exit_addresses": V4[:1]}, "in a tunnel"),
+        (TUNNEL | {"options": {"Socks5Proxy": "127.0.0.1:1080"}}, "out of its tunnel"),
         ({"gateway_address": V4[0], "instances": [{"name": "a"}]}, "a gateway has no instances"),
         ({"role": "web"}, "needs `web`"),
         ({"instances": [WEB | {"role": "relay"}]}, "no other takes it"),

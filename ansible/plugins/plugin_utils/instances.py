@@ -11,6 +11,8 @@ from .records import Records
 from .settings import require_form
 
 FIRST_PORTS = {"or_port": 9001, "dir_port": 9030, "metrics_port": 33300, "tunnel_port": 51821}
+# An enclave in a tunnel refuses these only as it starts, which is too late for a plan.
+LEAVE_THE_TUNNEL = r"(?i)(https?|socks[45]|tcp)proxy|(client|server)transportplugin|extorport"
 NOTICE_PORT = 80
 NICKNAME_LENGTH = 19
 
@@ -105,6 +107,9 @@ def check_tunnel(instance: Instance) -> None:
     instance.address6 = six and parse_address(f"{name}'s address6", six, 6)
     if instance.obfs4_port or instance.exit_addresses:
         raise FleetError(f"{name} is in a tunnel, so it can have no obfs4_port or exit_addresses")
+    for option, value in instance.options.items():
+        if value and re.fullmatch(LEAVE_THE_TUNNEL, str(option)):
+            raise FleetError(f"{name}'s option {option} would lead out of its tunnel; drop it")
     if instance.tunnel_stack == "mtcp" and instance.address6:
         raise FleetError(f"{name} has an address6, and mtcp has no IPv6; use smoltcp")
     if not 1280 <= instance.tunnel_mtu <= 1420 or not 0 <= instance.tunnel_port < 65536:
