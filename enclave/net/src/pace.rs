@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 /// The most that batching delays a packet.
-pub const PAUSE: Duration = Duration::from_millis(1);
+pub const PAUSE: Duration = Duration::from_millis(2);
 /// The packets between two sleeps, in and out, from which on the enclave is busy.
 const BUSY_PACKETS: u64 = 32;
 /// A pause that gathers nothing is a wasted exit. This many sleeps pass before the next try.
