@@ -21,8 +21,7 @@ $(BUILD)/bin/tunic-forwarder: $(FORWARDER_SOURCES) $(wildcard host/forwarder/*.h
 forwarder: $(BUILD)/bin/tunic-forwarder ## Build secureTCP's DPDK forwarder
 
 # All that tests/harness/tunnel.py and lighttpd.py need, besides `build`.
-tunnel-tests: forwarder test-layer | setup-test
+tunnel-tests: forwarder test-layer debian-lighttpd | setup-test
 	@scripts/install-packages $(TUNNEL_PACKAGES)
-	@scripts/unpack-debian lighttpd $(BUILD)/debian-lighttpd
 
 test-parts: tunnel-tests
