@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "capabilities.h"
 #include "control.h"
 #include "listener.h"
 #include "pace.h"
@@ -54,6 +55,7 @@ main(int count, char **arguments)
   /* First, so that a second forwarder never touches the first one's card. */
   int listener = listener_open(options.socket);
   forwarder_open(&forwarder, &options);
+  capabilities_drop();
   control_start(listener, &forwarder, &options);
   listener_announce();
   forward(&forwarder, options.max_pause_us);
