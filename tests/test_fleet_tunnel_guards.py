@@ -47,7 +47,8 @@ def problems(**changes):
         ({"gateway_networks": ["203.0.113.1/28"]}, "has host bits set"),
         ({"gateway_networks": ["fe80::%a;reboot/64"]}, "has a zone"),
         ({"gateway_networks": ["203.0.113.16/28"]}, "outside the tunic_gateway_networks"),
-        ({"gateway_networks": ["203.0.113.0/28", "192.0.2.0/24"]}, "would cut it off"),
+        ({"gateway_networks": ["203.0.113.0/28", "192.0.2.8/29"]}, "would cut it off"),
+        ({"gateway_networks": ["203.0.113.0/28", "192.0.2.0/30"]}, "routed into itself"),
         ({"forwarder_address": None}, "needs tunic_forwarder_address"),
         ({"forwarder_address": "192.0.2.2"}, "its prefix length"),
         ({"forwarder_address": "192.0.2.9/24"}, "an address of its own"),
@@ -137,6 +138,32 @@ def test_another_web_nodes_evidence_or_folder_is_not_the_one_on_record():
 SITE = Instance("site", "web", address="192.0.2.9", web={"names": [NAME], "port": 443})
 
 
+@pytest.mark.parametrize(
+    ("instance", "is_recent", "is_refused"),
+    [(RELAY, False, True), (SITE, False, True), (Instance("a"), False, False), (SITE, True, False)],
+)
+def test_a_package_that_predates_an_instance_is_upgraded_first(instance, is_recent, is_refused):
+    found = tunnels.package_problems([instance], {"front": "1", "knows_tunnels_and_web": is_recent})
+    assert ["upgrade first" in text for text in found] == [True] * is_refused
+
+
+@pytest.mark.parametrize(
+    ("fields", "absent", "is_refused"),
+    [
+        ({"tunnel": {"gateway": "g"}}, "g", True),
+        ({"listed_at": ["g"]}, "g", True),
+        ({"tunnel": {"gateway": "g"}}, "other", False),
+        ({"tunnel": {"gateway": "g"}, "removed": True}, "g", False),
+        ({}, "g", False),
+    ],
+)
+def test_a_roll_does_not_start_without_its_gateways(tmp_path, fields, absent, is_refused):
+    held = records.Records(tmp_path)
+    held.put(records.Record("a", "alpha", "relay", {}, "born", **fields))
+    assert any(tunnels.roll_problems("alpha", held, {absent})) == is_refused
+    assert not any(tunnels.roll_problems("beta", held, {absent}))
+
+
 @pytest.fixture
 def request_file(tmp_path):
     asked = ["-subj", "/CN=x", "-addext", f"subjectAltName=DNS:{NAME}", "-keyout", tmp_path / "key"]
@@ -162,6 +189,7 @@ def test_only_a_request_from_the_verified_key_for_these_names_is_saved(request_f
 
 def test_a_chain_is_taken_as_people_save_it_but_only_for_the_nodes_key(tmp_path, request_file):
     settings, file = {"web_certificates": tmp_path}, tmp_path / "site.pem"
+    assert "chain.pem" not in web.files_of(SITE, settings)
     chain = Authority(tmp_path / "ca").sign(request_file)
     file.write_bytes(b"\xef\xbb\xbfsubject=x\r\n" + chain.replace(b"\n", b"\r\n").rstrip())
     web.require_chain_for(key_in(request_file), SITE, settings)

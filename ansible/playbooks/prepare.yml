@@ -5,4 +5,6 @@
   gather_facts: false
   roles:
     - role: tunic.fleet.prepare
-      when: tunic_platform | default('sgx') == 'sgx'
+      when:
+        - tunic_platform | default('sgx') == 'sgx'
+        - not (tunic_gateway_address | default(''))

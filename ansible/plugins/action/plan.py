@@ -118,6 +118,8 @@ class ActionModule(Step):
         front = self.planner.packages(release, "tunic") if is_due else []
         if not survey["front"] or (goal != "upgrade" and in_use <= {release}):
             packages, front = packages + front, []
+        if goal in ("deploy", "restore") and (front or not is_due):
+            self.planner.problems += tunnels.package_problems(instances, survey)
         if installs and self.settings["forwarder_address"] and survey["forwarder"] != release:
             may_wait = survey["forwarder"] and (goal == "upgrade" or not in_use <= {release})
             (front if may_wait else packages).extend(
@@ -159,7 +161,12 @@ class ActionModule(Step):
                 problems += tunnels.instance_problems(instance, forwarder, found)
                 problems += tunnels.resolver_problems(instance, survey["resolvers"])
             problems += tunnels.clashes(self.host, instances, self.records, self.inner_addresses())
+        if goal in ("upgrade", "rollback", "maintain"):
+            # The survey has just reached each host that is still in the play.
+            absent = set(self.gateways) - set(settings.plain(self.variables["ansible_play_hosts"]))
+            problems += tunnels.roll_problems(self.host, self.records, absent)
         return {
+            "gates_forwarder": goal == "upgrade" and bool(forwarder and survey["runs_forwarder"]),
             "gateway": gateway and dataclasses.asdict(gateway),
             "forwarder": forwarder and dataclasses.asdict(forwarder),
             "has_tunnels": bool(tunnelled) or any(r.listed_at for r in self.records.all()),

@@ -111,9 +111,33 @@ def instance_problems(
         yield f"{name} has a tunnel_gateway, so its host needs tunic_forwarder_address"
     elif not forwarder.router and not forwarder.is_beside(gateway.address):
         yield f"{host} is outside {forwarder.address}; set tunic_forwarder_router"
+    elif gateway.routes(forwarder.address.split("/")[0]):
+        yield (
+            f"the tunic_gateway_networks of {host} hold the forwarder's {forwarder.address}, so "
+            "the tunnel would be routed into itself; give the forwarder an address outside them"
+        )
     for address in instance.addresses:
         if gateway and not gateway.routes(address):
             yield f"{name}'s address {address} is outside the tunic_gateway_networks of {host}"
+
+
+def package_problems(instances: list[Instance], host: Json) -> Iterator[str]:
+    """For a host that keeps its `tunic` package. An early one ignores tunnel.toml and web.toml."""
+    for instance in [] if host["knows_tunnels_and_web"] else instances:
+        if instance.tunnel_gateway or instance.web:
+            yield (
+                f"this host's tunic {host['front']} predates tunnels and web nodes, so it cannot "
+                f"run {instance.name}; upgrade first, without that change to the inventory"
+            )
+
+
+def roll_problems(host: str, records: Records, absent: set[str]) -> Iterator[str]:
+    """A roll needs the gateways after it has stopped the nodes, so none may be `absent`."""
+    own = [record for record in records.all() if record.host == host]
+    needed = {gateway for record in own for gateway in record.listed_at}
+    needed |= {r.tunnel["gateway"] for r in own if r.tunnel and not r.removed}
+    for gateway in sorted(needed & absent):
+        yield f"the gateway {gateway} is down or outside --limit; a roll needs it in the play"
 
 
 def resolver_problems(instance: Instance, resolvers: list[str]) -> Iterator[str]:

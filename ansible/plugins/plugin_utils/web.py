@@ -83,4 +83,5 @@ def files_of(instance: Instance, settings: Json) -> dict[str, str | None]:
     port = own.pop("port")
     own["listen"] = [f"{bracketed(address)}:{port}" for address in instance.addresses]
     chain = "".join(map(pem_of, chain_of(instance, settings)))
-    return {"web.toml": toml(own), "chain.pem": chain or None}
+    # The host keeps a chain that the controller has lost.
+    return {"web.toml": toml(own), **({"chain.pem": chain} if chain else {})}

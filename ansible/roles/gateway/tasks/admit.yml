@@ -9,3 +9,11 @@
     gateway: "{{ item }}"
   delegate_to: "{{ item }}"
   loop: "{{ gateway_offers.news | default({}) | list }}"
+  register: gateway_admitted
+  ignore_unreachable: true
+
+# A rescue catches a failure, but not an unreachable host.
+- name: Fail if a gateway is down
+  ansible.builtin.fail:
+    msg: A gateway of this host's nodes is unreachable; see above. Deploy once it is back.
+  when: gateway_admitted is unreachable

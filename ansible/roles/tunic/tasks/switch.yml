@@ -39,8 +39,9 @@
       tunic.fleet.switch:
         step: commit
 
+# A forwarder is tried even if it is installed, so that a second run stops where the first did.
 - name: Install the release's command and units
-  ansible.builtin.include_tasks: packages.yml
+  ansible.builtin.include_tasks: "{{ 'packages_and_gate.yml' if tunic_plan.gates_forwarder else 'packages.yml' }}"
   vars:
     tunic_packages: "{{ tunic_plan.packages_after_gate }}"
-  when: tunic_plan.packages_after_gate | length > 0
+  when: tunic_plan.packages_after_gate | length > 0 or tunic_plan.gates_forwarder
