@@ -1,15 +1,18 @@
 """A node's identity survives kills and updates, and damage stops it with the cause."""
 
+import contextlib
 import os
 import random
 import re
 import shutil
 import signal
 import subprocess
+import threading
 import time
 
 import pytest
-from harness.cells import BEGIN_DIR, Circuit, Link
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from harness.cells import BEGIN_DIR, CREATE2, CREATED2, Circuit, Closed, Link, ntor_request
 from harness.lab import Lab, setting
 from harness.node import claims_in, evidence_in
 from harness.tools import (
@@ -286,3 +289,19 @@ def test_a_running_relay_rotates_its_keys_and_commits_them_before_it_shows_them(
         assert node.claims["relay"] == rotated
     finally:
         lab.close()
+
+
+def test_a_relay_stops_while_its_workers_are_busy(lab):
+    node = lab.node("relay").start()
+    keys = bytes.fromhex(node.fingerprint), bytes.fromhex(node.claims["relay"]["ntor_key"])
+    request, link = ntor_request(*keys, X25519PrivateKey.generate()), Link.open(node.or_port)
+
+    def keep_busy():
+        with contextlib.suppress(Closed, OSError):
+            for circuit in range(1 << 31, (1 << 31) + 50_000):
+                link.send(CREATE2, request, circuit)
+
+    link.send(CREATE2, request, (1 << 32) - 1)
+    link.expect(CREATED2, (1 << 32) - 1)
+    threading.Thread(target=keep_busy, daemon=True).start()
+    node.stop()

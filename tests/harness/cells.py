@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 PADDING, RELAY, DESTROY, CREATE_FAST, CREATED_FAST = 0, 3, 4, 5, 6
-VERSIONS, NETINFO, RELAY_EARLY, CREATE2 = 7, 8, 9, 10
+VERSIONS, NETINFO, RELAY_EARLY, CREATE2, CREATED2 = 7, 8, 9, 10, 11
 CERTS, AUTH_CHALLENGE, ATTEST = 129, 130, 200
 ASK, RELAY_EVIDENCE, CLIENT_EVIDENCE, ASK_TRAFFIC = b"\x01", b"\x02", b"\x03", b"\x05"
 BEGIN, DATA, END, CONNECTED, RESOLVE, RESOLVED, BEGIN_DIR = 1, 2, 3, 4, 11, 12, 13
