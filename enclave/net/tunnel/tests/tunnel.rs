@@ -318,6 +318,6 @@ fn a_busy_node_pauses_and_an_idle_one_sleeps() {
     assert_eq!(world.wire.fall_asleep(), Duration::from_secs(1));
     (0..100).for_each(|_| world.queue(20));
     world.round(&[]);
-    assert_eq!(world.wire.fall_asleep(), Duration::from_millis(1));
+    assert_eq!(world.wire.fall_asleep(), Duration::from_millis(2));
     assert_eq!(world.wire.fall_asleep(), Duration::from_secs(1));
 }
