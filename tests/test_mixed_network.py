@@ -30,10 +30,19 @@ def test_only_attested_relays_get_the_flag_and_all_are_listed(net):
 
 def test_an_authority_counts_whom_it_admits_and_why_it_refuses(net):
     net.wait_flag(net["tampered1"], net["plain1"], flag="Running")
-    metrics = net["auth1"].metrics()
-    assert re.search(r'tunic_vote_relays{result="attested"} [1-9]', metrics)
-    assert re.search(r'tunic_vote_relays{result="refused"} [2-4]\n', metrics)
-    assert re.search(r'tunic_refusals_total{check="measurement"} [1-9]', metrics)
+    # The others' votes can list a relay before this authority has judged it.
+    wanted = [
+        r'tunic_vote_relays{result="attested"} [1-9]',
+        r'tunic_vote_relays{result="refused"} [2-4]\n',
+        r'tunic_refusals_total{check="measurement"} [1-9]',
+    ]
+    net["auth1"].wait_log(f"${net['tampered1'].fingerprint}: measurement")
+
+    def counted():
+        text = net["auth1"].metrics()
+        return all(re.search(pattern, text) for pattern in wanted) and text
+
+    metrics = wait_for(counted, "the authority's counts")
     assert 'tunic_refusals_total{check="revoked"} 0\n' in metrics
     unflagged = 'tunic_relay_flag{type="SGX"} 0\n'
     wait_for(lambda: unflagged in net["tampered1"].metrics(), "the relay to get a consensus")
