@@ -7,6 +7,7 @@ from harness import tools
 from harness.lab import Lab
 from harness.network import network
 from harness.trusted_path import Machine
+from harness.web import Authority, WebLab
 
 # These files take longest. They start first, so that all lanes end at about the same time.
 LONGEST = [
@@ -42,17 +43,25 @@ def tunic():
     return tools.tunic
 
 
-@pytest.fixture(scope="session")
-def our_tor():
-    return tools.OUR_TOR
-
-
 @pytest.fixture
 def lab(tmp_path):
     """A policy root of its own, without a network."""
     made = Lab.create(tmp_path / "lab")
     yield made
     made.close()
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A lab whose policy accepts the web server."""
+    made = WebLab.create(tmp_path_factory.mktemp("site") / "lab")
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="module")
+def ca(site):
+    return Authority(site.dir / "ca")
 
 
 @pytest.fixture

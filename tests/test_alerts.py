@@ -12,6 +12,7 @@ from socketserver import StreamRequestHandler, UnixStreamServer
 
 import pytest
 import yaml
+from harness import background
 from harness.lab import Lab
 from harness.monitoring import verdicts
 from harness.prometheus import RULES, promtool, rules
@@ -273,9 +274,7 @@ def pretender(tmp_path_factory):
     """A relay's folder whose lock and MetricsPort are the test's."""
     node = Lab.create(tmp_path_factory.mktemp("alerts") / "lab", "native").node("r")
     with contextlib.ExitStack() as stack:
-        server = stack.enter_context(HTTPServer(("127.0.0.1", 0), MetricsPort))
-        threading.Thread(target=server.serve_forever).start()
-        stack.callback(server.shutdown)
+        server = stack.enter_context(background.serving(HTTPServer(("127.0.0.1", 0), MetricsPort)))
         (node.dir / "input/torrc").write_text(f'MetricsPort "{server.server_port}"\n')
         fcntl.flock(stack.enter_context((node.dir / "lock").open()), fcntl.LOCK_EX)
         yield node, server

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 from harness.pccs import API, Pccs, fmspc_of
+from harness.tools import ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 MODELS = [f"53494d00000{model}" for model in range(4)]
 OUT = Path("collateral.json")
 

@@ -10,7 +10,7 @@ import socket
 import subprocess
 
 import pytest
-from harness import link, packets, processes, rings
+from harness import background, link, packets, processes, rings
 from harness.forwarder import (
     FORWARDER,
     NIC_MAC,
@@ -252,7 +252,7 @@ def test_a_node_that_floods_and_scribbles_stalls_no_other(rig):
         second_node(rig),
         random.Random(9),
     )
-    with link.repeating(scribble):
+    with background.repeating(scribble):
         rig.wait_metric(rings.SLOTS, "packets_total", port=PORT, direction="out")
         wait_for(other_gets_through, "the other node's packets", 60)
     with pytest.raises(PermissionError):

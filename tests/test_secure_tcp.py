@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import lighttpd, link, packets
+from harness import background, lighttpd, link, packets
 from harness.forwarder import OUTER, OUTER_GATEWAY
 from harness.tools import ROOT, wait_for
 from harness.tunnel import GATEWAY, GATEWAY6, tunnel
@@ -237,7 +237,7 @@ def test_clients_get_through_while_half_open_connections_pile_up(path, web):
 
     ports = iter(range(1024, 1 << 16))
     raw = path.outside.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW)
-    with raw, link.repeating(flood):
+    with raw, background.repeating(flood):
         before = wait_for(cookies, "the half-open connections to reach their bound")
         lighttpd.ab(path, f"http://{web.address}/small", 100, 4)
         lighttpd.ab(path, f"http://{web.address}/large", 2, 2)

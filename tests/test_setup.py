@@ -9,12 +9,12 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import threading
 from pathlib import Path
 
 import pytest
+from harness import background
+from harness.tools import ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 SUITE = platform.freedesktop_os_release()["VERSION_CODENAME"]
 NOBODY = 65534
 
@@ -86,12 +86,9 @@ def host():
         folder = Path(name)
         folder.chmod(0o755)
         handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder / "www")
-        with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-            threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-            try:
-                yield Host(folder, f"http://127.0.0.1:{server.server_port}")
-            finally:
-                server.shutdown()
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        with background.serving(server):
+            yield Host(folder, f"http://127.0.0.1:{server.server_port}")
 
 
 @pytest.fixture

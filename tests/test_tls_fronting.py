@@ -7,23 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import backends
 from harness.tools import wait_for
-from harness.web import NAME, Authority, WebLab
+from harness.web import NAME
 
 # Larger than a socket's window, the rings and what lighttpd keeps in memory.
 LARGE = random.Random(1).randbytes(5 << 20)
 PAGES = {"index.html": b"from Apache\n", "large": LARGE, "cached": b"kept"}
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    made = WebLab.create(tmp_path_factory.mktemp("site") / "lab")
-    yield made
-    made.close()
-
-
-@pytest.fixture(scope="module")
-def ca(site):
-    return Authority(site.dir / "ca")
 
 
 @pytest.fixture(scope="module")

@@ -7,11 +7,10 @@ import os
 import random
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
+from harness.tools import OUR_TOR, ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 REAL_FILES = ROOT.parent / "shared" / "torrc"
 
 RELAY = "ORPort 9001\n"
@@ -109,12 +108,12 @@ def migrate(tunic, write):
 
 
 @pytest.fixture
-def read_back(our_tor, write, tmp_path):
+def read_back(write, tmp_path):
     """What tor holds after it loads a text, as lines of `Name value`."""
 
     def read_back(text):
         files = ["-f", write(text, "loaded"), "--defaults-torrc", write("", "defaults")]
-        command = [our_tor, "--quiet", *files, "--dump-config", "short"]
+        command = [OUR_TOR, "--quiet", *files, "--dump-config", "short"]
         return subprocess.run(command, capture_output=True, check=True).stdout.decode().split("\n")
 
     return read_back
@@ -138,8 +137,8 @@ def table(tunic):
 
 
 @pytest.fixture
-def known(our_tor):
-    return json.loads(subprocess.check_output([our_tor, "--torrc-options"]))
+def known():
+    return json.loads(subprocess.check_output([OUR_TOR, "--torrc-options"]))
 
 
 def test_every_option_that_tor_knows_has_a_class(table, known):
@@ -151,8 +150,8 @@ def test_the_table_names_only_options_that_tor_has(table, known):
     assert set(table) - {o["name"] for o in known if not o["obsolete"]} == set()
 
 
-def test_no_option_that_is_listed_by_tor_escapes_the_walk(our_tor, known):
-    listed = subprocess.check_output([our_tor, "--quiet", "--list-torrc-options"], text=True)
+def test_no_option_that_is_listed_by_tor_escapes_the_walk(known):
+    listed = subprocess.check_output([OUR_TOR, "--quiet", "--list-torrc-options"], text=True)
     assert "ControlPort" in listed.split()
     assert set(listed.split()) <= {o["name"] for o in known}
 
@@ -429,7 +428,7 @@ def test_real_files_migrate_to_one_that_passes_or_stop_at_a_line(tunic, check, r
         assert re.search(r":\d+: (HiddenServicePort|[0-9A-F]{40}) is refused", result.stderr)
 
 
-def test_the_lexer_accounts_for_any_bytes(our_tor):
+def test_the_lexer_accounts_for_any_bytes():
     seeded = random.Random(3)
     pieces = [
         b"ORPort",
@@ -448,7 +447,7 @@ def test_the_lexer_accounts_for_any_bytes(our_tor):
     ]
     for _ in range(200):
         text = b"".join(seeded.choices(pieces, k=seeded.randrange(40)))
-        lexed = subprocess.run([our_tor, "--torrc-entries"], input=text, capture_output=True)
+        lexed = subprocess.run([OUR_TOR, "--torrc-entries"], input=text, capture_output=True)
         assert lexed.returncode == 0, text
         lines = [entry[end] for entry in json.loads(lexed.stdout) for end in ("line", "last_line")]
         assert lines == sorted(lines), text

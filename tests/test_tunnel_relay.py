@@ -8,12 +8,12 @@ import re
 import socketserver
 import struct
 import subprocess
-import threading
 from socket import inet_aton
 
 import pytest
 import stem
 from harness import processes
+from harness.background import serving
 from harness.gateway import Gateway, wait_tunnel
 from harness.lab import Lab
 from harness.namespace import Unavailable
@@ -45,14 +45,6 @@ class Dns(socketserver.DatagramRequestHandler):
         answer = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4) + inet_aton(GATEWAY)
         header = query[:2] + struct.pack("!5H", 0x8180, 1, is_for_ipv4, 0, 0)
         self.wfile.write(header + question + answer * is_for_ipv4)
-
-
-@contextlib.contextmanager
-def serving(server):
-    with server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")

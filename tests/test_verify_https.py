@@ -10,24 +10,16 @@ import pytest
 from harness.outside_tls import self_signed, serving
 from harness.pccs import Pccs
 from harness.tools import PLATFORM, ROOT, TUNIC, free_port, tunic
-from harness.web import Authority, WebLab
 
 EVIDENCE_OID = "2.25.241734499554256280687379184670223154955"
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    made = WebLab.create(tmp_path_factory.mktemp("site") / "lab")
-    yield made
-    made.close()
-
-
-@pytest.fixture(scope="module")
-def node(site, tmp_path_factory):
+def node(site, ca, tmp_path_factory):
     pages = tmp_path_factory.mktemp("pages")
     (pages / "index.html").write_text("hello")
     made = site.server("node", files=pages)
-    made.certify(Authority(site.dir / "ca"))
+    made.certify(ca)
     return made.start()
 
 

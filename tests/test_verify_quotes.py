@@ -2,12 +2,11 @@
 
 import json
 import ssl
-from pathlib import Path
 
 import pytest
 from harness.outside_tls import self_signed, serving
+from harness.tools import ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 QUOTES = ROOT.parent / "shared/quotes"
 INDEX = json.loads((QUOTES / "index.json").read_text()) if QUOTES.is_dir() else []
 NO_QUOTES = pytest.mark.skip(reason="the third-party quotes in ../shared/quotes are not here")

@@ -8,11 +8,11 @@ import re
 import signal
 import socket
 import socketserver
-import threading
 
 import pytest
+from harness import background
 from harness.tools import free_port, is_listening, refusal, tunic, tunic_json, wait_for
-from harness.web import NAME, NEW_KEY, Authority, WebLab, openssl
+from harness.web import NAME, NEW_KEY, WebLab, openssl
 
 BIG = os.urandom(3 << 20)
 
@@ -23,11 +23,6 @@ def site(tmp_path_factory):
     made = WebLab.create(tmp_path_factory.mktemp("web") / 'a lab: "x')
     yield made
     made.close()
-
-
-@pytest.fixture(scope="module")
-def ca(site):
-    return Authority(site.dir / "ca")
 
 
 @pytest.fixture(scope="module")
@@ -82,10 +77,8 @@ class Echo(socketserver.BaseRequestHandler):
 
 
 def serving(handler):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+    with background.serving(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)) as server:
         yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")

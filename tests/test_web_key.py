@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from harness.processes import helper_and_enclave
 from harness.tools import IMAGE, PLATFORM, refusal, tunic, wait_for
-from harness.web import WEB_IMAGE, Authority, WebLab, openssl
+from harness.web import WEB_IMAGE, openssl
 
 PAGE = 4096
 EMPTY_PAGE = bytes(PAGE)
@@ -23,17 +23,10 @@ PRIVATE_KEY = re.compile(rb"\x30\x6b\x02\x01\x01\x04\x20(.{32})\xa1\x44\x03\x42\
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    made = WebLab.create(tmp_path_factory.mktemp("web") / "lab")
-    (made.dir / "www").mkdir()
-    (made.dir / "www/index.html").write_text("home")
-    yield made
-    made.close()
-
-
-@pytest.fixture(scope="module")
-def ca(site):
-    return Authority(site.dir / "ca")
+def site(site):
+    (site.dir / "www").mkdir()
+    (site.dir / "www/index.html").write_text("home")
+    return site
 
 
 @pytest.fixture(scope="module")

@@ -5,16 +5,14 @@ import http.server
 import itertools
 import json
 import os
-import re
-import threading
 
 import pytest
 import stem.descriptor
 import yaml
 
-from harness import hosts, releases
+from harness import background, hosts, releases
 from harness.collection import Ansible
-from harness.lab import Lab
+from harness.lab import Lab, with_tor_options
 from harness.tools import DEBIAN_TOR, PLATFORM, curl, tunic, wait_for
 
 GATEWAY = hosts.Site.gateway
@@ -114,11 +112,7 @@ class Fleet(Lab):
         return self.record(name)["identity"]["relay"]["fingerprint"].upper()
 
     def set_tor_options(self, lines):
-        self.sign(
-            lambda draft: re.sub(
-                r"tor_options = \[.*?\]", f"tor_options = {lines}", draft, flags=re.S
-            )
-        )
+        self.sign(with_tor_options(lines))
 
     def starts(self):
         """What changes when a node is restarted, for each one that runs."""
@@ -182,13 +176,9 @@ def fleet_in(folder):
         pytest.skip("the test hosts have no SGX")
     with hosts.Site(folder) as site:
         fleet = Fleet(folder, site)
-        with http.server.ThreadingHTTPServer((GATEWAY, WEB_PORT), Page) as web:
-            threading.Thread(target=web.serve_forever, daemon=True).start()
-            try:
-                yield fleet
-            finally:
-                fleet.close()
-                web.shutdown()
+        web = http.server.ThreadingHTTPServer((GATEWAY, WEB_PORT), Page)
+        with background.serving(web), contextlib.closing(fleet):
+            yield fleet
 
 
 @pytest.fixture(autouse=True)

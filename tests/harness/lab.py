@@ -31,11 +31,7 @@ class Lab:
         if simulated:
             tunic("simulate", "vendor", lab.vendor)
         tunic("policy", "init", folder, "--measurement", lab.measure(IMAGE), *simulated)
-        lab.sign(
-            lambda draft: re.sub(
-                r"tor_options = \[.*?\]", f"tor_options = {DESERTED}", draft, flags=re.S
-            )
-        )
+        lab.sign(with_tor_options(DESERTED))
         if simulated:
             lab.issue_collateral()
         else:
@@ -75,14 +71,18 @@ class Lab:
         self.simulate("cpu", "--out", self.dir / f"{name}.cpu", *args)
         return self.dir / f"{name}.cpu"
 
+    def rebuild_manifest(self, image):
+        """An image whose files have changed starts only after this."""
+        if self.platform != "native":
+            script = "sign" if self.platform == "sgx" else "render"
+            subprocess.run([image / script], check=True, capture_output=True)
+
     def other_release(self, name="release2"):
         """An image whose program differs from ours, and its measurement."""
         image = shutil.copytree(IMAGE, self.dir / name)
         with (image / "bin/tor").open("ab") as program:
             program.write(name.encode())
-        if self.platform != "native":
-            script = "sign" if self.platform == "sgx" else "render"
-            subprocess.run([image / script], check=True, capture_output=True)
+        self.rebuild_manifest(image)
         return image, self.measure(image)
 
     def folder(self, name):
@@ -127,6 +127,13 @@ def listing(measurement, until=None):
 def setting(name, value):
     """An edit that sets a top-level field of a draft."""
     return lambda draft: f"{name} = {value}\n" + re.sub(rf"(?m)^{name} = .*\n", "", draft)
+
+
+def with_tor_options(lines):
+    """An edit that replaces a draft's `tor_options`."""
+    return lambda draft: re.sub(
+        r"tor_options = \[.*?\]", f"tor_options = {lines}", draft, flags=re.S
+    )
 
 
 def withdrawing(measurement):

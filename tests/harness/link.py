@@ -4,7 +4,8 @@ import contextlib
 import random
 import select
 import socket
-import threading
+
+from harness.background import repeating
 
 ETH_P_ALL = 3
 BUFFER_BYTES = 8 << 20
@@ -18,23 +19,6 @@ def enlarge(receiver):
     except PermissionError:
         receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
     return receiver
-
-
-@contextlib.contextmanager
-def repeating(step):
-    """Calls `step` on a thread of its own, again and again."""
-
-    def loop():
-        while not is_over.is_set():
-            step()
-
-    is_over, thread = threading.Event(), threading.Thread(target=loop)
-    thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        thread.join()
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ import select
 import socket
 import socketserver
 import ssl
-import threading
 
+from harness import background
 from harness.web import NEW_KEY, openssl
 
 EVIDENCE_NAME = "evidence.tunic.invalid"
@@ -41,9 +41,5 @@ def serving(key_and_certificate, evidence_port=None):
             else:
                 context.wrap_socket(client, server_side=True).close()
 
-    with socketserver.TCPServer(("127.0.0.1", 0), answer) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_address[1]}"
-        finally:
-            server.shutdown()
+    with background.serving(socketserver.TCPServer(("127.0.0.1", 0), answer)) as server:
+        yield f"127.0.0.1:{server.server_address[1]}"

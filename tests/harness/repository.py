@@ -3,10 +3,10 @@
 import contextlib
 import functools
 import hashlib
-import threading
 from email.utils import formatdate
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+from harness import background
 from harness.hosts import call
 
 
@@ -63,7 +63,5 @@ def publish(folder, packages, signer):
 def serving(folder, address):
     """Yields the folder's URL."""
     handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
-    with ThreadingHTTPServer((address, 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    with background.serving(ThreadingHTTPServer((address, 0), handler)) as server:
         yield f"http://{address}:{server.server_port}"
-        server.shutdown()

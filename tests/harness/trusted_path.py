@@ -6,10 +6,10 @@ import re
 import socket
 import socketserver
 import subprocess
-import threading
 
 import pytest
 
+from harness import background
 from harness.firmware import MELODY, SIMULATOR, Simulator, stopping
 from harness.roughtime import Roughtime
 from harness.tools import PLATFORM, TUNIC, tunic, tunic_json
@@ -80,9 +80,7 @@ class Machine(contextlib.ExitStack):
             stack.callback(self.stop_daemon)
             self.start_daemon()
             self.endpoint = json.loads((folder / "daemon.json").read_text())
-            self.os = stack.enter_context(Meddler(self.endpoint["port"]))
-            threading.Thread(target=self.os.serve_forever, args=[0.02], daemon=True).start()
-            stack.callback(self.os.shutdown)
+            self.os = stack.enter_context(background.serving(Meddler(self.endpoint["port"])))
             meddled = self.endpoint | {"port": self.os.server_address[1]}
             (folder / "endpoint.json").write_text(json.dumps(meddled))
             monkeypatch.setenv(ENDPOINT, str(folder / "endpoint.json"))

@@ -130,9 +130,7 @@ class WebLab(Lab):
         image = shutil.copytree(WEB_IMAGE, self.dir / name)
         library = image / "lib/libtunic_web.so"
         library.write_bytes(edit(library.read_bytes()))
-        if self.platform != "native":
-            script = "sign" if self.platform == "sgx" else "render"
-            subprocess.run([image / script], check=True, capture_output=True)
+        self.rebuild_manifest(image)
         return image
 
     def successor(self, name, of=None):
