@@ -1,6 +1,6 @@
 """secureTCP's requests per CPU second, in and outside Gramine, turn by turn.
 
-A server's CPU time is that of its program, its helper and the forwarder. See docs/forwarder.md.
+A server's CPU time is that of its program, its helper and the forwarder. See docs/performance.md.
 """
 
 import argparse
