@@ -16,7 +16,7 @@ from harness.hsdir import (
     private_lookup,
     upload,
 )
-from harness.lab import DESERTED, Lab
+from harness.lab import DESERTED, Lab, adding_tor_options
 from harness.processes import family
 from harness.tools import DEBIAN_TOR
 
@@ -123,13 +123,9 @@ def test_lookups_leave_no_trace_and_save_no_descriptor_from_eviction(lab, debian
     """Two small HSDirs get the same uploads, and only one of them any lookups."""
     watched = lab.node("watched")
     nodes = [watched, lab.node("twin")]
+    small_cache = adding_tor_options("MaxHSDirCacheBytes 2 MB")
     for node in nodes:
-        lab.sign(
-            lambda text: text.replace(
-                "tor_options = [", 'tor_options = ["MaxHSDirCacheBytes 2 MB",'
-            ),
-            out=lab.dir / "small.json",
-        ).rename(node.dir / "policy.json")
+        lab.sign(small_cache, out=lab.dir / "small.json").rename(node.dir / "policy.json")
     circuits = [DirectoryCircuit(debian, node.start()) for node in nodes]
     logged = len(watched.log)
 

@@ -11,6 +11,7 @@ import pytest
 import stem
 from harness import cells
 from harness.cells import Circuit, Link
+from harness.lab import adding_tor_options
 from harness.tools import DEBIAN_TOR, OUR_TOR, curl, free_port, wait_for
 
 NETWORK = "--require none --relays 4 --with plain,plain,plain,plain-client,tampered"
@@ -173,10 +174,7 @@ def test_an_exit_resolves_names_through_its_resolver(net):
 
 def test_a_stricter_policy_closes_the_links_that_it_would_not_open(net):
     relay, plain = net.node("strict"), net["plain1"]
-    stricter = net.sign(
-        lambda draft: draft.replace("tor_options = [", 'tor_options = ["LinkSGXOnly 1",'),
-        out=net.dir / "stricter.json",
-    )
+    stricter = net.sign(adding_tor_options("LinkSGXOnly 1"), out=net.dir / "stricter.json")
     ntor_key = (plain.dir / "data/keys/secret_onion_key_ntor").read_bytes()[64:].hex()
     circuit = Circuit(Link.open(relay.start().or_port)).extend(plain, ntor_key)
     stricter.rename(relay.dir / "policy.json")

@@ -5,6 +5,7 @@ import socket
 import pytest
 from harness import cells
 from harness.cells import ATTEST, Circuit, Link
+from harness.lab import adding_tor_options
 from harness.tools import DEBIAN_TOR, PLATFORM, curl, refusal, wait_for
 
 NETWORK = "--require clients,authorities --relays 4"
@@ -108,11 +109,8 @@ def test_documents_rest_only_in_sealed_files(net):
 def test_an_attested_client_builds_no_loop(net, layer3):
     """With these options, upstream tor returns to its guard at the third hop if told to."""
     pinned = {"EntryNodes": "relay1", "HSLayer2Nodes": "relay2", "HSLayer3Nodes": layer3}
-    lines = "".join(f'"{option} {net[name].fingerprint}",' for option, name in pinned.items())
-    policy = net.sign(
-        lambda draft: draft.replace("tor_options = [", f"tor_options = [{lines}"),
-        out=net.dir / f"{layer3}.policy",
-    )
+    lines = [f"{option} {net[name].fingerprint}" for option, name in pinned.items()]
+    policy = net.sign(adding_tor_options(*lines), out=net.dir / f"{layer3}.policy")
     client = attested_client(net, f"via{layer3}")
     (client.dir / "policy.json").unlink()
     (client.dir / "policy.json").symlink_to(policy)

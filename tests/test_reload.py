@@ -1,5 +1,6 @@
 """`tunic reload` and `tunic torrc check --policy`, which give a playbook its verdicts."""
 
+from harness.lab import adding_tor_options
 from harness.tools import refusal, tunic
 
 
@@ -20,5 +21,5 @@ def test_a_torrc_is_checked_against_the_policys_options(lab, tmp_path):
     torrc = tmp_path / "torrc"
     torrc.write_text("ORPort 9001\nExitRelay 1\n")
     assert "passes" in tunic("torrc", "check", torrc, "--policy", lab.policy).stdout
-    lab.sign(lambda draft: draft.replace("tor_options = [", 'tor_options = ["ExitRelay 0",'))
+    lab.sign(adding_tor_options("ExitRelay 0"))
     assert "ExitRelay" in refusal("torrc", "check", torrc, "--policy", lab.policy)

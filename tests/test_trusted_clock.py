@@ -12,7 +12,7 @@ import time
 from harness.cells import ATTEST, RELAY_EVIDENCE, Circuit, Link
 from harness.firmware import REQUEST
 from harness.impostor import Impostor
-from harness.lab import Lab
+from harness.lab import Lab, adding_tor_options
 from harness.network import network
 from harness.tools import OUR_TOR, faketime, refusal, tunic, wait_for
 from harness.trusted_path import ENDPOINT, FRAME, flipped, without_terms
@@ -217,8 +217,8 @@ def test_a_stopped_counter_gets_no_peer_past_the_end_of_its_build(tmp_path, mach
     # Only native takes a preloaded library.
     lab = Lab.create(tmp_path / "native", "native")
     request.addfinalizer(lab.close)
-    links = 'tor_options = ["LinkSGXOnly 1",'
-    lab.sign(lambda draft: machine.terms()(draft).replace("tor_options = [", links))
+    attested_links = adding_tor_options("LinkSGXOnly 1")
+    lab.sign(lambda draft: attested_links(machine.terms()(draft)))
     lab.sign(lambda draft: re.sub("# until = .*", f"until = {int(time.time()) + 3600}", draft))
     node = lab.node("relay")
     node.start().stop()

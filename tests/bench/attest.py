@@ -11,21 +11,13 @@ import threading
 from pathlib import Path
 
 from harness.cells import Circuit, Closed, Link
-from harness.lab import DESERTED, Lab
+from harness.lab import DESERTED, Lab, adding_tor_options
 from harness.node import Process
+from harness.processes import cpu_seconds, family
 from harness.tools import DEBIAN_TOR, HAS_GRAMINE, ROOT
 
 ROUNDS = 7
 LINKS_PER_ROUND = 50
-
-
-def cpu_seconds(pid: int) -> float:
-    """The CPU time of a process, its threads and its children."""
-    total = 0.0
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        total += int((task / "schedstat").read_text().split()[0]) / 1e9
-        total += sum(cpu_seconds(int(child)) for child in (task / "children").read_text().split())
-    return total
 
 
 class Pair:
@@ -66,10 +58,10 @@ class Pair:
         scissors.close()
 
     def milliseconds_per_link(self) -> float:
-        before = cpu_seconds(self.caller.pid) + cpu_seconds(self.callee.pid)
+        before = cpu_seconds(family(self.caller.pid) + family(self.callee.pid))
         for _ in range(LINKS_PER_ROUND):
             self.link()
-        after = cpu_seconds(self.caller.pid) + cpu_seconds(self.callee.pid)
+        after = cpu_seconds(family(self.caller.pid) + family(self.callee.pid))
         return (after - before) * 1000 / LINKS_PER_ROUND
 
 
@@ -79,7 +71,7 @@ def plain_pair(lab: Lab) -> Pair:
 
 
 def attested_pair(lab: Lab) -> Pair:
-    lab.sign(lambda draft: draft.replace("tor_options = [", 'tor_options = ["LinkSGXOnly 1",'))
+    lab.sign(adding_tor_options("LinkSGXOnly 1"))
     return Pair(lab.node("caller").start(), lab.node("callee").start())
 
 

@@ -136,6 +136,12 @@ def with_tor_options(lines):
     )
 
 
+def adding_tor_options(*lines):
+    """An edit that puts lines at the head of a draft's `tor_options`."""
+    added = "".join(f'"{line}",' for line in lines)
+    return lambda draft: draft.replace("tor_options = [", f"tor_options = [{added}")
+
+
 def withdrawing(measurement):
     """An edit that removes a build from a draft."""
     return lambda draft: re.sub(
