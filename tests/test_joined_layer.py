@@ -7,9 +7,10 @@ import random
 import socket
 import subprocess
 import sys
-import threading
+import time
 
 import pytest
+from harness import background
 from harness.layer import LIBRARY, Layer, packet_memory
 from harness.tools import ROOT, wait_for
 
@@ -75,17 +76,14 @@ def ends():
     """Two ends, each the other's gateway."""
 
     def forward():
-        while not is_over.wait(0.001):
-            left.pass_on(right)
-            right.pass_on(left)
+        time.sleep(0.001)
+        left.pass_on(right)
+        right.pass_on(left)
 
     with contextlib.ExitStack() as stack:
-        left, right, is_over = End(stack), End(stack), threading.Event()
-        forwarder = threading.Thread(target=forward)
-        forwarder.start()
-        stack.callback(forwarder.join)
-        stack.callback(is_over.set)
-        yield left, right
+        left, right = End(stack), End(stack)
+        with background.repeating(forward):
+            yield left, right
 
 
 def serve(end, count):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import stem
+from harness.background import repeating
 from harness.network import Network
 from harness.tools import DEBIAN_TOR, wait_for
 from stem.control import EventType
@@ -105,17 +106,10 @@ class Traffic:
         """Keeps a download running, on a circuit of its own."""
 
         def drain() -> None:
-            while not is_over.is_set() and stream.recv(1 << 20):
-                pass
+            assert stream.recv(1 << 20), "the background stream ended early"
 
-        is_over, thread = threading.Event(), threading.Thread(target=drain)
-        with self.through(fingerprint), self.open(rate) as stream:
-            thread.start()
-            try:
-                yield
-            finally:
-                is_over.set()
-                thread.join()
+        with self.through(fingerprint), self.open(rate) as stream, repeating(drain):
+            yield
 
     def download(self, seconds: float, load: Load, meter: Callable[[], float]) -> tuple[int, float]:
         """The bytes of a steady stretch of downloads, and how far `meter` moved during it."""
