@@ -13,11 +13,11 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-PADDING, RELAY, DESTROY, CREATE_FAST, CREATED_FAST = 0, 3, 4, 5, 6
+RELAY, DESTROY, CREATE_FAST, CREATED_FAST = 3, 4, 5, 6
 VERSIONS, NETINFO, RELAY_EARLY, CREATE2, CREATED2 = 7, 8, 9, 10, 11
 CERTS, AUTH_CHALLENGE, ATTEST = 129, 130, 200
 ASK, RELAY_EVIDENCE, CLIENT_EVIDENCE, ASK_TRAFFIC = b"\x01", b"\x02", b"\x03", b"\x05"
-BEGIN, DATA, END, CONNECTED, RESOLVE, RESOLVED, BEGIN_DIR = 1, 2, 3, 4, 11, 12, 13
+BEGIN, DATA, END, CONNECTED, BEGIN_DIR = 1, 2, 3, 4, 13
 EXTEND2, EXTENDED2 = 14, 15
 BODY_LEN = 509
 NTOR = b"ntor-curve25519-sha256-1"

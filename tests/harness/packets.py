@@ -5,7 +5,7 @@ import struct
 
 IPV4, ARP = 0x0800, 0x0806
 EVERYONE = "ff:ff:ff:ff:ff:ff"
-SYN, ACK = 0x02, 0x10
+SYN = 0x02
 
 
 def checksum(data):

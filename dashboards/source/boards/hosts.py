@@ -1,12 +1,7 @@
 """The hosts: SGX, standbys and resources."""
 
 from ..panels import Board, Graph, Table
-from .shared import (
-    HEAP,
-    TOP_ROW,
-    UP,
-    YES,
-)
+from .shared import HEAP, TOP_ROW, UP, YES
 
 BOARD = Board(
     "hosts",
