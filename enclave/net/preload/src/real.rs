@@ -1,33 +1,13 @@
 //! The C library's own functions, which this library hides from everyone else.
 
 use std::ffi::{c_char, c_int, c_ulong, c_void};
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{
     addrinfo, epoll_event, fd_set, ifaddrs, iovec, msghdr, nfds_t, pollfd, sigset_t, sockaddr,
     socklen_t, timeval,
 };
 
-macro_rules! real {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
-        pub unsafe fn $name($($argument: $type),*) -> $result {
-            static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-            // SAFETY: the C library has this function with this signature, and the caller keeps
-            // its contract.
-            unsafe {
-                if ADDRESS.load(Relaxed).is_null() {
-                    let name = concat!(stringify!($name), "\0");
-                    ADDRESS.store(libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()), Relaxed);
-                }
-                type Function = unsafe extern "C" fn($($type),*) -> $result;
-                std::mem::transmute::<*mut c_void, Function>(ADDRESS.load(Relaxed))($($argument),*)
-            }
-        }
-    )*};
-}
-
-real! {
+tunic_dlsym::hidden! {
     fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
     fn bind(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int;
     fn listen(fd: c_int, backlog: c_int) -> c_int;

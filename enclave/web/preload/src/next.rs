@@ -1,8 +1,6 @@
 //! The functions that this library hides: the socket layer's, or else the C library's or OpenSSL's.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Relaxed;
 
 use libc::mode_t;
 use openssl_sys::{SSL, SSL_CTX};
@@ -10,26 +8,7 @@ use openssl_sys::{SSL, SSL_CTX};
 pub type Main = unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) -> c_int;
 pub type CertificateCallback = unsafe extern "C" fn(*mut SSL, *mut c_void) -> c_int;
 
-macro_rules! next {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
-        #[allow(non_snake_case)]
-        pub unsafe fn $name($($argument: $type),*) -> $result {
-            static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-            // SAFETY: a library that we link has this function with this signature, and the caller
-            // keeps its contract.
-            unsafe {
-                if ADDRESS.load(Relaxed).is_null() {
-                    let name = concat!(stringify!($name), "\0");
-                    ADDRESS.store(libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()), Relaxed);
-                }
-                type Function = unsafe extern "C" fn($($type),*) -> $result;
-                std::mem::transmute::<*mut c_void, Function>(ADDRESS.load(Relaxed))($($argument),*)
-            }
-        }
-    )*};
-}
-
-next! {
+tunic_dlsym::hidden! {
     fn __libc_start_main(
         main: Main, count: c_int, arguments: *mut *mut c_char,
         init: usize, fini: usize, loader_fini: usize, stack_end: usize
