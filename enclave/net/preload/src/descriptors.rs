@@ -23,6 +23,18 @@ pub fn socket(fd: c_int) -> Option<Id> {
     Some(entry(fd)?.load(Relaxed)).filter(|id| !matches!(*id, FOREIGN | EPOLL))
 }
 
+/// Yields the socket's id, or returns what the C library does with a descriptor that is not ours.
+macro_rules! ours_or {
+    ($name:ident($fd:expr $(, $argument:expr)*)) => {
+        match $crate::descriptors::socket($fd) {
+            Some(id) => id,
+            // SAFETY: the caller keeps this same function's contract.
+            None => return unsafe { $crate::real::$name($fd $(, $argument)*) },
+        }
+    };
+}
+pub(crate) use ours_or;
+
 pub fn is_epoll(fd: c_int) -> bool {
     entry(fd).is_some_and(|entry| entry.load(Relaxed) == EPOLL)
 }

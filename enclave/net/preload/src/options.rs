@@ -6,8 +6,8 @@ use libc::{EFAULT, EINVAL, socklen_t};
 use tunic_net::Command;
 use tunic_net::message::{Answer, Figures};
 
+use crate::descriptors::ours_or;
 use crate::layer::with;
-use crate::setup::ours_or;
 use crate::{real, returned};
 
 const SIOCOUTQNSD: c_ulong = 0x894b;

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use libc::{SEEK_CUR, SEEK_SET, off_t};
 use tunic_net::Errno;
 
+use crate::descriptors::ours_or;
 use crate::layer::with;
-use crate::setup::ours_or;
 use crate::transfer::send;
 use crate::{checked, returned};
 

@@ -6,22 +6,11 @@ use libc::{EAGAIN, EINPROGRESS, EINVAL, EOPNOTSUPP, sockaddr, socklen_t};
 use tunic_net::message::{Answer, Family, Kind};
 use tunic_net::{Command, Errno};
 
+use crate::descriptors::ours_or;
 use crate::join::has_joined;
 use crate::layer::{self, with};
 use crate::tunnel::Tunnel;
 use crate::{address, descriptors, real, returned};
-
-/// Yields the socket's id, or returns what the C library does with a descriptor that is not ours.
-macro_rules! ours_or {
-    ($name:ident($fd:expr $(, $argument:expr)*)) => {
-        match $crate::descriptors::socket($fd) {
-            Some(id) => id,
-            // SAFETY: the caller keeps this same function's contract.
-            None => return unsafe { $crate::real::$name($fd $(, $argument)*) },
-        }
-    };
-}
-pub(crate) use ours_or;
 
 const FLAGS: c_int = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
 

@@ -9,8 +9,8 @@ use libc::{
 };
 use tunic_net::{Errno, Id, Received, window};
 
+use crate::descriptors::ours_or;
 use crate::layer::{blocking, with};
-use crate::setup::ours_or;
 use crate::{address, returned};
 
 unsafe fn slice<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Errno> {
