@@ -93,7 +93,7 @@ pub fn serve(listener: &TcpListener, cookie: Hex<32>, machine: &Arc<Machine>) {
             let mut stream = greet(greeting, cookie)?;
             let _place = clients.upgrade();
             if clients.strong_count() > MOST_CLIENTS + 1 {
-                return refuse(&mut stream, "it has its limit of 256 clients");
+                return refuse(&mut stream, &format!("it has its limit of {MOST_CLIENTS} clients"));
             }
             attend(&stream, machine.client())
         };

@@ -12,7 +12,7 @@ use crate::roughtime::Answer;
 use crate::{Fault, SECOND};
 
 /// How fast or slow the firmware's clock may run, in parts per million.
-pub const DRIFT_PPM: u64 = 500;
+const DRIFT_PPM: u64 = 500;
 
 /// The date of the module's start. Wide integers keep a wild answer from overflowing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -40,7 +40,7 @@ pub struct Socket {
     pub options: Vec<((i32, i32), i32)>,
     pub inbound: Window,
     /// The program has closed it, and it is reset at this time unless its peer takes more.
-    pub lingers_until: Option<Duration>,
+    lingers_until: Option<Duration>,
     is_ready: bool,
 }
 
@@ -58,7 +58,7 @@ pub struct Mtcp {
     pub replies: VecDeque<(Id, Event)>,
     /// Sockets that may have an event.
     ready: VecDeque<Id>,
-    pub lingering: BTreeSet<(Duration, Id)>,
+    lingering: BTreeSet<(Duration, Id)>,
     last_accepted: Id,
     port_key: [u8; 16],
     ports_drawn: u64,
