@@ -54,6 +54,20 @@ impl Network {
         Simulated::new(self.vendor.new_cpu(0, Vendor::CURRENT_LEVEL), BUILD)
     }
 
+    /// Enclaves that no verifier may accept, each with the check that refuses it.
+    pub fn wrong_platforms(&self) -> [(Check, Simulated); 4] {
+        let cpu = |level| self.vendor.new_cpu(0, level);
+        let mut debug = cpu(Vendor::CURRENT_LEVEL);
+        debug.debug = true;
+        let foreign = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL);
+        [
+            (Check::Debug, Simulated::new(debug, BUILD)),
+            (Check::Measurement, Simulated::new(cpu(Vendor::CURRENT_LEVEL), Hex([8; 32]))),
+            (Check::TcbStatus, Simulated::new(cpu(Vendor::CURRENT_LEVEL - 1), BUILD)),
+            (Check::Quote, Simulated::new(foreign, BUILD)),
+        ]
+    }
+
     pub fn relay(&self) -> Relay {
         self.relay_with(|_| ())
     }

@@ -109,18 +109,11 @@ fn a_key_that_counts_as_imported_is_refused_whatever_the_policy_allows() {
 
 #[test]
 fn wrong_enclaves_are_refused() {
-    let refused = |check, cpu, build| {
+    for (check, platform) in NETWORK.wrong_platforms() {
         let key = Key::new();
-        let evidence = key.evidence(&NETWORK, &Simulated::new(cpu, build), |_| ());
+        let evidence = key.evidence(&NETWORK, &platform, |_| ());
         assert_eq!(verdict(node(&key, evidence)).unwrap_err().check, check);
-    };
-    let cpu = |level| NETWORK.vendor.new_cpu(0, level);
-    let mut debug = cpu(Vendor::CURRENT_LEVEL);
-    debug.debug = true;
-    refused(Check::Debug, debug, BUILD);
-    refused(Check::Measurement, cpu(Vendor::CURRENT_LEVEL), Hex([8; 32]));
-    refused(Check::TcbStatus, cpu(Vendor::CURRENT_LEVEL - 1), BUILD);
-    refused(Check::Quote, Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL), BUILD);
+    }
 }
 
 #[test]

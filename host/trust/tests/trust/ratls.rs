@@ -3,9 +3,7 @@
 use std::sync::LazyLock;
 
 use openssl::sha::{sha256, sha384, sha512};
-use tunic_attest::platform::Simulated;
 use tunic_attest::policy::DEFAULT_TCB_STATUSES;
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
 use tunic_trust::tls::{Certificate, ratls};
 use tunic_trust::verify::{Terms, https};
@@ -44,18 +42,11 @@ fn either_extension_passes_with_its_own_key_only() {
 
 #[test]
 fn wrong_enclaves_are_refused_in_either_extension() {
-    let refused = |check, cpu, build| {
-        let (key, platform) = (Key::new(), Simulated::new(cpu, build));
+    for (check, platform) in NETWORK.wrong_platforms() {
+        let key = Key::new();
         assert_eq!(fault(&key, &[key.legacy(&platform)]), Some(check));
         assert_eq!(fault(&key, &[key.dice(&platform)]), Some(check));
-    };
-    let cpu = |level| NETWORK.vendor.new_cpu(0, level);
-    let mut debug = cpu(Vendor::CURRENT_LEVEL);
-    debug.debug = true;
-    refused(Check::Debug, debug, BUILD);
-    refused(Check::Measurement, cpu(Vendor::CURRENT_LEVEL), Hex([8; 32]));
-    refused(Check::TcbStatus, cpu(Vendor::CURRENT_LEVEL - 1), BUILD);
-    refused(Check::Quote, Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL), BUILD);
+    }
 }
 
 #[test]
