@@ -25,10 +25,7 @@ pub fn without_policy(tor: &Path, torrc: &Torrc, role: Role) -> Result<Report> {
         Role::Authority => tor::entries(tor, SOME_AUTHORITY.as_bytes())?,
         _ => Vec::new(),
     };
-    let inputs = Inputs::collect(torrc);
-    let mut report = check(tor, torrc, &inputs, &policy, role)?;
-    report.effective = effective(&inputs, &[], role).filter(|_| report.ok);
-    Ok(report)
+    with_effective(tor, torrc, role, &policy, &[])
 }
 
 /// The report on a torrc under the policy in `file`, whose signatures are the node's to check.
@@ -37,14 +34,22 @@ pub fn under_policy(tor: &Path, torrc: &Torrc, role: Role, file: &Path) -> Resul
         .and_then(|file| file.dangerously_unverified_policy())
         .with_context(|| format!("cannot use {}", file.display()))?;
     let policy = tor::entries(tor, policy.tor_options.join("\n").as_bytes())?;
-    let inputs = Inputs::collect(torrc);
-    let mut report = check(tor, torrc, &inputs, &policy, role)?;
-    report.effective = effective(&inputs, &policy, role).filter(|_| report.ok);
-    Ok(report)
+    with_effective(tor, torrc, role, &policy, &policy)
 }
 
-fn effective(inputs: &Inputs, policy: &[Entry], role: Role) -> Option<String> {
-    judge(&inputs.entries, policy, role, &paths_in("/node")).ok().map(|effective| effective.text)
+/// The report under `policy` and, if the torrc passes, the text that tor would get under `shown`.
+fn with_effective(
+    tor: &Path,
+    torrc: &Torrc,
+    role: Role,
+    policy: &[Entry],
+    shown: &[Entry],
+) -> Result<Report> {
+    let inputs = Inputs::collect(torrc);
+    let mut report = check(tor, torrc, &inputs, policy, role)?;
+    let effective = judge(&inputs.entries, shown, role, &paths_in("/node")).ok();
+    report.effective = effective.filter(|_| report.ok).map(|effective| effective.text);
+    Ok(report)
 }
 
 /// The report on a torrc with its inputs, under a policy's entries.

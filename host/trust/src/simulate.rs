@@ -154,18 +154,13 @@ pub fn save_vendor(dir: &Path, vendor: &Vendor) -> Result<()> {
     files::write_private(&dir.join(VENDOR_FILE), serde_json::to_vec_pretty(vendor)?)
 }
 
-/// Reads a CPU's file.
-pub fn load_cpu(path: &Path) -> Result<SimulatedCpu> {
-    load("cpu", path)
-}
-
 /// Writes a CPU's file.
 pub fn save_cpu(path: &Path, cpu: &SimulatedCpu) -> Result<()> {
     files::write_private(path, serde_json::to_vec_pretty(cpu)?)
 }
 
 fn load_both(dir: &Path, file: &Path) -> Result<(Vendor, SimulatedCpu)> {
-    let (vendor, cpu) = (load_vendor(dir)?, load_cpu(file)?);
+    let (vendor, cpu) = (load_vendor(dir)?, load::<SimulatedCpu>("cpu", file)?);
     ensure!(vendor.made(&cpu), "{} is from another vendor; name that one's folder", file.display());
     Ok((vendor, cpu))
 }

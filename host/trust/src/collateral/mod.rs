@@ -18,12 +18,12 @@ use tunic_attest::text::utc;
 use tunic_attest::{AttestationRoot, Evidence, Hex};
 use tunic_common::{Outcome, files, now, print_report};
 
-pub use refresh::{INTEL_URL, MAX_MODELS, Request, refresh};
+pub use refresh::{API, INTEL_URL, MAX_MODELS, Request, refresh};
 
 use crate::SIMULATED;
 use crate::tls::Server;
 use crate::tor::descriptor;
-use crate::verify::https;
+use crate::verify::{MAX_DOCUMENT_LEN, https};
 
 const SERVER_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -79,7 +79,7 @@ impl Args {
             self.tls_ca.map(|path| files::read("certificate", &path, 1 << 20)).transpose()?;
         request.required = self.fmspc;
         for path in &self.evidence {
-            let model = model_in(&files::read("evidence", path, 16 << 20)?);
+            let model = model_in(&files::read("evidence", path, MAX_DOCUMENT_LEN)?);
             request.required.push(model.with_context(|| format!("cannot use {}", path.display()))?);
         }
         for server in &self.https {

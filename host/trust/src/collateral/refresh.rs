@@ -17,7 +17,8 @@ pub const INTEL_URL: &str = "https://api.trustedservices.intel.com";
 /// Intel's service has no `rootcacrl`; the root certificate names this instead.
 const INTEL_ROOT_CRL_URL: &str =
     "https://certificates.trustedservices.intel.com/IntelSGXRootCA.der";
-const API: &str = "/sgx/certification/v4";
+/// Where a service has API v4.
+pub const API: &str = "/sgx/certification/v4";
 
 /// The most CPU models in a bundle.
 pub const MAX_MODELS: usize = 64;

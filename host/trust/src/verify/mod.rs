@@ -27,6 +27,8 @@ use crate::TrustArgs;
 use crate::tls::{Certificate, Server};
 use crate::tor::{Fingerprint, descriptor, parse_fingerprint};
 
+/// The most that we read of a file with an evidence item in it.
+pub(crate) const MAX_DOCUMENT_LEN: usize = 16 << 20;
 /// The roles that have a descriptor and an ORPort.
 const RELAY_ROLES: &[Role] = &[Role::Relay, Role::Authority, Role::Bridge];
 
@@ -170,7 +172,7 @@ impl Args {
         }
         let verdict = match (&self.evidence, &self.relay) {
             (Some(path), _) => {
-                let file = files::read("evidence", path, 16 << 20)?;
+                let file = files::read("evidence", path, MAX_DOCUMENT_LEN)?;
                 check_evidence(&about(node::program_in(&file).unwrap_or(tor)), &file)
             }
             (_, Some(address)) => relay::check(&about(tor), address, self.timeout())?,

@@ -1,6 +1,5 @@
 //! The check `pir_lookup`: one HSDir is asked for a service that exists, and for one that does not.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
@@ -25,10 +24,7 @@ struct Answer {
 }
 
 pub fn check(network: &Network) -> Result<String> {
-    let client = network.client()?;
-    let cookie = hex::encode(fs::read(client.dir.join("data/control_auth_cookie"))?);
-    let mut control = observe::connect(client.control_port)?;
-    write!(control, "AUTHENTICATE {cookie}\r\nSETEVENTS INFO HS_DESC\r\n")?;
+    let control = observe::control(network.client()?, "SETEVENTS INFO HS_DESC")?;
     let events = &mut BufReader::new(&control).lines();
 
     let address = network.onion_address.as_deref().context("no onion service")?;

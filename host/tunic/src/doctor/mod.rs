@@ -3,7 +3,7 @@
 //! Gramine reports most faults as a missing driver or as a bare number from aesmd. So each has a
 //! check of its own here, and a check whose fault follows from an earlier one is skipped.
 
-mod aesmd;
+pub mod aesmd;
 mod finding;
 mod forwarder;
 mod hardware;

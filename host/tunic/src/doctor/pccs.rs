@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use tunic_attest::text::printable;
+use tunic_trust::collateral::API;
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
@@ -13,7 +14,6 @@ use super::finding::Finding;
 const SETTINGS: &str = "/etc/sgx_default_qcnl.conf";
 const LIBRARY: &str = "libdcap_quoteprov.so";
 const LIBRARY_FOLDERS: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib", "/usr/local/lib"];
-const API: &str = "/sgx/certification/v4";
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn check(url: Option<&str>) -> Finding {

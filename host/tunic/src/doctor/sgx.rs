@@ -1,7 +1,5 @@
 //! What the processor says of SGX. The bits are those of CPUID in Intel's manual, volume 3D.
 
-pub use super::aesmd::answers as aesmd_answers;
-
 pub const DEVICE: &str = "/dev/sgx_enclave";
 
 const FEATURES_LEAF: u32 = 0x07;

@@ -63,7 +63,7 @@ impl Command {
             Self::Passphrase { dir, json } => {
                 let folder = Folder::open(&dir)?;
                 explain_prompts(&folder, true);
-                let had_one = folder.status().is_some_and(|status| status.has_passphrase);
+                let had_one = folder.has_passphrase();
                 let status = folder.ask(Order::Passphrase)?;
                 let opens = if had_one { "with the old passphrase" } else { "without one" };
                 eprintln!("tunic: any earlier copy of this folder still opens {opens}");
@@ -75,8 +75,7 @@ impl Command {
 
 /// Says what to type, as the log of an enclave that runs for one order is not shown.
 pub fn explain_prompts(folder: &Folder, sets_new: bool) {
-    let has_one = folder.status().is_some_and(|status| status.has_passphrase);
-    let what = match (has_one, sets_new) {
+    let what = match (folder.has_passphrase(), sets_new) {
         (false, false) => return,
         (true, false) => "the passphrase",
         (false, true) => "a new passphrase, twice",

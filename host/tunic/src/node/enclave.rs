@@ -15,8 +15,8 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tunic_common::files;
+use tunic_node::layout;
 use tunic_node::mailbox::{Order, Request, Response, Status};
-use tunic_node::{Stage, layout};
 
 use super::folder::Folder;
 use super::helper::Helper;
@@ -62,8 +62,7 @@ impl Folder {
         let nanos = SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos();
         let id = format!("{}-{nanos}", std::process::id());
         // A node that has shown an identity must never be made anew.
-        let is_new = self.status().is_none_or(|status| status.stage == Stage::Unborn);
-        let may_create = matches!(order, Order::Init { .. } | Order::Offer) && is_new;
+        let may_create = matches!(order, Order::Init { .. } | Order::Offer) && self.is_unborn();
         let setup = may_create.then_some(self.settings.setup);
         let request = Request { id: id.clone(), setup, order };
         files::write(&self.path(layout::REQUEST), serde_json::to_vec(&request)?)?;

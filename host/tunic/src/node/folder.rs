@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use tunic_attest::simulation::Vendor;
 use tunic_attest::{Collateral, PolicyRoot, Role, SignedPolicy};
 use tunic_common::files;
-use tunic_node::layout;
 use tunic_node::mailbox::{Setup, Status};
 use tunic_node::platform::PlatformKind;
+use tunic_node::{Stage, layout};
 use tunic_trust::simulate;
 
 use crate::Refused;
@@ -187,6 +187,15 @@ impl Folder {
     /// What the enclave last said of itself.
     pub fn status(&self) -> Option<Status> {
         serde_json::from_slice(&fs::read(self.path(layout::STATUS)).ok()?).ok()
+    }
+
+    /// Whether the node has shown no identity yet.
+    pub fn is_unborn(&self) -> bool {
+        self.status().is_none_or(|status| status.stage == Stage::Unborn)
+    }
+
+    pub fn has_passphrase(&self) -> bool {
+        self.status().is_some_and(|status| status.has_passphrase)
     }
 
     /// Restores the mode of the sealed folders after a careless copy. tor would otherwise change

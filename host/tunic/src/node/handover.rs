@@ -111,7 +111,7 @@ impl Step {
         let status = match self {
             Self::Offer { out, .. } => {
                 let status = folder.ask(Order::Offer)?;
-                copy("offer", &folder.path(layout::OFFER_OUT), &out)?;
+                copy_text("offer", &folder.path(layout::OFFER_OUT), &out)?;
                 status
             }
             Self::Give { offer, out, .. } => give(&folder, &offer, &out)?,
@@ -123,13 +123,16 @@ impl Step {
     }
 }
 
-fn copy(what: &str, from: &Path, to: &Path) -> Result<()> {
-    let limit = if what == "parcel" { Parcel::MAX_LEN } else { MAX_TEXT_LEN };
-    files::write(to, files::read(what, from, limit)?)
+fn copy_text(what: &str, from: &Path, to: &Path) -> Result<()> {
+    files::write(to, files::read(what, from, MAX_TEXT_LEN)?)
+}
+
+fn copy_parcel(from: &Path, to: &Path) -> Result<()> {
+    files::write(to, files::read("parcel", from, Parcel::MAX_LEN)?)
 }
 
 fn give(old: &Folder, offer: &Path, out: &Path) -> Result<Status> {
-    copy("offer", offer, &old.path(layout::OFFER_IN))?;
+    copy_text("offer", offer, &old.path(layout::OFFER_IN))?;
     if old.is_running()? {
         // A policy that lists the successor may have arrived a moment ago. If it is refused, the
         // node's log says so, and the one in force decides.
@@ -137,14 +140,14 @@ fn give(old: &Folder, offer: &Path, out: &Path) -> Result<Status> {
         old.ask(Order::Reload).ok();
     }
     let status = old.ask(Order::Give)?;
-    copy("parcel", &old.path(layout::PARCEL_OUT), out)?;
+    copy_parcel(&old.path(layout::PARCEL_OUT), out)?;
     std::fs::remove_file(old.path(layout::PARCEL_OUT))?;
     Ok(status)
 }
 
 /// Has the node in `folder` open the parcel in the file `parcel`.
 pub fn take(folder: &Folder, parcel: &Path) -> Result<Status> {
-    copy("parcel", parcel, &folder.path(layout::PARCEL_IN))?;
+    copy_parcel(parcel, &folder.path(layout::PARCEL_IN))?;
     if folder.status().is_some_and(|status| status.stage != Stage::Dormant)
         && !folder.is_running()?
     {
@@ -217,7 +220,7 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     let status = take(new, &parcel)?;
     // The chain in force, whatever has become of the operator's file.
     if old.path(layout::CHAIN_OUT).exists() {
-        copy("chain", &old.path(layout::CHAIN_OUT), &new.path(layout::CHAIN_OUT))?;
+        copy_text("chain", &old.path(layout::CHAIN_OUT), &new.path(layout::CHAIN_OUT))?;
     }
     if standby {
         return Ok(status);

@@ -28,8 +28,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let folder = Folder::prepare(&self.dir, &self.new)?;
-        let has_one = folder.status().is_some_and(|status| status.has_passphrase);
-        console::explain_prompts(&folder, self.passphrase && !has_one);
+        console::explain_prompts(&folder, self.passphrase && !folder.has_passphrase());
         let status = init_with(&folder, self.passphrase)?;
         ensure!(status.has_passphrase || !self.passphrase, "this node's build has no passphrases");
         report::print(&folder, status, self.json)

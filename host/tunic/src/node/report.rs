@@ -9,6 +9,7 @@ use tunic_attest::Origin;
 use tunic_common::{Outcome, print_report};
 use tunic_node::mailbox::Status;
 use tunic_node::{Stage, layout};
+use tunic_trust::tor::show_fingerprint;
 
 use super::folder::Folder;
 
@@ -29,9 +30,9 @@ struct Report {
 
 /// Prints the report on the node in `folder`.
 pub fn print(folder: &Folder, status: Status, json: bool) -> Result<Outcome> {
-    let fingerprint = status.identity.relay.map(|id| id.fingerprint.to_string().to_uppercase());
+    let fingerprint = status.identity.relay.map(|id| show_fingerprint(&id.fingerprint));
     let dir_authority = status.identity.authority.zip(fingerprint.as_ref()).map(|(v3, relay)| {
-        let v3 = v3.to_string().to_uppercase();
+        let v3 = show_fingerprint(&v3);
         format!("DirAuthority NICKNAME orport=ORPORT no-v2 v3ident={v3} ADDRESS:DIRPORT {relay}")
     });
     let evidence = fs::read_to_string(folder.path(layout::EVIDENCE)).ok();

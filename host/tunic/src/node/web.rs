@@ -78,7 +78,7 @@ fn refusal(file: &Path, error: &anyhow::Error) -> Refused {
 }
 
 /// A `web.toml` that has passed.
-pub struct Judged {
+struct Judged {
     text: Vec<u8>,
     /// Where the files are, if it serves files.
     site: Option<PathBuf>,
@@ -86,7 +86,7 @@ pub struct Judged {
 
 impl Folder {
     /// Reads `web.toml`, and judges it as the enclave will.
-    pub fn read_web_settings(&self, is_running: bool) -> Result<Judged> {
+    fn read_web_settings(&self, is_running: bool) -> Result<Judged> {
         let file = self.path(WEB_SETTINGS);
         ensure!(file.exists(), "{} is missing; docs/tls.md has examples", file.display());
         let text = files::read("settings", &file, MAX_TEXT_LEN)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::metrics::Metrics;
-use crate::doctor::sgx;
+use crate::doctor::{aesmd, sgx};
 
 /// What hardware enclaves need. `tunic doctor` looks deeper.
 #[derive(Default, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Sgx {
 impl Sgx {
     pub fn probe() -> Self {
         let sgx::Cpu { sgx: cpu, enabled, flc, epc_bytes, .. } = sgx::Cpu::probe();
-        let (device, aesmd) = (Path::new(sgx::DEVICE).exists(), sgx::aesmd_answers());
+        let (device, aesmd) = (Path::new(sgx::DEVICE).exists(), aesmd::answers());
         Self { cpu, enabled, flc, device, aesmd, epc_bytes }
     }
 

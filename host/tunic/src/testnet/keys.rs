@@ -12,6 +12,7 @@ use tunic_attest::simulation::Vendor;
 use tunic_common::files;
 use tunic_node::platform::PlatformKind;
 use tunic_trust::simulate;
+use tunic_trust::tor::show_fingerprint;
 
 use super::network::{Network, Node};
 use super::plan::{Kind, Plan};
@@ -87,8 +88,8 @@ fn make_inside(
         ..NewNode::default()
     };
     let identity = init(&Folder::prepare(&node.dir, &new)?)?.identity;
-    node.fingerprint = identity.relay.map(|relay| relay.fingerprint.to_string().to_uppercase());
-    node.v3ident = identity.authority.map(|v3ident| v3ident.to_string().to_uppercase());
+    node.fingerprint = identity.relay.map(|relay| show_fingerprint(&relay.fingerprint));
+    node.v3ident = identity.authority.as_ref().map(show_fingerprint);
     Ok(())
 }
 

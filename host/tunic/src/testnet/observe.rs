@@ -20,6 +20,14 @@ pub fn connect(port: u16) -> Result<TcpStream> {
     Ok(stream)
 }
 
+/// Logs in at a client's ControlPort, and sends `commands`.
+pub fn control(client: &Node, commands: &str) -> Result<TcpStream> {
+    let cookie = hex::encode(fs::read(client.dir.join("data/control_auth_cookie"))?);
+    let mut stream = connect(client.control_port)?;
+    write!(stream, "AUTHENTICATE {cookie}\r\n{commands}\r\n")?;
+    Ok(stream)
+}
+
 fn http_get(mut stream: &TcpStream, path: &str) -> Result<String> {
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
     let mut response = String::new();
@@ -114,9 +122,7 @@ fn socks_connect(socks_port: u16, host: &str, port: u16) -> Result<TcpStream> {
 
 /// Asks the client's ControlPort which relays carry its open stream to `target`.
 fn path_of_stream(client: &Node, target: &str) -> Result<Vec<String>> {
-    let cookie = hex::encode(fs::read(client.dir.join("data/control_auth_cookie"))?);
-    let mut control = connect(client.control_port)?;
-    write!(control, "AUTHENTICATE {cookie}\r\nGETINFO stream-status circuit-status\r\nQUIT\r\n")?;
+    let control = control(client, "GETINFO stream-status circuit-status\r\nQUIT")?;
     let lines = BufReader::new(control).lines().collect::<Result<Vec<_>, _>>()?;
     // A value of one line follows its key; a longer one starts on the next.
     let rows: Vec<Vec<&str>> = (lines.iter())

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use tunic_common::files;
 use tunic_net::packets;
-use tunic_node::{Stage, layout};
+use tunic_node::layout;
 
 pub use settings::{Settings, TUNNEL};
 
@@ -36,8 +36,10 @@ impl Folder {
 
     /// Takes the settings of `old`, unless this node has its own, or an identity already.
     pub fn inherit_tunnel(&self, old: &Self) -> Result<()> {
-        let is_new = self.status().is_none_or(|status| status.stage == Stage::Unborn);
-        if is_new && self.path(TUNNEL).symlink_metadata().is_err() && old.tunnel()?.is_some() {
+        if self.is_unborn()
+            && self.path(TUNNEL).symlink_metadata().is_err()
+            && old.tunnel()?.is_some()
+        {
             files::write(&self.path(TUNNEL), fs::read(old.path(TUNNEL))?)?;
         }
         Ok(())
