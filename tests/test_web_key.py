@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness.processes import helper_and_enclave
-from harness.tools import IMAGE, PLATFORM, refusal, tunic, wait_for
+from harness.tools import IMAGE, PLATFORM, faketime, refusal, tunic, wait_for
 from harness.web import WEB_IMAGE, openssl
 
 PAGE = 4096
@@ -159,6 +159,31 @@ def test_openssl_reads_no_configuration_and_lighttpd_never_runs_alone(site, tmp_
     environment["LD_PRELOAD"] = "image/lib/libtunic_web.so"
     server.spawn(command, cwd=server.dir, env=environment).wait_log("Running in the web role")
     assert server.get("/") == b"home"
+
+
+def test_a_clock_at_1970_gets_no_ticket_under_an_empty_key(site, tmp_path):
+    """Only on native can libfaketime play the host."""
+    server, clock = site.successor("epoch"), tmp_path / "clock"
+    server.configure(files=site.dir / "www")
+    server.init("--role", "web", "--platform", "native", "--policy", site.policy)
+    clock.write_text("+0")
+    preload = f"image/lib/libtunic_web.so {faketime('')['LD_PRELOAD']}"
+    environment = {"LD_PRELOAD": preload, "TZ": "UTC", "FAKETIME_NO_CACHE": "1"}
+    environment["FAKETIME_TIMESTAMP_FILE"] = clock
+    command = ["image/bin/lighttpd", "--enclave", "native"]
+    server.spawn(command, cwd=server.dir, env=environment).wait_log("Running in the web role")
+
+    def visit(version):
+        return server.s_client(version, "-ign_eof", send=b"GET / HTTP/1.0\r\n\r\n")
+
+    versions = ("-tls1_2", "-tls1_3")
+    assert all("TLS session ticket:" in visit(version) for version in versions)
+    # A clock that stands still also keeps lighttpd from making a key for the new date.
+    (tmp_path / "next").write_text("1970-01-01 00:00:00")
+    (tmp_path / "next").rename(clock)
+    wait_for(lambda: "Date: Thu, 01 Jan 1970" in visit("-tls1_2"), "the year 1970")
+    for said in map(visit, versions):
+        assert "home" in said and "TLS session ticket:" not in said
 
 
 def memory(pid, named=""):

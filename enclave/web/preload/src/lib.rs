@@ -17,3 +17,4 @@ mod handshake;
 mod life;
 mod next;
 mod pwritev;
+mod tickets;

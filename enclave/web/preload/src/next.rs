@@ -7,6 +7,9 @@ use openssl_sys::{SSL, SSL_CTX};
 
 pub type Main = unsafe extern "C" fn(c_int, *mut *mut c_char, *mut *mut c_char) -> c_int;
 pub type CertificateCallback = unsafe extern "C" fn(*mut SSL, *mut c_void) -> c_int;
+pub type KeyName = [u8; 16];
+pub type TicketCallback =
+    unsafe extern "C" fn(*mut SSL, *mut KeyName, *mut u8, *mut c_void, *mut c_void, c_int) -> c_int;
 
 tunic_dlsym::hidden! {
     fn __libc_start_main(
@@ -21,4 +24,7 @@ tunic_dlsym::hidden! {
     fn SSL_CTX_set_cert_cb(
         context: *mut SSL_CTX, callback: CertificateCallback, argument: *mut c_void
     ) -> ();
+    fn SSL_CTX_set_tlsext_ticket_key_evp_cb(
+        context: *mut SSL_CTX, callback: TicketCallback
+    ) -> c_int;
 }
