@@ -132,6 +132,11 @@ def test_s_client_verifies_resumes_and_gets_nothing_old(files, tmp_path):
     assert "alert handshake failure" in files.s_client("-tls1_2", "-cipher", "ECDHE+AES+SHA1")
 
 
+def test_a_client_that_is_asked_for_another_group_gets_each_certificate_once(files):
+    said = files.s_client("-groups", "ffdhe8192:X25519", "-showcerts", "-msg")
+    assert (said.count("ClientHello"), said.count("BEGIN CERTIFICATE")) == (2, 2)
+
+
 def test_a_client_that_has_shut_its_side_gets_its_answer(files):
     with files.connect() as connection:
         connection.sendall(b"GET /sub/big.bin HTTP/1.0\r\n\r\n")

@@ -22,6 +22,7 @@ const SSL_OP_ENABLE_KTLS: u64 = 1 << 3;
 
 unsafe extern "C" {
     fn SSL_get_options(handshake: *const SSL) -> u64;
+    fn SSL_certs_clear(handshake: *mut SSL);
 }
 
 /// Must come before any other use of OpenSSL: the first decides whether it reads a configuration.
@@ -44,8 +45,11 @@ unsafe extern "C" fn SSL_CTX_set_cert_cb(
 
 unsafe extern "C" fn present(handshake: *mut SSL, _: *mut c_void) -> c_int {
     // SAFETY: OpenSSL lends us its handshake for this call.
-    let (options, handshake) =
-        unsafe { (SSL_get_options(handshake), SslRef::from_ptr_mut(handshake)) };
+    let (options, handshake) = unsafe {
+        // After a HelloRetryRequest this runs again, and would add each issuer a second time.
+        SSL_certs_clear(handshake);
+        (SSL_get_options(handshake), SslRef::from_ptr_mut(handshake))
+    };
     let server = SERVER.get().filter(|_| options & SSL_OP_ENABLE_KTLS == 0);
     server.is_some_and(|server| server.present(handshake).is_ok()).into()
 }
