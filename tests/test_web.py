@@ -11,7 +11,7 @@ import socketserver
 
 import pytest
 from harness import background
-from harness.tools import free_port, is_listening, refusal, tunic, tunic_json, wait_for
+from harness.tools import faketime, free_port, is_listening, refusal, tunic, tunic_json, wait_for
 from harness.web import NAME, NEW_KEY, WebLab, openssl
 
 BIG = os.urandom(3 << 20)
@@ -285,6 +285,7 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
         "more than 8": good + ca.root.read_bytes() * 7,
         "larger than": good + b"\n" * 70000,
         "it expired at": ca.sign(server.csr, days=-1),
+        "valid only from": ca.sign(server.csr, env=faketime("+1d")),
     }.items():
         server.offer_chain(pem)
         assert said in refusal("reload", server.dir)

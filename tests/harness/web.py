@@ -35,10 +35,10 @@ class Authority:
         under_root = ["-CA", self.root, "-CAkey", root_key]
         openssl(*new, *under_root, "-subj", "/CN=Test CA", "-keyout", self.key, "-out", self.issuer)
 
-    def sign(self, csr, *args, days=7):
+    def sign(self, csr, *args, days=7, env=None):
         """The leaf and the intermediate."""
         by = ["-CA", self.issuer, "-CAkey", self.key, "-days", days, "-copy_extensions", "copy"]
-        return openssl("x509", "-req", "-in", csr, *by, *args) + self.issuer.read_bytes()
+        return openssl("x509", "-req", "-in", csr, *by, *args, env=env) + self.issuer.read_bytes()
 
 
 class Server(Node):

@@ -1,7 +1,7 @@
 //! The certificates that a handshake shows, and the checks on those from the host.
 
 use anyhow::{Context, Result, ensure};
-use openssl::asn1::Asn1Time;
+use openssl::asn1::{Asn1Time, Asn1TimeRef};
 use openssl::ssl::{Ssl, SslContext, SslMethod, SslRef};
 use openssl::x509::X509;
 
@@ -69,14 +69,23 @@ impl Chain {
         Ok(handshake.set_private_key(key)?)
     }
 
+    /// When the leaf becomes valid, in seconds since 1970.
+    pub fn begins(&self) -> Result<u64> {
+        seconds(self.leaf.not_before())
+    }
+
     /// When the leaf expires, in seconds since 1970.
     pub fn expires(&self) -> Result<u64> {
-        let after = Asn1Time::from_unix(0)?.diff(self.leaf.not_after())?;
-        Ok((i64::from(after.days) * 86_400 + i64::from(after.secs)).try_into().unwrap_or(0))
+        seconds(self.leaf.not_after())
     }
 
     pub fn to_pem(&self) -> Result<Vec<u8>> {
         let each = [&self.leaf].into_iter().chain(&self.issuers).map(|it| it.to_pem());
         Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
     }
+}
+
+fn seconds(time: &Asn1TimeRef) -> Result<u64> {
+    let since = Asn1Time::from_unix(0)?.diff(time)?;
+    Ok((i64::from(since.days) * 86_400 + i64::from(since.secs)).try_into().unwrap_or(0))
 }

@@ -18,6 +18,9 @@ use crate::certificate::{self, Key};
 use crate::chain::{Chain, MAX_CHAIN_LEN};
 use crate::{Settings, configuration, log};
 
+/// Seconds by which a CA's clock may be ahead of ours.
+const CLOCK_SKEW: u64 = 300;
+
 /// The web server of the node in one folder.
 pub struct Server {
     folder: PathBuf,
@@ -117,8 +120,11 @@ impl Server {
         }
         let expires = chain.expires()?;
         if let Some(in_force) = in_force {
-            let is_worse = expires < crate::now() && expires < in_force.expires()?;
+            let (now, begins) = (crate::now(), chain.begins()?);
+            let is_worse = expires < now && expires < in_force.expires()?;
             ensure!(!is_worse, "it expired at {}; ask the CA for a new one", utc(expires));
+            let is_early = begins > now + CLOCK_SKEW && in_force.expires()? > now;
+            ensure!(!is_early, "it is valid only from {}; reload then", utc(begins));
         }
         if name != layout::CHAIN_OUT {
             self.publish(layout::CHAIN_OUT, &chain.to_pem()?)?;
