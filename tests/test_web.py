@@ -130,10 +130,11 @@ def test_s_client_verifies_resumes_and_gets_nothing_old(files, tmp_path):
     assert "Reused, TLSv1.3" in files.s_client("-sess_in", session)
     assert "alert protocol version" in files.s_client("-tls1_1", "-cipher", "ALL:@SECLEVEL=0")
     assert "alert handshake failure" in files.s_client("-tls1_2", "-cipher", "ECDHE+AES+SHA1")
+    assert "alert handshake failure" in files.s_client("-tls1_3", "-groups", "ffdhe2048")
 
 
 def test_a_client_that_is_asked_for_another_group_gets_each_certificate_once(files):
-    said = files.s_client("-groups", "ffdhe8192:X25519", "-showcerts", "-msg")
+    said = files.s_client("-groups", "ffdhe2048:X25519", "-showcerts", "-msg")
     assert (said.count("ClientHello"), said.count("BEGIN CERTIFICATE")) == (2, 2)
 
 

@@ -49,10 +49,12 @@ server.feature-flags = (
 )
 ssl.engine = "enable"
 ssl.pemfile = var.CWD + "/{PLACEHOLDER}"
-# By default lighttpd would hand each session's keys to the kernel.
+# By default lighttpd would hand each session's keys to the kernel, and let any client make it
+# work in an 8192-bit group.
 ssl.openssl.ssl-conf-cmd = (
   "Options" => "-KTLS",
   "MinProtocol" => "TLSv1.2",
+  "Groups" => "X25519:P-256:X448:P-521:P-384",
   "CipherString" => "ECDHE+AESGCM:ECDHE+CHACHA20"
 )
 {service}{listeners}"#
