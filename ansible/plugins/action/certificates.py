@@ -38,5 +38,5 @@ class ActionModule(Step):
                 f"{name} has no chain yet; have {web.request_file(instance, self.settings)} "
                 f"signed, save the chain as {file}, and deploy"
             )
-        elif web.pem_of(chain[0]) not in (in_force or ""):
+        elif "".join(map(web.pem_of, chain)) != in_force:
             raise FleetError(f"{name} has refused {file}; `journalctl -u tunic@{name}` says why")
