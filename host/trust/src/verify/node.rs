@@ -54,10 +54,16 @@ pub struct Facts {
     pub tcb_status: TcbStatus,
     /// The advisories behind the status.
     pub advisories: Vec<String>,
+    /// Its keys have been under a lower CPUSVN of that model, which the status says nothing of.
+    pub older_microcode: bool,
 }
 
 impl Facts {
     pub(super) fn of(attested: &Attested) -> Self {
+        let lowest = match &attested.claims.origin {
+            Origin::Born { cpu_svn, .. } => cpu_svn.get(&attested.fmspc),
+            Origin::Imported => None,
+        };
         Self {
             origin: if attested.imported { "imported" } else { "born" },
             role: attested.claims.role,
@@ -65,6 +71,7 @@ impl Facts {
             cpu: attested.cpu,
             tcb_status: attested.tcb_status,
             advisories: attested.advisories.clone(),
+            older_microcode: lowest.is_some_and(|lowest| *lowest != attested.cpu_svn),
         }
     }
 }
@@ -115,6 +122,9 @@ impl fmt::Display for Report<'_> {
             for (fmspc, lowest) in cpu_svn {
                 field(f, "has been on", format!("FMSPC {fmspc}, from CPUSVN {lowest}"))?;
             }
+        }
+        if facts.older_microcode {
+            field(f, "caution", "the keys have been under older microcode, and any flaw of it")?;
         }
         if claims.passphrase.is_some() {
             field(f, "keys", Passphrase::describe(claims.passphrase))?;
