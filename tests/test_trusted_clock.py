@@ -140,7 +140,9 @@ def test_a_node_stops_without_its_clock_and_the_host_cannot_switch_it_off(
     node = lab.node("relay").start()
     machine.stop_daemon()
     assert f"{LOST}: `tunic smm daemon` does not answer" in end_of(node)
-    assert "demands the firmware's clock" in refusal("run", node.dir)
+    # Not the status of a refusal, after which systemd would not try again.
+    again = tunic("run", node.dir, check=False, timeout=120)
+    assert again.returncode == 2 and "demands the firmware's clock" in again.stderr
 
     monkeypatch.setenv(ENDPOINT, str(machine.dir / "missing"))
     (node.dir / "input/smm.json").unlink()

@@ -79,6 +79,9 @@ pub struct Response {
     pub id: String,
     /// Why it was refused, if it was.
     pub error: Option<String>,
+    /// The cause is an outage of the trusted clock, so the same request may work later.
+    #[serde(default)]
+    pub may_pass: bool,
 }
 
 /// The public facts about a node.

@@ -234,7 +234,8 @@ fn respond(
         log_lines(program, severity, error);
         format!("{error:#}")
     });
-    let written = serde_json::to_vec(&Response { id: id.into(), error })
+    let may_pass = result.as_ref().is_err_and(clock::is_outage);
+    let written = serde_json::to_vec(&Response { id: id.into(), error, may_pass })
         .map_err(anyhow::Error::from)
         .and_then(|json| files::replace(&folder.join(layout::RESPONSE), &json));
     if let Err(error) = written {

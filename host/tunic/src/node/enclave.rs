@@ -77,7 +77,12 @@ impl Folder {
             return Ok(None);
         };
         fs::remove_file(self.path(layout::REQUEST))?;
-        response.error.map_or(Ok(Some(())), |error| Err(Refused(error).into()))
+        match response.error {
+            None => Ok(Some(())),
+            // systemd gives up on a node that is refused.
+            Some(error) if response.may_pass => bail!(error),
+            Some(error) => Err(Refused(error).into()),
+        }
     }
 
     fn spawn(&self, lock: File, log: Option<&File>, helper: Option<&Helper>) -> Result<Child> {
