@@ -182,7 +182,7 @@ class Planner:
         if not accepted_measurements(self.policy, "web"):
             self.problems.append(
                 f"the policy accepts no build for {instance.name}; list `tunic measure --program "
-                "web` under [[programs.web]], and sign"
+                "web --platform sgx` under [[programs.web]], and sign"
             )
 
     def check_configuration(self, instance: Instance) -> None:

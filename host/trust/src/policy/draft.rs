@@ -137,7 +137,8 @@ pub fn render(policy: &Policy) -> String {
         }
     }
     if policy.programs.is_empty() {
-        lines.push("\n# [[programs.tor]]\n# measurement = \"what `tunic measure` prints\"".into());
+        lines.push("\n# [[programs.tor]]".into());
+        lines.push("# measurement = \"what `tunic measure --platform sgx` prints\"".into());
     }
     lines.join("\n") + "\n"
 }
