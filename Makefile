@@ -52,7 +52,8 @@ PYTEST = $(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) $(ISOLATED) $(PYTHON)
   --tx '$(LANES)*popen//python=scripts/loopback-only $(PYTHON)' $(PYTEST_ARGS)
 
 # The test files that need nothing beyond `make build`, and take seconds.
-QUICK := enclave_config import links manifest policy_cli reload socket_layer torrc verify_quotes
+QUICK := enclave_config image import links manifest policy_cli reload socket_layer torrc \
+  verify_quotes
 
 check: build $(VENV) | setup-test ## The two-minute subset: the Rust tests and the quick test files
 	$(CARGO) test --workspace --locked
