@@ -297,13 +297,17 @@ def test_a_relay_stops_while_its_workers_are_busy(lab):
     node = lab.node("relay").start()
     keys = bytes.fromhex(node.fingerprint), bytes.fromhex(node.claims["relay"]["ntor_key"])
     request, link = ntor_request(*keys, X25519PrivateKey.generate()), Link.open(node.or_port)
+    is_busy = threading.Event()
 
     def keep_busy():
         with contextlib.suppress(Closed, OSError):
-            for circuit in range(1 << 31, (1 << 31) + 50_000):
-                link.send(CREATE2, request, circuit)
+            for number in range(50_000):
+                link.send(CREATE2, request, (1 << 31) + number)
+                if number == 1000:
+                    is_busy.set()
 
     link.send(CREATE2, request, (1 << 32) - 1)
     link.expect(CREATED2, (1 << 32) - 1)
     threading.Thread(target=keep_busy, daemon=True).start()
+    assert is_busy.wait(60)
     node.stop()
