@@ -41,6 +41,7 @@ build: build-tor web-image ## Build the tunic command and the enclave images
 build-tor: $(BUILD)/bin/tunic image debian-tor
 
 demo: build-tor ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
+	@scripts/install-packages curl
 	$(BUILD)/bin/tunic demo $(if $(PLATFORM),--platform $(PLATFORM))
 
 # The tests run without a network, so all that they need comes first.
