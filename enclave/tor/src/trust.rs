@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::ffi::c_char;
 use std::fs;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -27,6 +28,8 @@ const MAX_FAILED: usize = 4_096;
 const FAILURE_LIFETIME: u64 = 60;
 
 static CURRENT: Mutex<Option<Arc<Trust>>> = Mutex::new(None);
+/// Never repeats, so that tor also notices a policy that follows a time without one.
+static NEXT_GENERATION: AtomicU64 = AtomicU64::new(1);
 
 struct Trust {
     generation: u64,
@@ -104,7 +107,7 @@ pub fn verifier() -> Option<Arc<Verifier>> {
 pub fn set(verifier: &Arc<Verifier>) {
     let mut current = lock(&CURRENT);
     if !current.as_ref().is_some_and(|trust| Arc::ptr_eq(&trust.verifier, verifier)) {
-        let generation = current.as_ref().map_or(0, |trust| trust.generation) + 1;
+        let generation = NEXT_GENERATION.fetch_add(1, Ordering::Relaxed);
         *current = Some(Arc::new(Trust::new(verifier.clone(), generation)));
     }
 }
