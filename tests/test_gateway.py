@@ -140,6 +140,8 @@ def test_a_node_that_cannot_join_does_not_run(lab, gateway):
     for server in ["127.0.0.53", f"{GATEWAY}:53"]:
         resolver.write_text(f"nameserver {server}\n")
         assert ("will resolve no name" in failure()) == server.startswith("127.")
+    node.write_torrc([*node.relay_lines(), "ExitRelay auto", "ReducedExitPolicy 0"])
+    assert "will resolve no name" not in failure()
     assert "needs the socket helper" in failure("--no-socket-helper")
 
     # The enclave goes by the staged settings, with or without `tunic run`.

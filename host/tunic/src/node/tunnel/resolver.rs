@@ -15,8 +15,12 @@ pub fn warn(folder: &Folder) {
         let mut values = torrc.lines().filter_map(|line| line.strip_prefix(option));
         values.next_back().map(|value| value.trim_matches([' ', '"']))
     };
-    let has_policy = value("ExitPolicy ").or(value("ReducedExitPolicy ")).is_some();
-    let is_exit = value("ExitRelay ").map_or(has_policy, |it| it != "0");
+    let is_exit = match value("ExitRelay ") {
+        None | Some("auto") => {
+            value("ExitPolicy ").is_some() || value("ReducedExitPolicy ") == Some("1")
+        }
+        Some(choice) => choice == "1",
+    };
     let file = value("ServerDNSResolvConfFile ").unwrap_or_default();
     if is_exit && !names_remote_server(&read(&format!("{}/{file}", layout::INPUT_FILES))) {
         eprintln!(
