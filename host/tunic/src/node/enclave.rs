@@ -157,8 +157,9 @@ impl Folder {
         self.stage_trust()?;
         let mut log = tempfile::tempfile()?;
         let exit = self.spawn(lock, Some(&log), None)?.wait()?;
-        let mut text = String::new();
-        log.rewind().and_then(|()| log.read_to_string(&mut text))?;
+        let mut bytes = Vec::new();
+        log.rewind().and_then(|()| log.read_to_end(&mut bytes))?;
+        let text = String::from_utf8_lossy(&bytes);
         let answer = self.collect(posted);
         if let Ok(None) = answer {
             bail!("the enclave ended ({exit}) without an answer:\n{}", text.trim_end());
