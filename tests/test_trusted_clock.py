@@ -236,3 +236,23 @@ def test_a_stopped_counter_gets_no_peer_past_the_end_of_its_build(tmp_path, mach
     link.send(ATTEST, RELAY_EVIDENCE + node.evidence)
     node.wait_log(f"Refused the link with ${impostor.fingerprint}: measurement")
     assert metrics(node)[tampering("counter")]
+
+
+TELL_THE_TIME = r"""
+#include <stdio.h>
+#include <time.h>
+__attribute__((constructor)) void tell(void) { fprintf(stderr, "%ld", (long)time(NULL)); }
+"""
+
+
+def test_no_hosts_clock_gives_tor_the_time_at_which_it_misses_replays(tmp_path):
+    probe = tmp_path / "probe.so"
+    build = ["gcc", "-shared", "-fPIC", "-Werror", "-xc", "-", "-o", probe]
+    subprocess.run(build, input=TELL_THE_TIME, text=True, check=True)
+    environment = faketime("1970-01-01 00:00:00") | {"TZ": "UTC"}
+    environment["LD_PRELOAD"] = f"{probe} {environment['LD_PRELOAD']}"
+
+    def time_in(program):
+        return subprocess.run([program, "--version"], env=environment, capture_output=True).stderr
+
+    assert (time_in("/bin/true"), time_in(OUR_TOR)) == (b"0", b"1")

@@ -5,6 +5,7 @@
 //! each call goes to the next library: under Gramine, the socket layer.
 
 use std::ffi::{c_int, c_void};
+use std::ptr;
 
 use libc::{
     CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE, CLOCK_MONOTONIC_RAW, CLOCK_REALTIME,
@@ -57,11 +58,13 @@ unsafe extern "C" fn gettimeofday(to: *mut timeval, zone: *mut c_void) -> c_int 
 unsafe extern "C" fn time(to: *mut time_t) -> time_t {
     // SAFETY: the caller keeps this same function's contract.
     unsafe {
-        let Some(now) = trusted(CLOCK_REALTIME_COARSE) else { return host_clock::time(to) };
+        // At 0 or before, tor's replay caches would take every cell for new.
+        let hosts = || host_clock::time(ptr::null_mut()).max(1);
+        let now = trusted(CLOCK_REALTIME_COARSE).map_or_else(hosts, |now| now.tv_sec);
         if let Some(to) = to.as_mut() {
-            *to = now.tv_sec;
+            *to = now;
         }
-        now.tv_sec
+        now
     }
 }
 
