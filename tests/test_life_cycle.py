@@ -156,7 +156,7 @@ def test_a_raised_security_version_keeps_the_identity_and_replaces_the_other_key
     node = lab.node("relay")
     node.start().stop()
     before, old_files = node.claims, node.state_files()
-    assert not lab.verify("--evidence", node.dir / "output/evidence")["older_microcode"]
+    assert not lab.verify("--evidence", node.dir / "output/evidence")["other_microcode"]
     old_receive_key = receive_key(node)
     old_cpu = shutil.copy(node.dir / "cpu.json", lab.dir / "old.cpu")
     lab.simulate("set-tcb", "--cpu", node.dir / "cpu.json", "--tcb-level", 6)
@@ -165,7 +165,7 @@ def test_a_raised_security_version_keeps_the_identity_and_replaces_the_other_key
     same = {key for key, value in node.claims["relay"].items() if value == before["relay"][key]}
     assert same == {"rsa_identity", "ed25519_identity"}
     assert node.claims["origin"] == before["origin"]
-    assert lab.verify("--evidence", node.dir / "output/evidence")["older_microcode"]
+    assert lab.verify("--evidence", node.dir / "output/evidence")["other_microcode"]
     assert set(node.state_files()) & set(old_files) == {node.dir / "seal/record"}
 
     assert receive_key(node) != old_receive_key

@@ -54,15 +54,17 @@ pub struct Facts {
     pub tcb_status: TcbStatus,
     /// The advisories behind the status.
     pub advisories: Vec<String>,
-    /// Its keys have been under a lower CPUSVN of that model, which the status says nothing of.
-    pub older_microcode: bool,
+    /// Its keys have had another CPUSVN or model, which that status says nothing of.
+    pub other_microcode: bool,
 }
 
 impl Facts {
     pub(super) fn of(attested: &Attested) -> Self {
-        let lowest = match &attested.claims.origin {
-            Origin::Born { cpu_svn, .. } => cpu_svn.get(&attested.fmspc),
-            Origin::Imported => None,
+        // The host names the model at a birth, so one that cannot be compared counts too.
+        let current = (&attested.fmspc, &attested.cpu_svn);
+        let other_microcode = match &attested.claims.origin {
+            Origin::Born { cpu_svn, .. } => cpu_svn.iter().any(|earlier| earlier != current),
+            Origin::Imported => false,
         };
         Self {
             origin: if attested.imported { "imported" } else { "born" },
@@ -71,7 +73,7 @@ impl Facts {
             cpu: attested.cpu,
             tcb_status: attested.tcb_status,
             advisories: attested.advisories.clone(),
-            older_microcode: lowest.is_some_and(|lowest| *lowest != attested.cpu_svn),
+            other_microcode,
         }
     }
 }
@@ -123,8 +125,8 @@ impl fmt::Display for Report<'_> {
                 field(f, "has been on", format!("FMSPC {fmspc}, from CPUSVN {lowest}"))?;
             }
         }
-        if facts.older_microcode {
-            field(f, "caution", "the keys have been under older microcode, and any flaw of it")?;
+        if facts.other_microcode {
+            field(f, "caution", "the keys have been under older microcode or on another model")?;
         }
         if claims.passphrase.is_some() {
             field(f, "keys", Passphrase::describe(claims.passphrase))?;
