@@ -90,10 +90,13 @@ pub(crate) fn follow(folder: &Path, policy: &Policy, role: Role) -> Result<bool>
     follow().with_context(|| format!("policy version {version} demands the firmware's clock"))
 }
 
-/// Whether `error` comes from a daemon or a time server that is away or slow.
+/// Whether `error` comes from the daemon or a source of time, which may be back later.
 pub(crate) fn is_outage(error: &anyhow::Error) -> bool {
-    use Fault::{Daemon, Delayed, Unanchored, Vague};
-    matches!(error.downcast_ref(), Some(Daemon(_) | Delayed | Unanchored | Vague { .. }))
+    use Fault::{Daemon, Delayed, Roughtime, Rtc, Unanchored, Vague};
+    matches!(
+        error.downcast_ref(),
+        Some(Daemon(_) | Delayed | Roughtime(_) | Rtc(_) | Unanchored | Vague { .. })
+    )
 }
 
 /// Ends as a kill would, which a node survives. tor's log and its exit handlers ask the time.
