@@ -123,7 +123,8 @@ impl Server {
             let (now, begins) = (crate::now(), chain.begins()?);
             let is_worse = expires < now && expires < in_force.expires()?;
             ensure!(!is_worse, "it expired at {}; ask the CA for a new one", utc(expires));
-            let is_early = begins > now + CLOCK_SKEW && in_force.expires()? > now;
+            let soon = now + CLOCK_SKEW;
+            let is_early = begins > soon && in_force.begins()? <= soon && in_force.expires()? > now;
             ensure!(!is_early, "it is valid only from {}; reload then", utc(begins));
         }
         if name != layout::CHAIN_OUT {
