@@ -66,7 +66,9 @@ static void ask(const uint8_t *bytes)
 	if (reply.status != STATUS_DONE) {
 		assert(!reply.length);
 	} else if (reply.operation == OP_INPUT || reply.operation == OP_PRINT) {
-		assert(role >= ROLE_ENROLLED && !machine.cpu_missing);
+		bool only_gathers = reply.operation == OP_PRINT && request.data[0];
+
+		assert(role >= ROLE_ENROLLED && (only_gathers || !machine.cpu_missing));
 		for (int i = 0; i < reply.length; i++)
 			assert(reply.data[i] >= ' ' && reply.data[i] <= '~');
 	} else if (reply.operation != OP_CLOCK && reply.operation != OP_CLOSE) {
