@@ -1,5 +1,6 @@
 """A network that votes the flag and requires nothing: ours and Debian's tor side by side."""
 
+import contextlib
 import os
 import re
 import socket
@@ -110,6 +111,22 @@ def test_no_option_leads_that_client_to_a_plain_hop(net, option):
     net.assert_fetches(careless)
     careful.wait_log("Bootstrapped 45%")
     assert curl(net.url, careful.socks_port) is None
+
+
+def test_a_refused_path_is_not_held_against_its_guard(net):
+    """Or whoever can cause such paths could move a client or a service to a guard of theirs."""
+    middles = ",".join(net[name].fingerprint for name in ("plain1", "relay1", "relay2"))
+    lines = [f"MiddleNodes {middles}", "PathSGXOnly 1", "Log [general,guard]info notice stdout"]
+    client = net.client("loyal", OUR_TOR, lines).wait_log("Bootstrapped 100%")
+    with client.controller() as controller:
+
+        def has_refused_five():
+            with contextlib.suppress(stem.ControllerError):
+                controller.new_circuit()
+            return client.log.count("(orig reason: -2,") >= 5
+
+        wait_for(has_refused_five, "five refused paths")
+    assert "Recorded success for primary" in client.log and "Recorded failure" not in client.log
 
 
 def test_a_bridge_works_with_obfs4proxy_outside_and_hides_its_cpu(net):
