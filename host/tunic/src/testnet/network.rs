@@ -129,7 +129,8 @@ impl fmt::Display for Network {
             "\nEach node's log is NAME.log there. Fetch a file through an exit, or an onion:"
         )?;
         writeln!(f, "  {curl} http://127.0.0.1:{}/", self.web_port)?;
-        writeln!(f, "  {curl} http://{}/", self.onion_address.as_deref().unwrap_or_default())
+        writeln!(f, "  {curl} http://{}/", self.onion_address.as_deref().unwrap_or_default())?;
+        writeln!(f, "A new network may need some seconds more before the onion answers.")
     }
 }
 
