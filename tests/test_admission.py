@@ -7,7 +7,7 @@ import pytest
 import stem
 from harness.cells import Circuit, Closed, Link
 from harness.lab import listing, setting, withdrawing
-from harness.tools import DEBIAN_TOR, OUR_TOR, tunic, wait_for
+from harness.tools import DEBIAN_TOR, OUR_TOR, free_port, tunic, wait_for
 
 NETWORK = "--relays 4"
 
@@ -133,9 +133,9 @@ def test_a_relay_cannot_publish_from_one_cpu_and_run_on_another(net):
     tunic("handover", borrowed.dir, home.dir, "--cpu", net.new_cpu("home"))
     borrowed.process.wait(60)
     home.or_port = borrowed.or_port
-    # An authority that it had dialled would use that link, and open none of its own.
-    authorities = ",".join(net[f"auth{number}"].fingerprint for number in (1, 2, 3))
-    quiet = ["PublishServerDescriptor 0", f"ExcludeNodes {authorities}", "StrictNodes 1"]
+    # An authority that it had dialled would use that link, and open none of its own. Behind a
+    # proxy that is not there, it dials nobody.
+    quiet = ["PublishServerDescriptor 0", f"Socks5Proxy 127.0.0.1:{free_port()}"]
     home.write_torrc([*home.relay_lines(), *quiet])
     home.start()
 
