@@ -198,3 +198,16 @@ def test_a_stricter_policy_closes_the_links_that_it_would_not_open(net):
     with pytest.raises(cells.Closed):
         circuit.receive()
     assert "Now under policy version 2" in relay.log
+
+
+def test_the_slowest_relays_are_fast_enough_for_a_guard(net):
+    """Left to itself, tor denies Fast to up to a quarter of a network as slow as this."""
+
+    def measured():
+        relays = net.document("authority").routers.values()
+        return sorted(relay.bandwidth for relay in relays)[len(relays) // 4] > 0
+
+    wait_for(measured, "the relays' bandwidths")
+    vote = net.document("authority")
+    assert vote.flag_thresholds["fast-speed"] == 0
+    assert all("Fast" in relay.flags for relay in vote.routers.values() if "Running" in relay.flags)

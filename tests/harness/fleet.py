@@ -44,7 +44,7 @@ TESTING = [
     "TestingDirAuthVoteHSDir *",
     "AuthDirVoteStableGuaranteeMinUptime 0",
     "AuthDirVoteStableGuaranteeMTBF 0",
-    "AuthDirFastGuarantee 0",
+    "AuthDirFastGuarantee 1 byte",
     # A restarted authority would take 20 minutes to try every relay.
     "AuthDirTestReachability 0",
     "RefuseUnknownExits 0",

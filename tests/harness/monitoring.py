@@ -36,8 +36,7 @@ def wait_equal(get, expected, what):
 
 
 def wait_verdicts(get, expected):
-    """Among so few relays, Guard and Fast really come and go."""
-    wait_equal(lambda: {it for it in get() if it[0] != "TunicFlagLost"}, expected, "the verdicts")
+    wait_equal(get, expected, "the verdicts")
 
 
 def check_network(net, folder):

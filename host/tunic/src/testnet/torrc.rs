@@ -34,7 +34,8 @@ pub fn network_options(network: &Network, plan: &Plan, first_consensus: u64) -> 
         // Or a relay that starts a second later than most would be no use as a guard.
         "AuthDirVoteStableGuaranteeMinUptime 0",
         "AuthDirVoteStableGuaranteeMTBF 0",
-        "AuthDirFastGuarantee 0",
+        // Nor would the slowest. tor rounds this down to no kilobyte, but takes 0 for no guarantee.
+        "AuthDirFastGuarantee 1 byte",
     ];
     let mut options = Vec::from(fixed.map(String::from));
     options.extend([
