@@ -301,6 +301,21 @@ mod tests {
     }
 
     #[test]
+    fn tor_sees_a_new_generation_for_each_new_verifier_and_after_a_time_without_one() {
+        let generation_under = |trust: &Trust| {
+            set(&trust.verifier);
+            tunic_trust_terms().generation
+        };
+        let (first, second) = (world(true).0, world(true).0);
+        let mut seen = vec![generation_under(&first)];
+        assert_eq!(generation_under(&first), seen[0]);
+        tunic_trust_clear();
+        assert_eq!(tunic_trust_terms().generation, 0);
+        seen.extend([generation_under(&first), generation_under(&second)]);
+        assert!(0 < seen[0] && seen[0] < seen[1] && seen[1] < seen[2], "{seen:?}");
+    }
+
+    #[test]
     fn a_cache_stays_within_its_limit() {
         let cache = Mutex::default();
         (0..10).for_each(|n| remember(&cache, 4, vec![n], n));
