@@ -76,7 +76,13 @@ pub fn is_plain_name(name: &str) -> bool {
 /// Reads a file of at most `limit` bytes. `None` if there is none.
 pub fn read(path: &Path, limit: usize) -> Result<Option<Secret>> {
     let mut bytes = Secret::default();
-    match File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes.0)) {
+    let too_many = limit as u64 + 1;
+    let fill = |file: File| {
+        // A buffer that grows leaves copies behind that nobody wipes.
+        bytes.0.try_reserve_exact(file.metadata()?.len().min(too_many) as usize)?;
+        file.take(too_many).read_to_end(&mut bytes.0)
+    };
+    match File::open(path).and_then(fill) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         result => result.with_context(|| format!("cannot read {}", path.display()))?,
     };
@@ -142,6 +148,17 @@ pub fn remove(path: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_is_read_into_one_buffer_and_only_up_to_the_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("key");
+        write(&path, &[7; 5000]).unwrap();
+        let secret = read(&path, 5000).unwrap().unwrap();
+        assert_eq!((&*secret, secret.0.capacity()), (&[7; 5000][..], 5000));
+        let error = read(&path, 4999).err().unwrap();
+        assert!(error.to_string().contains("larger than 4999 bytes"), "{error}");
+    }
 
     #[test]
     fn names_from_outside_cannot_leave_the_folder() {
