@@ -97,6 +97,19 @@ def test_a_signed_chain_is_installed_and_nothing_else_changes(fleet):
     assert fetch(fleet) == PAGE and fleet.starts() == starts
 
 
+def test_a_chain_that_the_node_refuses_fails_the_deploy_and_the_old_one_stays(fleet):
+    file = fleet.dir / "records/certificates/site.pem"
+    good = file.read_bytes()
+    file.write_bytes(fleet.authority.sign(file.with_suffix(".csr"), days=-1))
+    assert "chain.pem is refused: it expired" in fleet.refusal("deploy", "--limit", "alpha")
+    # A node that starts keeps its earlier chain, and no command fails.
+    fleet.hosts["alpha"].run("systemctl", "stop", "tunic@site")
+    assert f"site has refused {file}" in fleet.refusal("deploy", "--limit", "alpha")
+    wait_for(lambda: fetch(fleet) == PAGE, "the page")
+    file.write_bytes(good)
+    assert fleet.play("deploy", "--limit", "alpha").changed == 1
+
+
 def test_the_units_bring_back_the_forwarder_and_a_lost_peer(fleet):
     alpha, gate = fleet.hosts["alpha"], fleet.hosts["gate"]
     alpha.run("systemctl", "stop", "tunic-forwarder")
