@@ -7,6 +7,7 @@ import pytest
 import stem
 from harness.cells import Circuit, Closed, Link
 from harness.lab import listing, setting, withdrawing
+from harness.lookups import WITHHELD, Client, missing_address
 from harness.tools import DEBIAN_TOR, OUR_TOR, free_port, tunic, wait_for
 
 NETWORK = "--relays 4"
@@ -87,6 +88,9 @@ def test_an_imported_identity_gets_the_flag_only_if_the_policy_allows(net):
     # Its ntor key may be known outside, so it gets no private lookups even then.
     assert b"tunic-pir" not in microdescriptor(net, relay)
     assert b"tunic-pir" in microdescriptor(net, net["relay1"])
+    with Client(net, "strict", "PrivateLookups 1") as client:
+        client.wait_to_know(relay)
+        assert client.ask(relay, missing_address()) == WITHHELD
     publish(net, lambda: net.sign(setting("allow_imported", "false")))
     assert_refused(net, relay, "origin")
 

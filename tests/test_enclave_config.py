@@ -104,6 +104,22 @@ def test_a_signal_cannot_turn_on_debug_logging(tmp_path):
     assert not re.search(r"\[(debug|info)\]", relay.log)
 
 
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        ("RelaySGXOnly 1", "RelaySGXOnly needs EnableRemoteAttest 1"),
+        ("ClientSGXOnly 1\nLinkSGXOnly 1", "ClientSGXOnly needs RelaySGXOnly 1"),
+        ("ClientSGXOnly 1\nRelaySGXOnly 1\nEnableRemoteAttest 1", "and LinkSGXOnly 1"),
+        ("LinkSGXOnly 1", "To verify evidence, set all of"),
+        ("SGXPolicyFile policy.json", "To verify evidence, set all of"),
+    ],
+)
+def test_tor_refuses_a_switch_that_would_protect_nothing(lines, said):
+    command = [OUR_TOR, "--defaults-torrc", "/dev/null", "-f", "-", "--verify-config"]
+    done = subprocess.run(command, input=lines + "\n", capture_output=True, text=True)
+    assert done.returncode == 1 and said in done.stdout
+
+
 def test_every_audited_log_format_is_still_in_tor():
     audited = (ROOT / "enclave/tor/src/audited-log-formats.txt").read_text().splitlines()
     program = OUR_TOR.read_bytes()

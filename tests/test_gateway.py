@@ -9,7 +9,7 @@ from harness.gateway import Gateway
 from harness.lab import withdrawing
 from harness.namespace import Namespace, Unavailable
 from harness.node import claims_in, evidence_in
-from harness.tools import IMAGE, is_listening, refusal, tunic
+from harness.tools import IMAGE, PLATFORM, is_listening, refusal, tunic
 from harness.tunnel import GATEWAY, INNER, INNER6, WireGuard
 
 ADMITTED = ("admitted", None)
@@ -147,7 +147,9 @@ def test_a_node_that_cannot_join_does_not_run(lab, gateway):
     # The enclave goes by the staged settings, with or without `tunic run`.
     staged = node.dir / "input/tunnel.json"
     settings = json.loads(staged.read_text())
-    for change, words in [({"mtu": 1}, "tunnel: the tunnel's MTU"), ({}, "cannot join the tunnel")]:
+    # Gramine's manifest loads the socket layer, which then refuses.
+    missing = "socket layer is not loaded" if PLATFORM == "native" else "socket helper is missing"
+    for change, words in [({"mtu": 1}, "tunnel: the tunnel's MTU"), ({}, missing)]:
         staged.write_text(json.dumps(settings | change))
         since = len(node.log)
         assert node.launch_bare().process.wait(120) != 0

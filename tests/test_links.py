@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import random
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,16 +12,18 @@ import pytest
 from harness import cells
 from harness.cells import ATTEST, Circuit, Closed, Link
 from harness.impostor import Impostor
+from harness.lookups import trust_lines
 from harness.tools import DEBIAN_TOR, OUR_TOR, curl, wait_for
 
 NETWORK = "--relays 4 --with tampered"
 
 
-def commands_until_closed(link):
+def cells_until_closed(link):
+    """The command and the body of each."""
     seen = []
     with pytest.raises(Closed):
         while True:
-            seen.append(link.receive()[1])
+            seen.append(link.receive()[1:])
     return seen
 
 
@@ -30,6 +33,13 @@ def test_a_stranger_can_check_a_live_relay(net):
     assert not net.verify("--relay", address, "--fingerprint", net["relay2"].fingerprint)["ok"]
     tampered = net.verify("--relay", f"127.0.0.1:{net['tampered1'].or_port}")
     assert tampered["check"] == "measurement"
+
+
+def test_an_authority_keeps_no_descriptor_of_a_relay_that_it_refuses(net):
+    tampered = net["tampered1"]
+    net["auth1"].wait_log(f"Refused relay tampered1 ${tampered.fingerprint}: measurement")
+    wait_for(lambda: not net.directory(f"server/fp/{tampered.fingerprint}"), "its removal")
+    assert net.directory(f"server/fp/{net['relay1'].fingerprint}")
 
 
 def test_attested_relays_extend_to_one_another(net):
@@ -53,7 +63,7 @@ def test_no_circuit_cell_goes_to_a_peer_that_is_not_attested(net, tmp_path, answ
     elif answer == "garbage":
         link.send(ATTEST, cells.RELAY_EVIDENCE + os.urandom(5000))
 
-    assert cells.CREATE2 not in commands_until_closed(link)
+    assert cells.CREATE2 not in dict(cells_until_closed(link))
     check = {"relayed": "keys", "garbage": "format", "silence": "no-evidence"}[answer]
     relay.wait_log(f"Refused the link with ${impostor.fingerprint}: {check}")
     with pytest.raises(Closed):
@@ -78,9 +88,7 @@ def test_a_relay_that_is_not_attested_cannot_bring_circuits_in(net, evidence):
     caller, relay = net.outside(evidence), net["relay3"]
     stolen = [
         f"TestingSGXEvidenceFile {net['relay2'].dir}/output/evidence",
-        f"SGXPolicyFile {net.policy}",
-        f"SGXPolicyRoot {net.root}",
-        f"SGXCollateralFile {net.collateral}",
+        *trust_lines(net),
         "LinkSGXOnly 1",
     ]
     program, lines = (OUR_TOR, stolen) if evidence == "stolen" else (DEBIAN_TOR, [])
@@ -92,7 +100,34 @@ def test_a_relay_that_is_not_attested_cannot_bring_circuits_in(net, evidence):
     relay.wait_log(f"Refused the link with ${caller.fingerprint}: {check}")
 
 
-def test_only_an_authority_may_read_the_byte_counter(net):
+def test_a_client_cannot_answer_as_a_relay(net):
+    link = Link.dial(net["relay4"].or_port)
+    link.send(ATTEST, cells.ASK)
+    link.send(ATTEST, cells.RELAY_EVIDENCE + net["relay2"].evidence)
+    net["relay4"].wait_log("Refused a client's evidence: role")
+
+
+def test_a_clients_evidence_needs_tls_1_3(net):
+    link = Link.dial(net["relay4"].or_port, ssl.TLSVersion.TLSv1_2)
+    link.send(ATTEST, cells.ASK)
+    link.send(ATTEST, cells.CLIENT_EVIDENCE + bytes(64) + net["onion1"].evidence)
+    net["relay4"].wait_log("its evidence is not bound to a TLS 1.3 session")
+
+
+@pytest.mark.parametrize("again", [cells.ASK, cells.CLIENT_EVIDENCE], ids=["request", "answer"])
+def test_a_second_request_or_answer_closes_the_link(net, again):
+    link = Link.dial(net["relay4"].or_port)
+    link.send(ATTEST, cells.ASK)
+    link.expect(ATTEST)
+    link.send(ATTEST, cells.CLIENT_EVIDENCE)
+    link.send_netinfo()
+    circuit = Circuit(link)
+    link.send(ATTEST, again)
+    with pytest.raises(Closed):
+        circuit.get_directory("/tor/server/authority")
+
+
+def test_only_an_authority_may_read_the_byte_counter(net, tmp_path):
     net.sign(lambda draft: draft + "\n[bandwidth]\nfloor_kb = 1000\n")
     net["relay1"].wait_log("Now under policy version 2")
     link = Link.dial(net["relay1"].or_port)
@@ -102,6 +137,15 @@ def test_only_an_authority_may_read_the_byte_counter(net):
     link.send(ATTEST, cells.ASK_TRAFFIC)
     link.send(cells.CREATE_FAST, os.urandom(20), 1 << 31)
     assert link.receive()[1] == cells.CREATED_FAST
+
+    # The link to a relay stays open for as long as its evidence is awaited.
+    impostor = Impostor(tmp_path)
+    circuit = Circuit(Link.open(net["relay1"].or_port))
+    circuit.ask_to_extend(impostor.or_port, impostor.identity)
+    dialled = impostor.accept()
+    dialled.send(ATTEST, cells.ASK_TRAFFIC)
+    messages = [body[:1] for command, body in cells_until_closed(dialled) if command == ATTEST]
+    assert messages == [cells.ASK, cells.RELAY_EVIDENCE]
 
 
 def test_a_flood_of_bad_evidence_closes_its_links_and_leaves_other_circuits_running(net):

@@ -12,10 +12,13 @@ import pytest
 import stem
 from harness import cells
 from harness.cells import Circuit, Link
-from harness.lab import adding_tor_options
+from harness.lab import adding_tor_options, listing, withdrawing
+from harness.lookups import trust_lines
 from harness.tools import DEBIAN_TOR, OUR_TOR, curl, free_port, wait_for
 
 NETWORK = "--require none --relays 4 --with plain,plain,plain,plain-client,tampered"
+# What tor logs at info as it gives up a circuit for its path.
+NO_PATH = "(orig reason: -2,"
 
 
 def built_paths(controller):
@@ -113,6 +116,42 @@ def test_no_option_leads_that_client_to_a_plain_hop(net, option):
     assert curl(net.url, careful.socks_port) is None
 
 
+def test_that_client_does_not_return_to_its_guard(net):
+    """Among three relays, tor can end a spare circuit of four hops only at the guard."""
+    loop = ["relay1", "relay2", "relay3", "relay1"]
+    pinned = zip(["EntryNodes", "HSLayer2Nodes", "HSLayer3Nodes"], loop, strict=False)
+    lines = [f"{option} {net[name].fingerprint}" for option, name in pinned]
+    others = [it.fingerprint for it in net.document().routers.values() if it.nickname not in loop]
+    lines += [f"ExcludeNodes {','.join(others)}", "Log [general]info notice stdout"]
+    # Or the second legs, for which it has no guard, would make up the ten.
+    lines.append("ConfluxEnabled 0")
+    careless = net.client("circling", OUR_TOR, lines)
+    careful = net.client("straight", OUR_TOR, [*lines, "PathSGXOnly 1"])
+    with careless.controller() as controller:
+        wait_for(lambda: loop in built_paths(controller), "a loop")
+    with careful.controller() as controller:
+
+        def has_given_up_ten():
+            assert loop not in built_paths(controller)
+            return careful.log.count(NO_PATH) >= 10
+
+        wait_for(has_given_up_ten, "ten refused paths")
+
+
+def test_that_client_holds_its_guard_to_its_own_policy_too(net):
+    guard, build = net["relay1"], net.measure(net["relay1"].dir / "image")
+    doubting = net.sign(
+        lambda draft: listing("0" * 63 + "1")(withdrawing(build)(draft)), out=net.dir / "doubting"
+    )
+    lines = [*trust_lines(net), f"SGXPolicyFile {doubting}", "UseMicrodescriptors 1"]
+    lines.append(f"EntryNodes {guard.fingerprint}")
+    careless = net.client("trusting", OUR_TOR, lines)
+    careful = net.client("doubter", OUR_TOR, [*lines, "PathSGXOnly 1"])
+    careful.wait_log(f"Refused the link with ${guard.fingerprint}: measurement")
+    net.assert_fetches(careless)
+    assert curl(net.url, careful.socks_port) is None
+
+
 def test_a_refused_path_is_not_held_against_its_guard(net):
     """Or whoever can cause such paths could move a client or a service to a guard of theirs."""
     middles = ",".join(net[name].fingerprint for name in ("plain1", "relay1", "relay2"))
@@ -123,7 +162,8 @@ def test_a_refused_path_is_not_held_against_its_guard(net):
         def has_refused_five():
             with contextlib.suppress(stem.ControllerError):
                 controller.new_circuit()
-            return client.log.count("(orig reason: -2,") >= 5
+            assert not any("plain1" in path for path in built_paths(controller))
+            return client.log.count(NO_PATH) >= 5
 
         wait_for(has_refused_five, "five refused paths")
     assert "Recorded success for primary" in client.log and "Recorded failure" not in client.log

@@ -105,22 +105,25 @@ def test_documents_rest_only_in_sealed_files(net):
                 continue
 
 
-@pytest.mark.parametrize("layer3", ["relay3", "relay1"])
-def test_an_attested_client_builds_no_loop(net, layer3):
-    """With these options, upstream tor returns to its guard at the third hop if told to."""
-    pinned = {"EntryNodes": "relay1", "HSLayer2Nodes": "relay2", "HSLayer3Nodes": layer3}
-    lines = [f"{option} {net[name].fingerprint}" for option, name in pinned.items()]
-    policy = net.sign(adding_tor_options(*lines), out=net.dir / f"{layer3}.policy")
-    client = attested_client(net, f"via{layer3}")
-    (client.dir / "policy.json").unlink()
-    (client.dir / "policy.json").symlink_to(policy)
-    client.start()
+@pytest.mark.skipif(PLATFORM == "sgx", reason="needs simulated CPUs")
+def test_an_attested_client_passes_no_cpu_twice(net):
+    """Full descriptors name no CPU as a family, so upstream tor would build both paths."""
+    lines = ["ExitRelay 1", "ExitPolicy accept *:*"]
+    twin = net.node("twin", lines=lines, cpu=net["relay1"].dir / "cpu.json").start()
+    # With full descriptors, tor leaves by any exit at the target's own address, despite ExitNodes.
+    others = ",".join(net[f"relay{number}"].fingerprint for number in (1, 2, 3, 4))
 
-    net.assert_fetches(client)
-    if layer3 == "relay1":
-        assert curl(net.onion_url, client.socks_port, timeout=15) is None
-    else:
-        net.assert_fetches(client, net.onion_url)
+    def client_behind(guard):
+        ends = [f"EntryNodes {net[guard].fingerprint}", f"ExitNodes {twin.fingerprint}"]
+        edit = adding_tor_options(*ends, f"ExcludeExitNodes {others}", "UseMicrodescriptors 0")
+        client = attested_client(net, f"via{guard}")
+        (client.dir / "policy.json").unlink()
+        (client.dir / "policy.json").symlink_to(net.sign(edit, out=net.dir / f"{guard}.policy"))
+        return client.start()
+
+    net.assert_fetches(client_behind("relay2"))
+    looping = client_behind("relay1").wait_log("Bootstrapped 75%")
+    assert curl(net.url, looping.socks_port, timeout=15) is None
 
 
 def test_an_attested_service_builds_no_short_circuit(net):

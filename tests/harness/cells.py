@@ -37,10 +37,11 @@ class Link:
         self.read(struct.unpack(">HBH", self.read(5))[2])
 
     @classmethod
-    def dial(cls, port):
+    def dial(cls, port, newest_tls=ssl.TLSVersion.MAXIMUM_SUPPORTED):
         """A link on which we have not yet sent NETINFO."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.maximum_version = newest_tls
         link = cls(context.wrap_socket(socket.create_connection(("127.0.0.1", port))))
         link.certs_cell = link.expect(CERTS)
         link.expect(NETINFO)
