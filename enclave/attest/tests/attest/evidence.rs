@@ -37,13 +37,15 @@ fn malformed_evidence() {
 #[test]
 fn claims_that_repeat_a_member_or_hold_odd_names() {
     let json = serde_json::to_string(&World::new().claims).unwrap();
-    let refuses = |words, replacement| {
+    let refuses = |words, replacement: &str| {
         let json = json.replace(r#""program":"tor""#, replacement);
         assert_refused(Evidence::parse(&assemble(json.as_bytes(), b"")), Check::Format, words);
     };
     refuses("duplicate", r#""program":"tor","program":"nginx""#);
     refuses("a name", r#""program":"tor\n[notice] all is well""#);
     refuses("a name", r#""program":"tor","onion_addresses":["\u001b[2J"]"#);
+    refuses("a name", r#""program":"""#);
+    refuses("a name", &format!(r#""program":"{}""#, "a".repeat(65)));
 }
 
 #[test]
@@ -80,6 +82,24 @@ fn malformed_items() {
     refuses("no END line", item[..500].into());
     refuses("not base64", item.replacen("VFVO", "****", 1));
     refuses("limit", item.replacen("VFVO", &"A".repeat(16_000), 1));
+}
+
+#[test]
+fn an_item_is_not_read_past_the_limit() {
+    let endless =
+        format!("tunic-evidence\n-----BEGIN TUNIC EVIDENCE-----\n{}", "AAAA\n".repeat(4001));
+    assert_refused(Evidence::from_document(endless.as_bytes()), Check::Format, "limit");
+}
+
+#[test]
+fn a_certificates_extension_is_one_octet_string() {
+    let evidence = World::new().evidence();
+    let value = tls::extension_value(&evidence);
+    assert_eq!(tls::evidence_in(&value), Ok(evidence));
+    let bit_string = [&[0x03], &value[1..]].concat();
+    for other in [&bit_string, &value[..2]] {
+        assert_refused(tls::evidence_in(other), Check::Format, "not one OCTET STRING");
+    }
 }
 
 #[test]

@@ -42,6 +42,7 @@ fn it_takes_k_different_members() {
 fn a_key_set_must_be_sound() {
     let key = PolicyKey::generate();
     let refuses = |words, threshold, keys: Vec<Hex<32>>| {
+        assert_refused(KeySet::new(threshold, keys.clone()), Check::Policy, words);
         let sets = vec![KeySet { threshold, keys, signatures: Default::default() }];
         assert_refused(check(&PolicyFile::new(sets, &version(1))), Check::Policy, words);
     };

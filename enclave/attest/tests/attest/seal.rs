@@ -66,6 +66,11 @@ fn a_newer_format_is_named() {
 }
 
 #[test]
+fn another_kind_of_file_is_not_blamed_on_the_cpu() {
+    assert!(matches!(after(|_, blob| forge(blob, 0, 1)), Err(SealError::Damaged)));
+}
+
+#[test]
 fn every_flipped_byte_and_every_cut_is_damage_and_no_forgery_opens() {
     let platform = World::new().platform();
     let blob = seal(&platform, SECRET).unwrap();

@@ -55,6 +55,8 @@ fn terms_that_no_node_could_keep_are_refused() {
         (terms(|clock| clock.roles.clear()), "must name a role"),
         (terms(|clock| clock.max_error = 0), "max_error is 0"),
         (terms(|_| {}).map(|it| TrustedPath { tpm_keys: vec![], ..it }), "a TPM key"),
+        (terms(|_| {}).map(|it| TrustedPath { firmware: vec![], ..it }), "needs a firmware"),
+        (terms(|clock| clock.roughtime = vec![clock.roughtime[0].clone(); 9]), "at most 8"),
     ] {
         assert_refused(validate(spoilt), Check::Policy, words);
     }
