@@ -131,3 +131,52 @@ fn load_tls_key(vault: &Vault, web: &dyn WebServer) -> Result<()> {
     };
     web.use_key(&key)
 }
+
+#[cfg(test)]
+mod tests {
+    use tunic_attest::platform::Simulated;
+    use tunic_attest::simulation::Vendor;
+
+    use super::*;
+    use crate::mailbox::Setup;
+    use crate::platform::PlatformKind;
+
+    /// It makes a key whenever it is asked to.
+    struct Willing;
+
+    impl WebServer for Willing {
+        fn log(&self, _: Severity, _: &str) {}
+        fn new_key(&self) -> Result<Secret> {
+            Ok(Secret::default())
+        }
+        fn use_key(&self, _: &[u8]) -> Result<()> {
+            Ok(())
+        }
+        fn key_digest(&self) -> Option<Hex<32>> {
+            unreachable!()
+        }
+        fn configure(&self, _: &[u8]) -> Result<()> {
+            unreachable!()
+        }
+        fn certify(&self) -> Result<()> {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    fn only_a_node_without_an_identity_makes_a_tls_key() {
+        let folder = tempfile::tempdir().unwrap();
+        files::make_folder(&folder.path().join(layout::SEALED)).unwrap();
+        let cpu = Vendor::generate(1_800_000_000).new_cpu(0, Vendor::CURRENT_LEVEL);
+        let platform = Box::new(Simulated::new(cpu, Hex([7; 32])));
+        let setup = Some(Setup { root: Hex([1; 32]), role: Role::Web });
+        let (mut vault, _) =
+            Vault::open(folder.path(), PlatformKind::Native, platform, setup).unwrap();
+        load_tls_key(&vault, &Willing).unwrap();
+        for stage in [Stage::Active, Stage::Dormant] {
+            vault.update(|record| record.stage = stage).unwrap();
+            let error = load_tls_key(&vault, &Willing).unwrap_err();
+            assert_eq!(error.to_string(), "the sealed record names no TLS key");
+        }
+    }
+}

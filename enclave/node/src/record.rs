@@ -136,3 +136,38 @@ impl Record {
 pub fn new_folder_name(kind: &str) -> Result<String> {
     Ok(format!("{kind}-{}", Hex::<8>(Secret::random(8)?[..].try_into()?)))
 }
+
+#[cfg(test)]
+mod tests {
+    use tunic_attest::Role;
+
+    use super::*;
+
+    #[test]
+    fn an_identity_can_gain_an_onion_service_but_lose_or_change_no_name() {
+        let earlier = Identity {
+            relay: Some(RelayIdentity { fingerprint: Hex([1; 20]), ed25519: Hex([2; 32]) }),
+            authority: Some(Hex([3; 20])),
+            onion_services: [("shop".into(), "a.onion".into())].into(),
+            tls_key: Some(Hex([4; 32])),
+        };
+        let continues = |change: fn(&mut Identity)| {
+            let mut later = earlier.clone();
+            change(&mut later);
+            later.continues(&earlier)
+        };
+        assert!(continues(|it| it.onion_services.extend([("blog".into(), "b.onion".into())])));
+        assert!(!continues(|it| it.onion_services.extend([("shop".into(), "b.onion".into())])));
+        assert!(!continues(|it| it.onion_services.clear()));
+        assert!(!continues(|it| it.relay = None));
+        assert!(!continues(|it| it.authority = Some(Hex([0; 20]))));
+        assert!(!continues(|it| it.tls_key = Some(Hex([0; 32]))));
+    }
+
+    #[test]
+    fn a_record_of_another_format_is_not_read() {
+        let record = Record::new(Setup { root: Hex([1; 32]), role: Role::Relay }, Hex([2; 6]));
+        let json = serde_json::to_vec(&Record { format: 2, ..record.unwrap() }).unwrap();
+        assert!(Record::parse(&json).err().unwrap().to_string().contains("unknown format 2"));
+    }
+}

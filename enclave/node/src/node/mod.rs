@@ -247,3 +247,6 @@ fn respond(
 fn log_lines(program: &Program, severity: Severity, error: &anyhow::Error) {
     format!("{error:#}").lines().for_each(|line| program.log(severity, line));
 }
+
+#[cfg(test)]
+mod tests;

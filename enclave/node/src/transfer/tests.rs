@@ -13,7 +13,7 @@ use tunic_torrc::Entry;
 use super::*;
 use crate::mailbox::Setup;
 use crate::platform::PlatformKind;
-use crate::{Identity, PROGRAM, Severity, TorKeys, inputs};
+use crate::{Identity, PROGRAM, RelayIdentity, Severity, TorKeys, inputs};
 
 const NOW: u64 = 1_800_000_000;
 const BUILD: Measurement = Hex([7; 32]);
@@ -83,10 +83,19 @@ impl World {
     }
 
     fn vault(&self, name: &str, platform: impl Platform + 'static) -> Vault {
+        self.open(name, Role::Relay, platform).unwrap().0
+    }
+
+    fn open(
+        &self,
+        name: &str,
+        role: Role,
+        platform: impl Platform + 'static,
+    ) -> Result<(Vault, Vec<String>)> {
         let folder = self.scratch.path().join(name);
         files::make_folder(&folder.join(layout::SEALED)).unwrap();
-        let setup = Setup { root: self.verifier(1).policy().root(), role: Role::Relay };
-        Vault::open(&folder, PlatformKind::Native, Box::new(platform), Some(setup)).unwrap().0
+        let setup = Setup { root: self.verifier(1).policy().root(), role };
+        Vault::open(&folder, PlatformKind::Native, Box::new(platform), Some(setup))
     }
 
     /// A node on model 0 that claims `origin`.
@@ -112,6 +121,16 @@ impl World {
         };
         let receiver = Receiver::verify(&offer(taker, 1).unwrap(), Role::Relay, &verifier, NOW);
         receiver.unwrap().seal(&Contents::State(Box::new(state))).unwrap()
+    }
+
+    /// Why `taker` does not import files of these names.
+    #[track_caller]
+    fn import_refusal(&self, taker: &mut Vault, names: &[&str]) -> String {
+        let (offer, role) = (offer(taker, 1).unwrap(), taker.record().setup.role);
+        let receiver = Receiver::verify(&offer, role, &self.verifier(1), NOW).unwrap();
+        let keys = names.iter().map(|&name| (name.into(), Secret::default())).collect();
+        let parcel = receiver.seal(&Contents::Import { keys, passphrase: None }).unwrap();
+        take(taker, &parcel, None, Some(&NoTor), NOW).err().expect("it was taken").to_string()
     }
 }
 
@@ -214,6 +233,84 @@ fn an_import_brings_identity_keys_and_nothing_else() {
         let keys = names.iter().map(|&name| (name.into(), Secret::default())).collect();
         let parcel = receiver.seal(&Contents::Import { keys, passphrase: None }).unwrap();
         assert_refused(&mut taker, &parcel, &verifier, "do not make an identity");
+    }
+}
+
+#[test]
+fn an_onion_service_imports_only_its_secret_keys_and_an_authority_or_a_client_none() {
+    let world = World::new();
+    let onion_key = "onion/shop/hs_ed25519_secret_key";
+    for (role, names) in [
+        (Role::Onion, [onion_key, "onion/shop/hostname"]),
+        (Role::Onion, [onion_key, keys::MASTER_KEY]),
+        (Role::Authority, [keys::RSA_IDENTITY, keys::MASTER_KEY]),
+        (Role::Client, [keys::RSA_IDENTITY, keys::MASTER_KEY]),
+    ] {
+        let name = names[1].replace('/', &role.to_string());
+        let (mut taker, _) = world.open(&name, role, world.cpu(0, 5)).unwrap();
+        let said = world.import_refusal(&mut taker, &names);
+        assert!(said.contains(&format!("do not make an identity for the {role} role")), "{said}");
+    }
+}
+
+#[test]
+fn a_family_key_needs_a_relay_whose_keys_are_open() {
+    let world = World::new();
+    let (mut taker, names) = (world.vault("taker", world.cpu(0, 5)), ["keys/a.secret_family_key"]);
+    assert!(world.import_refusal(&mut taker, &names).contains("needs a relay with an identity"));
+
+    let mut record = taker.record().clone();
+    record.identity.relay =
+        Some(RelayIdentity { fingerprint: Hex([1; 20]), ed25519: Hex([2; 32]) });
+    taker.commit(record, [("locked".into(), Secret::default())].into()).unwrap();
+    assert!(world.import_refusal(&mut taker, &names).contains("under a passphrase"));
+}
+
+#[test]
+fn a_parcel_of_another_kind_or_format_is_not_read() {
+    let world = World::new();
+    let bytes = world.forge(&world.vault("taker", world.cpu(0, 5))).to_bytes();
+    assert!(Parcel::parse(&bytes).is_ok());
+    for (at, words) in [(0, "not a parcel"), (8, "unknown format")] {
+        let mut other = bytes.clone();
+        other[at] ^= 3;
+        assert!(Parcel::parse(&other).err().unwrap().to_string().contains(words));
+    }
+}
+
+#[test]
+fn a_key_file_that_reads_well_must_still_be_the_one_in_the_record() {
+    let world = World::new();
+    let cpu = world.vendor.new_cpu(0, 5);
+    let mut vault = world.vault("node", Simulated::new(cpu.clone(), BUILD));
+    let key = Files::from([(keys::NTOR_KEY.into(), b"newer".to_vec().into())]);
+    vault.commit(vault.record().clone(), key).unwrap();
+    let folder = vault.folder.join(layout::SEALED).join(&vault.record().key_folder);
+    files::write(&folder.join(keys::NTOR_KEY), b"older").unwrap();
+    let error = world.open("node", Role::Relay, Simulated::new(cpu, BUILD)).err().unwrap();
+    assert!(error.to_string().contains("secret_onion_key_ntor is damaged"), "{error}");
+}
+
+#[test]
+fn only_a_kill_excuses_a_damaged_data_file_and_only_one_that_is_written_in_place() {
+    let world = World::new();
+    let cpu = world.vendor.new_cpu(0, 5);
+    let reopen = |file: &str, was_killed: bool| {
+        let (name, platform) =
+            (format!("{file}-{was_killed}"), || Simulated::new(cpu.clone(), BUILD));
+        let vault = world.vault(&name, platform());
+        files::make_folder(&vault.data_folder()).unwrap();
+        // It cannot be read, like a file that Gramine does not authenticate.
+        std::os::unix::fs::symlink("nowhere", vault.data_folder().join(file)).unwrap();
+        if was_killed {
+            files::write(&vault.folder.join(layout::RUNNING), b"").unwrap();
+        }
+        world.open(&name, Role::Relay, platform()).map(|(_, notices)| notices)
+    };
+    assert!(reopen("key-pinning-journal", true).unwrap()[0].starts_with("Dropped"));
+    for (file, was_killed) in [("key-pinning-journal", false), ("state", true)] {
+        let error = reopen(file, was_killed).unwrap_err().to_string();
+        assert!(error.contains(&format!("/{file} is damaged")), "{error}");
     }
 }
 
