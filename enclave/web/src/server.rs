@@ -195,3 +195,20 @@ impl WebServer for &'static Server {
         self.publish_metrics()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::LazyLock;
+
+    use super::*;
+
+    #[test]
+    fn a_server_takes_no_second_key() {
+        static SERVER: LazyLock<Server> = LazyLock::new(|| Server::new(Path::new("unused")));
+        let server: &'static Server = &SERVER;
+        let [first, second] = [(); 2].map(|()| server.new_key().unwrap());
+        server.use_key(&first).unwrap();
+        assert_eq!(server.use_key(&second).unwrap_err().to_string(), "the key cannot change");
+        server.use_key(&first).unwrap();
+    }
+}

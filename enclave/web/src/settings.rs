@@ -229,6 +229,7 @@ mod tests {
             ("files = 'a'\nmax_connections = 20001", "from 1 to 20000"),
             ("files = 'a'\nidle_seconds = -1", "from 1 to 65535"),
             ("files = 'a'\ndrain_seconds = 0", "from 1 to 3600"),
+            (&format!("files = 'a'\n{}", "#".repeat(Settings::MAX_LEN)), "larger than 65536"),
         ] {
             let error = format!("{:#}", parse(lines).unwrap_err());
             assert!(error.contains(said), "{lines}: {error}");
@@ -245,6 +246,8 @@ mod tests {
             assert!(name(bad).is_err(), "{bad}");
         }
         assert!(name(&EVIDENCE_NAME.to_uppercase()).is_err());
+        assert!(name(&("a.".repeat(126) + "a")).is_ok());
+        assert!(name(&("a.".repeat(126) + "aa")).is_err());
     }
 
     proptest! {
