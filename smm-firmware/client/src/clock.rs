@@ -269,3 +269,6 @@ impl Clock {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -58,3 +58,19 @@ pub fn packet(pairs: &[(&Tag, &[u8])]) -> Vec<u8> {
 fn word(reader: &mut Reader) -> Option<usize> {
     u32::from_le_bytes(reader.array()?).try_into().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tags_must_ascend_and_values_fill_whole_words() {
+        let parses = |tags: [&Tag; 2], first: &[u8]| {
+            Message::in_packet(&packet(&[(tags[0], first), (tags[1], &[0; 4])])).is_some()
+        };
+        assert!(parses([b"PATH", b"SREP"], &[0; 4]));
+        assert!(!parses([b"SREP", b"PATH"], &[0; 4]));
+        assert!(!parses([b"SREP", b"SREP"], &[0; 4]));
+        assert!(!parses([b"PATH", b"SREP"], &[0; 5]));
+    }
+}

@@ -32,3 +32,12 @@ fn no_part_of_a_report_passes() {
     let passes = |len| BootReport::parse(&bytes[..len]).and_then(|it| it.verify(&NONCE)).is_ok();
     assert_eq!((0..=bytes.len()).filter(|len| passes(*len)).collect::<Vec<_>>(), [bytes.len()]);
 }
+
+#[test]
+fn nothing_may_follow_a_report_or_its_quote() {
+    let longer = [report().to_bytes(), vec![0]].concat();
+    assert!(matches!(BootReport::parse(&longer), Err(Fault::Malformed(_))));
+    let mut other = report();
+    other.quote.push(0);
+    assert_eq!(signed(other).verify(&NONCE), Err(Fault::Quote("is not one of PCR 2 alone")));
+}

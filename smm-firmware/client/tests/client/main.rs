@@ -4,6 +4,7 @@
 
 mod boot;
 mod interpolation;
+mod operation;
 mod roughtime;
 mod server;
 mod timeline;

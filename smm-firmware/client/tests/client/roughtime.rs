@@ -29,3 +29,21 @@ fn no_changed_bit_changes_the_time() {
         assert!(question.verify(&sound[..at]).is_err(), "{at}");
     }
 }
+
+#[test]
+fn a_path_is_at_most_32_whole_nodes() {
+    let with_path = |len: u32| {
+        // After the framing come the count, five offsets, six tags, the signature and the type.
+        let mut packet = response(1, 0);
+        packet.splice(128..128, vec![0; len as usize]);
+        for at in [8, 24, 28, 32] {
+            let word = packet[at..].first_chunk_mut().unwrap();
+            *word = (u32::from_le_bytes(*word) + len).to_le_bytes();
+        }
+        question().verify(&packet)
+    };
+    assert_eq!(with_path(32 * 32), Err(Fault::Roughtime("is not for our nonce")));
+    for len in [4, 33 * 32] {
+        assert_eq!(with_path(len), Err(Fault::Roughtime("is malformed")), "{len}");
+    }
+}
