@@ -174,6 +174,8 @@ fn the_torrc_cannot_override_extend_or_clear_the_policy() {
 fn the_policy_does_not_quietly_widen_exposure() {
     assert!(refusal(Role::Relay, "ExitRelay 0", "ExitRelay 1").contains("sets it otherwise"));
     assert!(run(Role::Relay, "ExitRelay 1", "ExitRelay 1").is_ok());
+    let said = refusal(Role::Relay, "ExitPolicyRejectPrivate 1", "ExitPolicyRejectPrivate 0");
+    assert!(said.contains("sets it otherwise"), "{said}");
 }
 
 #[test]
