@@ -194,6 +194,16 @@ fn stale_collateral_does_not_keep_a_withdrawn_build() {
 }
 
 #[test]
+fn stale_collateral_does_not_keep_a_key_that_was_born_too_early() {
+    let mut world = World::with_peer();
+    world.now += 60 * DAY;
+    world.policy.min_birth.policy_version = 2;
+    let plan = world.plan(&[1]);
+    assert_eq!(plan.nodes[0].check, Some(Check::Origin));
+    assert_eq!(changes(&plan), [(Action::Remove, KEY)]);
+}
+
+#[test]
 fn a_copied_offer_takes_nothing_from_its_node() {
     let mut rotated = World::with_peer();
     rotated.tunnel().key = OTHER_KEY;
