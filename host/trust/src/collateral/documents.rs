@@ -95,3 +95,28 @@ pub fn revocation_list(body: &[u8], issuer: &X509, now: u64) -> Result<Vec<u8>> 
     }
     Ok(list.to_der()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use tunic_attest::simulation::Vendor;
+
+    use super::*;
+
+    #[test]
+    fn a_document_that_has_expired_is_refused() {
+        let now = 1_800_000_000;
+        let (vendor, last) = (Vendor::generate(now), now + Vendor::COLLATERAL_LIFETIME);
+        let documents = vendor.collateral(now).entries()[0].documents.clone();
+        let root = X509::from_der(vendor.root_der().as_ref()).unwrap();
+        let issuer = Issuer::parse(documents.tcb_info_issuer_chain.as_bytes(), &root).unwrap();
+        let (text, signature) = (&documents.tcb_info, hex::encode(&documents.tcb_info_signature));
+        let body = format!(r#"{{"tcbInfo":{text},"signature":"{signature}"}}"#);
+
+        let tcb_info = |at| SignedJson::parse(body.as_bytes(), "tcbInfo", &issuer, at).map(drop);
+        let list = |at| revocation_list(&documents.root_ca_crl, &root, at).map(drop);
+        assert!(tcb_info(last).is_ok() && list(last).is_ok());
+        for result in [tcb_info(last + 1), list(last + 1)] {
+            assert!(result.unwrap_err().to_string().starts_with("it expired"));
+        }
+    }
+}

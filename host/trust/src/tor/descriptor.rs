@@ -165,3 +165,15 @@ impl<'a> Item<'a> {
 fn decode(base64: &[u8]) -> Option<Vec<u8>> {
     STANDARD_NO_PAD.decode(std::str::from_utf8(base64).ok()?.trim_end_matches('=')).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The `openssl` crate panics if the key is longer than the buffer for the digest.
+    #[test]
+    fn a_longer_rsa_key_signs_nothing() {
+        let key = Rsa::generate(1032).unwrap().public_key_to_der_pkcs1().unwrap();
+        assert_eq!(rsa_recover(&key, &[1; 128]), None);
+    }
+}

@@ -126,6 +126,7 @@ fn certificates_that_do_not_lead_to_this_session() {
     };
     assert_refused(changed(|cert| cert[7] ^= 1), Check::Signature, "type 4");
     assert_refused(changed(|cert| cert[0] = 2), Check::Format, "type 4");
+    assert_refused(changed(|cert| cert.push(0)), Check::Format, "type 4");
     let unknown_critical_extension = changed(|cert| {
         cert[39] = 2;
         cert.splice(40..40, [0, 0, 99, 1]);
@@ -148,4 +149,6 @@ fn answers_other_than_evidence() {
         Check::Format,
         "protocol",
     );
+    let other_cell = cell(128, &[0, 4]);
+    assert_refused(ask(&mut Recording(&other_cell[2..]), TLS, NOW), Check::Format, "protocol");
 }

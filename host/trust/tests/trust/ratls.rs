@@ -80,6 +80,9 @@ fn every_hash_in_the_claims_must_name_the_key_and_there_must_be_one() {
     assert_eq!(with(&[&good, &pubkey_hash(1, &[0; 32])]), Some(Check::Keys));
     assert_eq!(with(&[&pubkey_hash(1, &sha256(&public)[..16])]), Some(Check::Keys));
     assert_eq!(with(&[&pubkey_hash(2, &sha256(&public)[..16])]), Some(Check::Format));
+    let mut array_of_one = good.clone();
+    array_of_one[b"\x6bpubkey-hash".len() + 3] = 0x81;
+    assert_eq!(with(&[&array_of_one]), Some(Check::Format));
 }
 
 #[test]
