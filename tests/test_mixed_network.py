@@ -108,7 +108,7 @@ def test_no_option_leads_that_client_to_a_plain_hop(net, option):
     through_plain = [f"{option} {net['plain1'].fingerprint}"]
     if option == "MiddleNodes":
         # tor picks its guard first, and builds nothing if that is the only middle.
-        through_plain.append(f"EntryNodes {net['relay1'].fingerprint}")
+        through_plain.append(f"EntryNodes {net['auth1'].fingerprint}")
     careless = net.client(f"careless{option}", OUR_TOR, through_plain)
     careful = net.client(f"careful{option}", OUR_TOR, [*through_plain, "PathSGXOnly 1"])
     net.assert_fetches(careless)
@@ -125,6 +125,7 @@ def test_that_client_does_not_return_to_its_guard(net):
     lines += [f"ExcludeNodes {','.join(others)}", "Log [general]info notice stdout"]
     # Or the second legs, for which it has no guard, would make up the ten.
     lines.append("ConfluxEnabled 0")
+    lines.append(f"ExcludeExitNodes {net['relay1'].fingerprint}")
     careless = net.client("circling", OUR_TOR, lines)
     careful = net.client("straight", OUR_TOR, [*lines, "PathSGXOnly 1"])
     with careless.controller() as controller:
@@ -139,17 +140,26 @@ def test_that_client_does_not_return_to_its_guard(net):
 
 
 def test_that_client_holds_its_guard_to_its_own_policy_too(net):
-    guard, build = net["relay1"], net.measure(net["relay1"].dir / "image")
+    guard, build = net["auth1"], net.measure(net["auth1"].dir / "image")
     doubting = net.sign(
         lambda draft: listing("0" * 63 + "1")(withdrawing(build)(draft)), out=net.dir / "doubting"
     )
     lines = [*trust_lines(net), f"SGXPolicyFile {doubting}", "UseMicrodescriptors 1"]
-    lines.append(f"EntryNodes {guard.fingerprint}")
+    # It dials the guard for its first consensus, when it knows of no flag.
+    lines += [
+        f"EntryNodes {guard.fingerprint}",
+        f"FallbackDir 127.0.0.1:1 orport={guard.or_port} id={guard.fingerprint}",
+        "DirAuthorityFallbackRate 0",
+        "ClientBootstrapConsensusAuthorityDownloadInitialDelay 3600",
+        "FetchDirInfoEarly 0",
+        "FetchDirInfoExtraEarly 0",
+    ]
     careless = net.client("trusting", OUR_TOR, lines)
     careful = net.client("doubter", OUR_TOR, [*lines, "PathSGXOnly 1"])
-    careful.wait_log(f"Refused the link with ${guard.fingerprint}: measurement")
     net.assert_fetches(careless)
+    careful.wait_log("Bootstrapped 40%")
     assert curl(net.url, careful.socks_port) is None
+    careful.wait_log(f"Refused the link with ${guard.fingerprint}: measurement")
 
 
 def test_a_refused_path_is_not_held_against_its_guard(net):

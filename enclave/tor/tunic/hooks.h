@@ -50,6 +50,7 @@ bool tunic_link_handle_cell(or_connection_t *conn, const var_cell_t *cell);
 bool tunic_link_is_paused(const or_connection_t *conn);
 bool tunic_link_may_open(or_connection_t *conn);
 void tunic_link_free(or_connection_t *conn);
+void tunic_links_retire_unattested(const char *identity);
 
 /* directory.c */
 bool tunic_directory_is_private(void);

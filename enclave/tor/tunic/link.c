@@ -13,12 +13,15 @@
  *  - A client shows its CPU only to a relay that it has verified.
  **/
 
+#define CHANNEL_OBJECT_PRIVATE
 #include "tunic/link.h"
 
 #include "lib/crypt_ops/crypto_ed25519.h"
 #include "app/config/config.h"
 #include "core/mainloop/connection.h"
 #include "core/mainloop/mainloop.h"
+#include "core/or/channel.h"
+#include "core/or/channeltls.h"
 #include "core/or/connection_or.h"
 #include "core/or/or_connection_st.h"
 #include "core/or/or_handshake_certs_st.h"
@@ -316,6 +319,23 @@ bool
 tunic_link_is_attested(const or_connection_t *conn)
 {
   return conn->tunic_link && conn->tunic_link->attested;
+}
+
+/** Keep new circuits off each link to <b>identity</b> that we opened before we
+ * knew that it must be attested, as for the first consensus. tor then dials
+ * again, and the old link ends once it is idle. */
+void
+tunic_links_retire_unattested(const char *identity)
+{
+  if (!tunic_trust_terms().generation)
+    return;
+  channel_t *chan = channel_find_by_remote_identity(identity, NULL);
+  for (; chan; chan = channel_next_with_rsa_identity(chan)) {
+    const or_connection_t *conn = BASE_CHAN_TO_TLS(chan)->conn;
+    if (CHANNEL_IS_OPEN(chan) && conn && must_be_attested(conn) &&
+        !is_attested_relay(conn))
+      channel_mark_bad_for_new_circs(chan);
+  }
 }
 
 /** Hold the open link <b>conn</b> to today's terms. */
