@@ -116,9 +116,9 @@ def test_threads_talk_through_the_tunnel_and_the_host_sees_none_of_it(ends):
     for end in ends:
         assert end.words[OUT_WRITTEN] > 4 * 260_000 / 1420
         for memory in (end.memory, end.layer.memory):
-            assert memory.find(b"confidential") == -1
+            assert b"confidential" not in memory[:]
         both = socket.inet_aton("192.0.2.1") + socket.inet_aton("192.0.2.2")
-        assert end.memory.find(both) == -1
+        assert both not in end.memory[:]
         # The helper's ring holds one frame of three words: the goodbye.
         assert int.from_bytes(end.layer.memory[64:72], "little") == 3
 

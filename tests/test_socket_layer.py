@@ -75,9 +75,10 @@ def test_a_stream_that_loses_its_tail_is_reset(layer):
 
 def test_the_shared_memory_holds_only_what_the_wire_does(layer):
     layer.run("scenes.py", "keep_secrets")
-    assert layer.memory.find(b"wiretapped") >= 0
-    assert layer.memory.find(b"/nowhere") >= 0
-    assert [part for part in (b"SEC", b"RET") if layer.memory.find(part) >= 0] == []
+    # Python 3.11.2's mmap.find() reads a byte past the end, which can crash it.
+    memory = layer.memory[:]
+    assert b"wiretapped" in memory and b"/nowhere" in memory
+    assert [part for part in (b"SEC", b"RET") if part in memory] == []
 
 
 def test_an_idle_connection_costs_under_8_kb_and_no_cpu(layer):
