@@ -61,8 +61,12 @@ def ask_bare_enclave_to_reload(node, line):
 
 
 def test_neither_a_gamed_scanner_nor_a_slow_clock_gains_a_tenth(net):
-    net.sign(lambda draft: draft + f"\n[bandwidth]\nfloor_kb = {FLOOR_KB}\n")
     liar, exit_relay, idle = net["relay1"], net["relay2"], net["relay3"]
+    # The exit gets the policy late, and so leaves the authorities' first question unanswered.
+    late = exit_relay.dir / "policy.json"
+    late.unlink()
+    late.write_bytes(net.policy.read_bytes())
+    net.sign(lambda draft: draft + f"\n[bandwidth]\nfloor_kb = {FLOOR_KB}\n")
     slow = net.node("slow")
     slow.start().stop()
     slow.launch_bare(env=faketime("+0 x0.1"))
@@ -71,7 +75,9 @@ def test_neither_a_gamed_scanner_nor_a_slow_clock_gains_a_tenth(net):
     lines = [f"node_id=${node.fingerprint} bw={int(kb)}\n" for node, kb in claims.items()]
     (net.dir / "scanner").write_text(f"{int(time.time())}\n" + "".join(lines))
     net["auth1"].reload(f"V3BandwidthsFile {net.dir / 'scanner'}")
+    net.next_consensus()
     net.wait_flag(slow)
+    net.follow(exit_relay).wait_log("Now under policy version 2")
 
     def claim_of_slow():
         text = net.directory(f"server/fp/{slow.fingerprint}")

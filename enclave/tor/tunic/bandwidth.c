@@ -111,10 +111,16 @@ poll_relay(routerinfo_t *ri)
       channel_find_by_remote_identity(ri->cache_info.identity_digest, NULL);
   for (; chan; chan = channel_next_with_rsa_identity(chan)) {
     or_connection_t *conn = BASE_CHAN_TO_TLS(chan)->conn;
-    if (CHANNEL_IS_OPEN(chan) && conn && tunic_link_is_attested(conn)) {
+    if (!CHANNEL_IS_OPEN(chan) || !conn || !tunic_link_is_attested(conn))
+      continue;
+    if (!conn->tunic_link->traffic_asked_msec) {
       tunic_bandwidth_ask(conn);
       return;
     }
+    /* A relay under an older policy never answers, and a second question would
+     * let its host pass off an old answer as new. Unless this link is retired,
+     * tor closes the next as a duplicate. */
+    channel_mark_bad_for_new_circs(chan);
   }
   dirserv_single_reachability_test(time(NULL), ri);
 }
