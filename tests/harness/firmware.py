@@ -16,7 +16,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from noise.connection import Keypair, NoiseConnection
 
-from .tools import ROOT, wait_for
+from .tools import ROOT, is_listening, wait_for
 
 FIRMWARE = ROOT / "build/firmware"
 SIMULATOR = FIRMWARE / "simulator"
@@ -127,7 +127,8 @@ def swtpm(state, channel, *options):
         path = Path(folder) / "tpm"
         command = ["swtpm", "socket", "--tpm2", "--tpmstate", f"dir={state}", *options]
         with stopping(subprocess.Popen([*command, channel, f"type=unixio,path={path}"])):
-            wait_for(path.exists, "swtpm")
+            # The file is there a moment before swtpm listens at it.
+            wait_for(lambda: is_listening(path), "swtpm")
             yield path
 
 
@@ -144,9 +145,10 @@ class Simulator(contextlib.ExitStack):
             self.tpm = stack.enter_context(swtpm(folder / "tpm", "--server", *flags))
             command = [SIMULATOR, *options, self.mailbox_file, self.tpm]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            self.process = stack.enter_context(stopping(subprocess.Popen(command, **pipes)))
+            process = subprocess.Popen(command, stderr=subprocess.STDOUT, **pipes)
+            self.process = stack.enter_context(stopping(process))
             first = self.process.stdout.readline()
-            assert first.startswith("SIMULATED measurement"), "the simulator did not start"
+            assert first.startswith("SIMULATED measurement"), f"no simulator: {first}"
             self.measurement = first.split()[-1]
             file = stack.enter_context(self.mailbox_file.open("r+b"))
             self.page = stack.enter_context(mmap.mmap(file.fileno(), 0))

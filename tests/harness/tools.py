@@ -53,9 +53,11 @@ def free_port():
     return next(port for port in _ports if not is_listening(port))
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def is_listening(place):
+    """At a port of this machine, or at the path of a Unix socket."""
+    is_path = isinstance(place, Path)
+    with socket.socket(socket.AF_UNIX if is_path else socket.AF_INET) as probe:
+        return probe.connect_ex(str(place) if is_path else ("127.0.0.1", place)) == 0
 
 
 def curl(url, socks_port=None, timeout=5):
