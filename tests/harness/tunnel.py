@@ -50,7 +50,9 @@ class WireGuard:
         with log.open("a") as output:
             command = ["wireguard-go", "--foreground", self.interface]
             self.process = namespace.spawn(command, stdout=output, stderr=output)
-        wait_for(lambda: self.wg("show", "interfaces"), log.read_text)
+        # Asked too early, wg would take the control socket for a dead one's, and delete it.
+        sockets = ["ss", "-Hxl", "src", f"*/wireguard/{self.interface}.sock"]
+        wait_for(lambda: "LISTEN" in namespace.run(*sockets), log.read_text)
         self.private_key, self.public_key = self.new_keys()
         self.set_key(self.private_key)
         self.wg("set", self.interface, "listen-port", GATEWAY_PORT)
