@@ -6,6 +6,7 @@ import re
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from harness.authority import with_consensus
 from harness.hsdir import REPLY_LEN
 from harness.lookups import WITHHELD, Client, log_requests, missing_address, saw, trust_lines
 from harness.tools import DEBIAN_TOR, curl, tunic, wait_for
@@ -164,6 +165,19 @@ def test_a_client_with_a_policy_takes_no_authoritys_word_unasked(net):
         assert client.ask(net["relay1"], missing_address()) == WITHHELD
         client.controller.set_conf("PathSGXOnly", "1")
         assert client.ask(net["relay1"], missing_address()) == "FAILED"
+
+
+def test_a_microdescriptors_word_counts_only_with_the_flag(net, strict):
+    """The flag takes a majority of the authorities. A microdescriptor can be listed with fewer."""
+
+    def without_flag(consensus):
+        return re.sub(r"(?s)(\nr relay1 .*?\ns [^\n]*?) SGX", r"\1", consensus, count=1)
+
+    outvoted = with_consensus(net, "outvoted", without_flag)
+    with Client(outvoted, "outvoted", "PrivateLookups 1") as client:
+        wait_for(lambda: vouched_for(net, client) == ATTESTED, "the microdescriptors")
+        assert client.ask(net["relay1"], missing_address()) == WITHHELD
+        assert client.ask(net["relay2"], missing_address()) == "FAILED"
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,9 @@
 """Debian's tor in the place of the public network: an authority and relays beside the hosts."""
 
-import re
 import subprocess
 from pathlib import Path
 
+from harness.authority import make_keys
 from harness.fleet import GATEWAY
 from harness.tools import DEBIAN_TOR, free_port
 
@@ -26,9 +26,7 @@ def start(fleet, relays=2):
     data = authority.dir / "data"
     authority.dir.mkdir(mode=0o700)
     debian_tor("--ORPort", 1, "--DataDirectory", data, "--list-fingerprint")
-    gencert = [DEBIAN_TOR.with_name("tor-gencert"), "--create-identity-key", "--passphrase-fd", "0"]
-    subprocess.run(gencert, cwd=data / "keys", input=b"\n", check=True, capture_output=True)
-    v3ident = re.search(r"fingerprint (\w+)", (data / "keys/authority_certificate").read_text())[1]
+    v3ident = make_keys(data / "keys")
 
     fleet.directory_address = f"{GATEWAY}:{dir_port}"
     fleet.tor_options.append(
