@@ -259,12 +259,7 @@ def test_maintain_stops_at_a_host_that_stays_out_of_date(fleet):
 
 
 def test_maintain_brings_new_microcode_and_keeps_the_identity(fleet):
-    fleet.hosts["gamma"].put(fleet.vendor / "vendor.json", "/srv/vendor/vendor.json")
-    fleet.hosts["gamma"].run("chown", "-R", "_tunic-exit", "/srv/vendor")
-    update = "tunic simulate set-tcb --vendor /srv/vendor --cpu /var/lib/tunic/exit/cpu.json"
-    task = {"ansible.builtin.command": f"runuser -u _tunic-exit -- {update} --tcb-level 6"}
-    (fleet.dir / "microcode.yml").write_text(json.dumps([task]))
-    tasks = str(fleet.dir / "microcode.yml")
+    tasks = fleet.microcode_update("gamma", "exit")
     fleet.play("maintain", "--limit", "gamma", tunic_maintain_tasks=tasks)
     output = " ".join(fleet.play("verify", "--limit", "gamma").output.split())
     assert f"UpToDate born verified, SIMULATED - '' - exit {fleet.fingerprint('exit')}" in output

@@ -25,6 +25,16 @@ def accept_web(fleet, release):
     fleet.sign(lambda draft: f'{draft}\n[[programs.web]]\nmeasurement = "{measurement}"\n')
 
 
+def add_host(fleet, name, forwarder_address, instances):
+    variables = {
+        "tunic_forwarder_interface": "eth0",
+        "tunic_forwarder_address": forwarder_address,
+        "tunic_tunnel_gateway": "gate",
+        "tunic_instances": instances,
+    }
+    fleet.add(name, variables).write("/srv/site/index.html", PAGE)
+
+
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
     with fleet_in(tmp_path_factory.mktemp("fleet")) as fleet:
@@ -38,16 +48,11 @@ def fleet(tmp_path_factory):
         fleet.of("gate")["tunic_gateway_address"] = gate.address
         hosts.call("ip", "route", "add", NETWORK, "via", gate.address)
         site = {"names": [NAME], "files": "/srv/site"}
-        alpha = {
-            "tunic_forwarder_interface": "eth0",
-            "tunic_forwarder_address": "10.77.0.200/24",
-            "tunic_tunnel_gateway": "gate",
-            "tunic_instances": [
-                {"name": "relay", "address": RELAY, "family": ""},
-                {"name": "site", "address": SITE, "role": "web", "web": site},
-            ],
-        }
-        fleet.add("alpha", alpha).write("/srv/site/index.html", PAGE)
+        instances = [
+            {"name": "relay", "address": RELAY, "family": ""},
+            {"name": "site", "address": SITE, "role": "web", "web": site},
+        ]
+        add_host(fleet, "alpha", "10.77.0.200/24", instances)
         yield fleet
 
 
@@ -143,22 +148,56 @@ def test_every_panel_of_the_tunnels_gets_data(fleet):
 def test_a_removed_node_is_struck_off_at_a_gateway_outside_the_play(fleet):
     fleet.play("remove", "--limit", "alpha", tunic_remove="relay")
     assert peers(fleet) == [f"{SITE}/32"] and fleet.record("relay")["listed_at"] == []
+    del fleet.of("alpha")["tunic_instances"][0]
 
 
-def test_an_upgrade_keeps_key_and_chain_and_shows_the_gateway_the_new_build(fleet):
-    key = fleet.record("site")["identity"]["tls_key"]
+def assert_serves(fleet, key, release):
+    """Browsers get the page, and they and the gateway are shown that build."""
+    wait_for(lambda: fetch(fleet) == PAGE, "the page")
+    measurement = release.measurement(image="image-web")
+    verdict = verify(fleet, "--https", f"{SITE}:443")
+    assert (verdict["tls_key"], verdict["measurement"]) == (key, measurement)
+    (fleet.dir / "offer").write_text(fleet.hosts["gate"].read("/etc/tunic/offers/site"))
+    assert verify(fleet, "--evidence", fleet.dir / "offer")["measurement"] == measurement
+
+
+@pytest.fixture(scope="module")
+def key(fleet):
+    return fleet.record("site")["identity"]["tls_key"]
+
+
+def test_an_upgrade_keeps_key_and_chain_and_shows_the_gateway_the_new_build(fleet, key):
     release = releases.variant(fleet.dir, "0.2.0", complete=True)
     accept_web(fleet, release)
     fleet.use(release)
     fleet.play("upgrade")
-    wait_for(lambda: fetch(fleet) == PAGE, "the page")
-    verdict, measurement = (
-        verify(fleet, "--https", f"{SITE}:443"),
-        release.measurement(image="image-web"),
-    )
-    assert (verdict["tls_key"], verdict["measurement"]) == (key, measurement)
-    (fleet.dir / "offer").write_text(fleet.hosts["gate"].read("/etc/tunic/offers/site"))
-    assert verify(fleet, "--evidence", fleet.dir / "offer")["measurement"] == measurement
+    assert_serves(fleet, key, release)
     assert (
         fleet.hosts["alpha"].run("dpkg-query", "-W", "tunic-forwarder").stdout.split()[1] == "0.2.0"
     )
+
+
+def test_a_rollback_does_the_same_for_the_old_build(fleet, key):
+    fleet.play("rollback")
+    fleet.use(fleet.release)
+    assert_serves(fleet, key, fleet.release)
+
+
+def test_new_microcode_brings_a_new_tunnel_key_to_the_gateway(fleet, key):
+    gate = fleet.hosts["gate"]
+    before = gate.run("wg", "show", "tunic0", "peers").stdout
+    fleet.play("maintain", tunic_maintain_tasks=fleet.microcode_update("alpha", "site"))
+    assert gate.run("wg", "show", "tunic0", "peers").stdout != before
+    assert_serves(fleet, key, fleet.release)
+
+
+def test_a_standby_serves_the_same_certificate_at_the_same_address(fleet, key):
+    add_host(fleet, "beta", "10.77.0.201/24", [])
+    fleet.play("deploy")
+
+    fleet.hosts.pop("alpha").destroy()
+    lost = fleet.inventory["tunic"]["hosts"].pop("alpha")
+    fleet.of("beta")["tunic_instances"] = lost["tunic_instances"]
+    fleet.play("restore")
+    assert_serves(fleet, key, fleet.release)
+    assert peers(fleet) == [f"{SITE}/32"]

@@ -114,6 +114,16 @@ class Fleet(Lab):
     def set_tor_options(self, lines):
         self.sign(with_tor_options(lines))
 
+    def microcode_update(self, host, name):
+        """The file of a task that raises the TCB level of an instance's SIMULATED CPU to 6."""
+        user = f"_tunic-{name}"
+        self.hosts[host].put(self.vendor / "vendor.json", "/srv/vendor/vendor.json")
+        self.hosts[host].run("chown", "-R", user, "/srv/vendor")
+        update = f"tunic simulate set-tcb --vendor /srv/vendor --cpu /var/lib/tunic/{name}/cpu.json"
+        task = {"ansible.builtin.command": f"runuser -u {user} -- {update} --tcb-level 6"}
+        (self.dir / "microcode.yml").write_text(json.dumps([task]))
+        return str(self.dir / "microcode.yml")
+
     def starts(self):
         """What changes when a node is restarted, for each one that runs."""
         found = {}
