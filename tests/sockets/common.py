@@ -41,6 +41,12 @@ def ioctl(sock, request):
     return struct.unpack("i", fcntl.ioctl(sock, request, bytes(4)))[0]
 
 
+def catch_up(sock):
+    """Waits for the helper. Each answer proves that it has finished the batch before."""
+    for _ in range(4):
+        sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+
+
 def eventually(condition, what):
     deadline = time.monotonic() + 10
     while not condition():

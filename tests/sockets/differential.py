@@ -13,7 +13,7 @@ import termios
 from dataclasses import dataclass
 from socket import AF_INET, AF_INET6, SOCK_DGRAM, SOCK_STREAM, SOL_SOCKET
 
-from common import eventually, ioctl, kernel_socket, layer_socket
+from common import catch_up, eventually, ioctl, kernel_socket, layer_socket
 
 STEPS = 120
 # A port is used once, so that it names one socket.
@@ -182,9 +182,7 @@ def run(seed, barrier):
             del known[args[0]]
         elif name == "accept" and step in kernel.sockets:
             known[step] = Known(known[args[0]].family, SOCK_STREAM, "used")
-        # Each answer proves that the helper has finished the batch before.
-        for _ in range(4):
-            barrier.getsockopt(SOL_SOCKET, socket.SO_KEEPALIVE)
+        catch_up(barrier)
         eventually(lambda: kernel.state() == layer.state(), report)
     for world in (kernel, layer):
         for number in list(world.sockets):

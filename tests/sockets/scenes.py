@@ -19,7 +19,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from termios import FIONREAD
 
-from common import eventually, ioctl, kernel_socket, layer_socket, listening, pair
+from common import catch_up, eventually, ioctl, kernel_socket, layer_socket, listening, pair
 
 SIOCOUTQNSD = 0x894B
 CLOCK_MONOTONIC_COARSE = 6
@@ -38,11 +38,20 @@ def read_all(sock):
     return b"".join(iter(lambda: sock.recv(MEGABYTE), b""))
 
 
+def stays_full(sock):
+    if select.select([], [sock], [], 0.3)[1]:
+        return False
+    # The helper may not have run in all that time.
+    with layer_socket() as barrier:
+        catch_up(barrier)
+    return not select.select([], [sock], [], 0)[1]
+
+
 def fill(sock):
     """Sends until the socket stays full, and returns what it took."""
     sock.setblocking(False)
     sent = bytearray()
-    while select.select([], [sock], [], 0.3)[1]:
+    while not stays_full(sock):
         block = os.urandom(100_000)
         sent += block[: sock.send(block)]
         assert len(sent) < 64 * MEGABYTE, "nothing pushes back"
