@@ -44,7 +44,7 @@ def files(site, ca, www):
 
 
 class BackEnd(http.server.BaseHTTPRequestHandler):
-    """Answers with the request. /answer?HEADER=VALUE adds a header."""
+    """Answers with the request, and its target in a header. /answer?HEADER=VALUE adds another."""
 
     def do_GET(self):
         if self.path == "/mute":
@@ -58,7 +58,8 @@ class BackEnd(http.server.BaseHTTPRequestHandler):
             return
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))) or bytes(self.headers)
         self.send_response(200)
-        if "=" in self.path:
+        self.send_header("Target", self.path)
+        if self.path.startswith("/answer?"):
             self.send_header(*self.path.split("?")[1].split("="))
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -171,6 +172,14 @@ def test_files_that_change_are_served_as_they_are_now(files, www):
         wait_for(is_current, name, timeout=30)
 
 
+def test_a_server_for_few_connections_serves_many_files_in_a_row(site, tmp_path):
+    """lighttpd keeps each open for some seconds."""
+    for number in range(400):
+        (tmp_path / str(number)).write_text(f"{number}\n")
+    server = site.server("modest", files=tmp_path, max_connections=2).start()
+    assert list(map(int, server.get("/[0-399]").split())) == list(range(400))
+
+
 def test_no_path_or_link_leads_to_the_key(files, www):
     for up in ("..", "%2e%2e", "%252e%252e", "sub/..%2f..", "..%5c.."):
         for target in ("work/keys/tls_key", "work/lighttpd.pem", "../dev/attestation/keys/state"):
@@ -189,6 +198,28 @@ def test_an_http_server_learns_the_client_and_gets_whole_bodies(proxy, tmp_path)
     # HTTP/2 would let a client fill the enclave's memory.
     upload = ["--http2", "--data-binary", f"@{tmp_path}/body", "-w", "%{http_version}"]
     assert proxy.get("/", *upload) == BIG + b"1.1"
+
+
+@pytest.mark.parametrize(
+    "target", ["/group%2Fproject", "/copy/https://web.test/a/../b", "/?lines=a%0D%0Ab&latin=%FC"]
+)
+def test_an_http_server_is_asked_for_what_the_client_asked_for(proxy, target):
+    asked = proxy.get(target, "--path-as-is", "-o", "/dev/null", "-w", "%header{target}")
+    assert asked.decode() == target
+
+
+def test_a_target_brings_no_line_end_to_the_back_end(proxy):
+    with proxy.connect() as connection:
+        connection.sendall(b"GET /a\rForged:\0b HTTP/1.0\r\n\r\n")
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        assert response.headers["Target"] == "/a%0DForged:%00b"
+
+
+def test_a_get_may_have_a_body_and_long_headers_up_to_a_limit(proxy):
+    assert proxy.get("/", "-X", "GET", "-d", "a query") == b"a query"
+    codes = [proxy.code("/", "-H", f"Cookie: a={'x' * size}") for size in (32_000, 33_000)]
+    assert codes == [200, 431]
 
 
 def test_a_mute_back_end_times_out_but_no_quiet_websocket(site, back_end):

@@ -14,6 +14,23 @@ pub const PLACEHOLDER: &str = "work/lighttpd.pem";
 /// Where lighttpd puts bodies that wait for a slow peer. Under Gramine it is enclave memory.
 pub const UPLOADS: &str = "work/uploads";
 
+/// All that the manifest allows. lighttpd keeps a file open for some seconds after it has served
+/// it, so few connections can take many descriptors.
+const MAX_FDS: u16 = 65_535;
+
+/// Leaves the meaning of a request to the back end. Normalising itself stays on, because it is what
+/// escapes a bare CR or NUL: lighttpd 1.4.69 finds those in a target, but fails to refuse them.
+const FAITHFUL_PARSING: &str = r#"server.max-request-field-size = 32768
+server.http-parseopts = (
+  "method-get-body" => "enable",
+  "url-normalize-unreserved" => "enable",
+  "url-ctrls-reject" => "disable",
+  "url-invalid-utf8-reject" => "disable",
+  "url-path-2f-decode" => "disable",
+  "url-path-dotseg-remove" => "disable"
+)
+"#;
+
 const MEDIA_TYPES: &str = r#"
   ".avif" => "image/avif", ".css" => "text/css; charset=utf-8", ".csv" => "text/csv",
   ".gif" => "image/gif", ".gz" => "application/gzip", ".htm" => "text/html", ".html" => "text/html",
@@ -29,7 +46,6 @@ const MEDIA_TYPES: &str = r#"
 /// The configuration for `settings`. Its paths start at the working directory.
 pub fn lighttpd_conf(settings: &Settings) -> String {
     let Settings { max_connections, idle_seconds, drain_seconds, .. } = settings;
-    let max_fds = 3 * u32::from(*max_connections) + 64;
     let listeners: String = settings.listen.iter().enumerate().map(listener).collect();
     let service = service(&settings.service, *idle_seconds);
     format!(
@@ -37,7 +53,7 @@ pub fn lighttpd_conf(settings: &Settings) -> String {
 server.modules = ("mod_openssl")
 server.tag = "lighttpd"
 server.max-connections = {max_connections}
-server.max-fds = {max_fds}
+server.max-fds = {MAX_FDS}
 server.max-read-idle = {idle_seconds}
 server.max-write-idle = {idle_seconds}
 server.upload-dirs = (var.CWD + "/{UPLOADS}")
@@ -101,7 +117,7 @@ mimetype.assign = ({MEDIA_TYPES})
             // is the back end during an upload.
             let (always, timed) = (proxy("proxy", to), back_end("proxy", to, idle_seconds));
             format!(
-                r#"{always}proxy.header = ("upgrade" => "enable")
+                r#"{always}{FAITHFUL_PARSING}proxy.header = ("upgrade" => "enable")
 $REQUEST_HEADER["Upgrade"] != "" {{
   server.max-read-idle = {MAX_IDLE_SECONDS}
   server.max-write-idle = {MAX_IDLE_SECONDS}
