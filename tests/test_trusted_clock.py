@@ -16,6 +16,7 @@ from harness.lab import Lab, adding_tor_options
 from harness.network import network
 from harness.tools import OUR_TOR, faketime, refusal, tunic, wait_for
 from harness.trusted_path import ENDPOINT, FRAME, flipped, without_terms
+from harness.web import WebLab
 
 DAY = 24 * 3600
 ON = "The clock is the firmware's, anchored by"
@@ -154,6 +155,20 @@ def test_a_node_stops_without_its_clock_and_the_host_cannot_switch_it_off(
     (node.dir / "policy.json").unlink()
     (node.dir / "policy.json").symlink_to(lab.sign(without_terms))
     assert "clock" not in node.start().claims and not metrics(node)
+
+
+def test_a_web_node_keeps_the_clock_too_where_the_policy_says_so(tmp_path, machine, request):
+    lab = WebLab.create(tmp_path / "web")
+    request.addfinalizer(lab.close)
+    lab.sign(machine.terms(roles=["web"], max_outage=5))
+    node = lab.server("site", tcp="127.0.0.1:1").start()
+    assert ON in node.log and node.claims["clock"] == "roughtime"
+
+    answered = machine.time_server.answered
+    machine.pass_time(7200)
+    wait_for(lambda: machine.time_server.answered > answered, "a new question")
+    machine.stop_daemon()
+    assert f"{LOST}: `tunic smm daemon` does not answer" in end_of(node)
 
 
 def test_a_server_that_changes_its_story_is_not_followed(lab, machine):

@@ -51,6 +51,12 @@ pub fn read(since: Since, counter: clockid_t) -> Option<u64> {
     })
 }
 
+/// The trusted time in seconds, if the clock is on. It has no thread, so a program that does not
+/// [`read`] it must call this often, or nothing renews its anchor or notices its loss.
+pub fn tend() -> Option<u64> {
+    read(Since::Epoch, CLOCK_MONOTONIC).map(|time| time / SECOND)
+}
+
 /// The time in seconds from a new reading, for a decision that must not rest on interpolation.
 pub fn fresh() -> Option<u64> {
     Some(running().as_mut()?.clock.renew().unwrap_or_else(|fault| stop(&fault)) / SECOND)
@@ -99,9 +105,10 @@ pub(crate) fn is_outage(error: &anyhow::Error) -> bool {
     )
 }
 
-/// Ends as a kill would, which a node survives. tor's log and its exit handlers ask the time.
+/// Ends as a kill would, which a node survives. tor's log and its exit handlers ask the time, and
+/// lighttpd has closed standard output.
 fn stop(fault: &Fault) -> ! {
-    writeln!(io::stdout(), "[err] Tunic: the trusted clock is lost: {fault}").ok();
+    writeln!(io::stderr(), "[err] Tunic: the trusted clock is lost: {fault}").ok();
     // SAFETY: this only ends the process.
     unsafe { libc::_exit(1) }
 }

@@ -12,7 +12,7 @@ use std::{env, ptr, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use tunic_node::platform::PlatformKind;
-use tunic_node::{Next, Node, Program, Severity};
+use tunic_node::{Next, Node, Program, Severity, clock};
 use tunic_web::{Server, log, now};
 
 use crate::next::{self, Main};
@@ -126,7 +126,7 @@ fn serve_host(lighttpd: libc::pthread_t) {
         thread::sleep(POLL_INTERVAL);
         let mut guard = node();
         let Some(node) = guard.as_mut() else { return };
-        match node.poll(now()) {
+        match node.poll(clock::tend().unwrap_or_else(now)) {
             Next::Continue | Next::Reloaded => show_evidence(node),
             Next::Done => break true,
             Next::Failed => break false,
