@@ -198,17 +198,21 @@ def coarse_clock():
     """It follows the exact one, while the helper is busy and after, and never goes back."""
     (ours, peer), readings = pair(), []
 
-    def read_clocks():
-        before = time.monotonic()
+    def read_clocks(since):
         readings.append(time.clock_gettime(CLOCK_MONOTONIC_COARSE))
-        assert before - 0.5 < readings[-1] <= time.monotonic()
+        assert since - 0.5 < readings[-1] <= time.monotonic()
 
+    # A batch lasts for as long as the helper is kept from the CPU, but carries only one of these.
+    starts = [time.monotonic()]
     for _ in range(300):
+        starts.append(time.monotonic())
         ours.sendall(bytes(50_000))
         assert len(peer.recv(50_000, socket.MSG_WAITALL)) == 50_000
-        read_clocks()
+        read_clocks(starts[-2])
+    catch_up(ours)
+    read_clocks(starts[-1])
     time.sleep(0.6)
-    read_clocks()
+    read_clocks(time.monotonic())
     assert readings == sorted(readings)
 
 
