@@ -203,7 +203,8 @@ def tampered_copy(image, copy):
 @needs_gramine
 def test_a_changed_program_runs_only_under_a_new_manifest(probe_image, tmp_path):
     copy = tampered_copy(probe_image, tmp_path / "copy")
-    with running(copy, tmp_path / "a") as ask, pytest.raises((AssertionError, BrokenPipeError)):
+    # If Gramine ends before it is asked, closing its input fails too.
+    with pytest.raises((AssertionError, BrokenPipeError)), running(copy, tmp_path / "a") as ask:
         ask("cwd")
     subprocess.run([copy / "render"], check=True)
     with running(copy, tmp_path / "b") as ask:
