@@ -214,10 +214,10 @@ def test_a_new_policy_takes_effect_at_once_and_an_older_or_expired_one_never(lab
         lab.policy.write_bytes(policy)
         node.wait_log(f"the policy is refused: {cause}", since)
 
-    short_lived = setting("expires", expiry := int(time.time()) + 2)
-    expired = lab.sign(short_lived, out=lab.dir / "expired").read_bytes()
-    wait_for(lambda: time.time() > expiry + 1, "the expiry")
-    offer(expired, "policy-expired")
+    now = int(time.time())
+    issued, expires = setting("issued", now - 60), setting("expires", now - 2)
+    expired = lab.sign(lambda draft: issued(expires(draft)), out=lab.dir / "expired")
+    offer(expired.read_bytes(), "policy-expired")
     offer(older, "policy: ")
     node.stop()
     assert node.start().claims["policy_version"] == 3
