@@ -1,11 +1,13 @@
 """ClientSGXOnly: who gets directory documents, and what an attested client builds."""
 
+import select
 import socket
 
 import pytest
-from harness import cells
+from harness import background, cells
 from harness.cells import ATTEST, Circuit, Link
 from harness.lab import adding_tor_options
+from harness.link import enlarge
 from harness.tools import DEBIAN_TOR, PLATFORM, curl, refusal, wait_for
 
 NETWORK = "--require clients,authorities --relays 4"
@@ -44,14 +46,20 @@ def test_a_wiretap_sees_no_document_or_vote(net):
         pytest.skip("a wiretap needs CAP_NET_RAW")
     authority, wire = net["auth1"], bytearray()
     since = len(authority.log)
-    net.node("newcomer").start()
-    while authority.log[since:].count("Published ns consensus") < 2:
-        wire += tap.recv(1 << 17)
-    assert b"/tor/" not in wire
-    assert b"network-status-version" not in wire
 
-    curl(f"http://127.0.0.1:{authority.dir_port}/tor/visible")
-    wait_for(lambda: b"/tor/visible" in tap.recv(1 << 17), "the tap to see plain text")
+    def listen():
+        if select.select([tap], [], [], 0.02)[0]:
+            wire.extend(tap.recv(1 << 17))
+
+    # A tap drops what its buffer cannot hold, and each vote brings a burst.
+    with enlarge(tap), background.repeating(listen):
+        net.node("newcomer").start()
+        wait_for(lambda: authority.log[since:].count("Published ns consensus") >= 2, "two votes")
+        curl(f"http://127.0.0.1:{authority.dir_port}/tor/visible")
+        wait_for(lambda: b"/tor/visible" in wire, "the tap to see plain text")
+    before = wire.partition(b"/tor/visible")[0]
+    assert b"/tor/" not in before
+    assert b"network-status-version" not in before
 
 
 @pytest.mark.parametrize("server", ["auth1", "relay1"])
