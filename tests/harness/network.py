@@ -31,7 +31,7 @@ class Network(Lab):
         return self.nodes[name]
 
     def directory(self, path, authority="auth1"):
-        return curl(f"http://127.0.0.1:{self[authority].dir_port}/tor/{path}")
+        return curl(f"http://127.0.0.1:{self[authority].dir_port}/tor/{path}", timeout=60)
 
     def document(self, path="consensus", authority="auth1"):
         """The current consensus, or with "authority" that authority's vote."""

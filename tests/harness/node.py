@@ -63,7 +63,7 @@ class Process:
             self.process.wait()
 
     def metrics(self):
-        return curl(f"http://127.0.0.1:{self.metrics_port}/metrics").decode()
+        return curl(f"http://127.0.0.1:{self.metrics_port}/metrics", timeout=60).decode()
 
     def controller(self):
         controller = Controller.from_port(port=self.control_port)
