@@ -141,7 +141,12 @@ impl Folder {
 
     /// Has the running enclave obey `order`, or starts one just for that.
     pub fn ask(&self, order: Order) -> Result<Status> {
-        let posted = self.post(order, self.lock_mailbox()?)?;
+        let mailbox = self.lock_mailbox()?;
+        if order == Order::Reload {
+            // Under the lock, or the slower of two reloads could stage the older file last.
+            self.stage_trust()?;
+        }
+        let posted = self.post(order, mailbox)?;
         let answered = process::wait(ANSWER_TIMEOUT, || {
             let lock = self.try_lock(LOCK)?;
             match (self.collect(&posted)?, lock) {

@@ -88,7 +88,6 @@ fn supervise(
 /// A torrc that is refused does not hold up a new policy.
 pub fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
     let torrc = if with_torrc { folder.stage_settings(true) } else { Ok(()) };
-    folder.stage_trust()?;
     folder.ask(Order::Reload)?;
     folder.drop_unused_inputs()?;
     torrc.and_then(|()| if with_torrc { folder.require_same_tunnel() } else { Ok(()) })
