@@ -99,7 +99,7 @@ def test_hostile_text_stays_text(fleet):
     contact = re.search(r"\ncontact (.*)", descriptor)[1]
     assert "ControlPort 9051" in contact
     assert "{{ 7 * 7 }} {% raw %} %i $(id) <b># end" in contact
-    page = curl(f"http://{fleet.hosts['beta'].addresses[1]}/").decode()
+    page = curl(f"http://{fleet.hosts['beta'].addresses[1]}/", timeout=60).decode()
     assert "Zoë &quot;x&quot;" in page
     assert "{{ 7 * 7 }} {% raw %} %i $(id) &lt;b&gt;" in page
 

@@ -18,7 +18,7 @@ from harness.hsdir import (
 )
 from harness.lab import DESERTED, Lab, adding_tor_options
 from harness.processes import family
-from harness.tools import DEBIAN_TOR
+from harness.tools import DEBIAN_TOR, wait_for
 
 MAX_QUEUED, MAX_QUEUED_PER_CIRCUIT = 128, 4
 FIT_IN_2_MB = 24
@@ -172,6 +172,9 @@ def workers_stopped(node):
     (tor,) = (pid for pid, command in commands.items() if b"socket-helper" not in command)
     with contextlib.ExitStack() as stopped:
         for thread in {int(name) for name in os.listdir(f"/proc/{tor}/task")} - {tor}:
+            # One that is still at work may hold a lock that the main thread needs.
+            status = Path(f"/proc/{thread}/status")
+            wait_for(lambda it=status: "(sleeping)" in it.read_text(), "a worker to rest")
             if ptrace(seize, thread, 0, 0):
                 pytest.skip("this host lets no test stop its child's threads")
             stopped.callback(ptrace, detach, thread, 0, 0)

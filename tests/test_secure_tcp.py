@@ -150,7 +150,7 @@ def test_a_transfer_is_intact_across_a_rekey_by_the_gateway(tmp_path):
     # A gateway of its own, as the rekey ends the sessions of all nodes.
     with tunnel(tmp_path) as own:
         node = start_echo(own)
-        before = node.counters()["handshakes"]
+        before = wait_for(lambda: node.counters()["handshakes"], "the first handshake")
         check_echo(own.outside.connect(address(node)), 2 << 20, own.gateway.rekey)
         wait_for(lambda: node.counters()["handshakes"] > before, "the handshake to be counted")
 

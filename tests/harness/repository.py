@@ -5,9 +5,11 @@ import functools
 import hashlib
 from email.utils import formatdate
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 from harness import background
 from harness.hosts import call
+from harness.tools import wait_for
 
 
 class Signer:
@@ -26,7 +28,11 @@ class Signer:
         try:
             return call(*command, **options).stdout
         finally:
-            call("gpgconf", "--homedir", self.home, "--kill", "gpg-agent")
+            gpgconf = ["gpgconf", "--homedir", self.home]
+            call(*gpgconf, "--kill", "gpg-agent")
+            # Or the next call could reach an agent that is about to end.
+            socket = Path(call(*gpgconf, "--list-dirs", "agent-socket").stdout.strip())
+            wait_for(lambda: not socket.exists(), "gpg-agent to end")
 
     @property
     def fingerprints(self):
