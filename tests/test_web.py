@@ -216,9 +216,14 @@ def test_a_target_brings_no_line_end_to_the_back_end(proxy):
         assert response.headers["Target"] == "/a%0DForged:%00b"
 
 
-def test_a_get_may_have_a_body_and_long_headers_up_to_a_limit(proxy):
-    assert proxy.get("/", "-X", "GET", "-d", "a query") == b"a query"
-    codes = [proxy.code("/", "-H", f"Cookie: a={'x' * size}") for size in (32_000, 33_000)]
+def test_a_get_with_a_body_is_refused(proxy):
+    """A back end that leaves it unread would take it for a request, with any X-Forwarded-For."""
+    assert proxy.code("/", "-X", "GET", "-d", "GET /admin HTTP/1.1") == 400
+
+
+def test_long_headers_are_refused(proxy):
+    """Many short ones take 40 times their size of the enclave's memory."""
+    codes = [proxy.code("/", "-H", f"Cookie: a={'x' * size}") for size in (8000, 8200)]
     assert codes == [200, 431]
 
 

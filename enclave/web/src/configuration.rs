@@ -18,11 +18,9 @@ pub const UPLOADS: &str = "work/uploads";
 /// it, so few connections can take many descriptors.
 const MAX_FDS: u16 = 65_535;
 
-/// Leaves the meaning of a request to the back end. Normalising itself stays on, because it is what
+/// Leaves the meaning of a target to the back end. Normalising itself stays on, because it is what
 /// escapes a bare CR or NUL: lighttpd 1.4.69 finds those in a target, but fails to refuse them.
-const FAITHFUL_PARSING: &str = r#"server.max-request-field-size = 32768
-server.http-parseopts = (
-  "method-get-body" => "enable",
+const FAITHFUL_PARSING: &str = r#"server.http-parseopts = (
   "url-normalize-unreserved" => "enable",
   "url-ctrls-reject" => "disable",
   "url-invalid-utf8-reject" => "disable",
