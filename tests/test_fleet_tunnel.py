@@ -115,6 +115,15 @@ def test_a_chain_that_the_node_refuses_fails_the_deploy_and_the_old_one_stays(fl
     assert fleet.play("deploy", "--limit", "alpha").changed == 1
 
 
+def test_a_unit_that_does_not_start_has_its_log_quoted(fleet):
+    alpha, drop_in = fleet.hosts["alpha"], "/run/systemd/system/tunic@site.service.d/fail.conf"
+    alpha.write(drop_in, "[Service]\nExecStartPre=sh -c 'echo the disk is full; exit 1'\n")
+    alpha.sh("systemctl daemon-reload; systemctl stop tunic@site")
+    assert "the disk is full" in fleet.refusal("deploy", "--limit", "alpha")
+    alpha.sh(f"rm {drop_in}; systemctl daemon-reload; systemctl restart tunic@site")
+    wait_for(lambda: fetch(fleet) == PAGE, "the page")
+
+
 def test_the_units_bring_back_the_forwarder_and_a_lost_peer(fleet):
     alpha, gate = fleet.hosts["alpha"], fleet.hosts["gate"]
     alpha.run("systemctl", "stop", "tunic-forwarder")

@@ -129,9 +129,14 @@ def is_running(state: dict[str, str]) -> bool:
 
 
 def systemctl(verb: str, units: list[str], *options: str) -> None:
-    """One call for all units, so that they drain side by side."""
-    if units:
+    """One call for all units, so that they drain side by side. A failure quotes their logs."""
+    if not units:
+        return
+    try:
         run("systemctl", verb, *options, "--", *units)
+    except FleetError as error:
+        logs = [log_of(unit) for unit in units if f"Job for {unit}" in str(error)]
+        raise FleetError("\n".join([str(error), *logs])) from error
 
 
 def start(unit: str) -> None:
@@ -141,6 +146,8 @@ def start(unit: str) -> None:
 
 
 def log_of(unit: str) -> str:
+    # A unit's last words may still be on their way to the journal.
+    run("journalctl", "--sync", check=False)
     return run("journalctl", "--unit", unit, "--lines", "12", "--output", "cat").stdout
 
 
