@@ -19,6 +19,7 @@ include enclave/net/net.mk
 include enclave/net/stack/stack.mk
 include enclave/tor/tor.mk
 include enclave/web/web.mk
+include host/emulator/emulator.mk
 include host/forwarder/forwarder.mk
 include host/host.mk
 include manifests/image.mk
@@ -30,6 +31,7 @@ include tests/fuzz/fuzz.mk
 include tests/guest/guest.mk
 include tests/harness/backends.mk
 include tests/hosts/hosts.mk
+include tests/release.mk
 include tests/soak/soak.mk
 
 help: ## List these targets
@@ -40,29 +42,34 @@ build: build-tor web-image ## Build the tunic command and the enclave images
 
 build-tor: $(BUILD)/bin/tunic image debian-tor
 
-demo: build-tor ## Run an attested private Tor network [PLATFORM=native|direct|sgx]
+demo: build-tor ## Run an attested private Tor network [PLATFORM=native|direct|emulated|sgx]
 	@scripts/install-packages curl
 	$(BUILD)/bin/tunic demo $(if $(PLATFORM),--platform $(PLATFORM))
 
 # The tests run without a network, so all that they need comes first.
-test-parts: build deb test-hosts monitoring-tools firmware-tests pir-probes $(VENV) | setup-test
+test-parts: build deb test-hosts monitoring-tools firmware-tests pir-probes $(VENV) \
+  $(if $(CAN_SIGN),emulator sign sign-web) | setup-test
+
+# One Rust test needs the quotes of real machines, and is listed as ignored without them.
+RUST_TESTS = $(CARGO) test --workspace --locked \
+  $(if $(NO_SKIPS)$(wildcard ../shared/quotes),-- --include-ignored)
 
 # Each lane has a network namespace of its own, and takes one test file at a time.
 PYTEST = $(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) $(ISOLATED) $(PYTHON) -m pytest \
   --dist loadfile --no-loadscope-reorder \
-  --tx '$(LANES)*popen//python=scripts/loopback-only $(PYTHON)' $(PYTEST_ARGS)
+  --tx '$(LANES)*popen//python=scripts/loopback-only $(PYTHON)' $(if $(NO_SKIPS),--no-skips) $(PYTEST_ARGS)
 
 # The test files that need nothing beyond `make build`, and take seconds.
 QUICK := enclave_config image import links manifest policy_cli reload socket_layer torrc \
   verify_quotes
 
 check: build $(VENV) | setup-test ## The two-minute subset: the Rust tests and the quick test files
-	$(CARGO) test --workspace --locked
+	$(RUST_TESTS)
 	$(PYTEST) $(QUICK:%=tests/test_%.py)
 
 test: lint test-parts ## Lint and run all tests [PLATFORM=...] [LANES=3] [PYTEST_ARGS=...]
 	@$(MAKE) -s check-pin || echo "A build that differs from the pin fails no test."
-	$(CARGO) test --workspace --locked
+	$(RUST_TESTS)
 	$(PYTEST)
 
 lint: $(VENV) | setup-lint ## Check format, lints and types in every language

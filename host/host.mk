@@ -1,10 +1,14 @@
 # Builds $(BUILD)/bin/tunic. It finds the image and Debian's tor in the folder above its own.
 
 # Cargo knows what is stale. The copy is renamed into place, as the old one may be running.
+define build_command
+$(CARGO) build --release --locked -p $1
+@mkdir -p $(@D)
+@cmp -s $(BUILD)/cargo/release/$1 $@ || { cp $(BUILD)/cargo/release/$1 $@.new && mv $@.new $@; }
+endef
+
 $(BUILD)/bin/tunic: FORCE | setup
-	$(CARGO) build --release --locked -p tunic
-	@mkdir -p $(@D)
-	@cmp -s $(BUILD)/cargo/release/tunic $@ || { cp $(BUILD)/cargo/release/tunic $@.new && mv $@.new $@; }
+	$(call build_command,tunic)
 
 .PHONY: reference
 

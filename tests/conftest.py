@@ -1,9 +1,10 @@
 """Fixtures for the end-to-end tests. TUNIC_TEST_PLATFORM picks the platform."""
 
+import os
 import socket
 
 import pytest
-from harness import tools
+from harness import emulator, tools
 from harness.lab import Lab
 from harness.network import network
 from harness.trusted_path import Machine
@@ -19,6 +20,39 @@ LONGEST = [
     "trusted_clock",
     "life_cycle",
 ]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+def fail_if_skipped(report, config):
+    if report.skipped and config.getoption("no_skips"):
+        report.outcome, report.longrepr = (
+            "failed",
+            f"{report.longrepr[-1]}; --no-skips forbids that",
+        )
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_if_skipped((yield), collector.config)
+
+
+def pytest_runtest_setup(item):
+    if tools.PLATFORM == "emulated":
+        emulator.skip_unless_possible()
+    has_mtcp = bool(os.environ.get("MTCP_DIR"))
+    if item.get_closest_marker("mtcp") and not has_mtcp:
+        pytest.skip("mTCP needs MTCP_DIR: see docs/mtcp.md")
+    if item.get_closest_marker("without_mtcp") and has_mtcp:
+        pytest.skip("this build has mTCP")
 
 
 def pytest_collection_modifyitems(items):

@@ -8,9 +8,9 @@ import stem
 from harness.cells import Circuit, Closed, Link
 from harness.lab import listing, setting, withdrawing
 from harness.lookups import WITHHELD, Client, missing_address
-from harness.tools import DEBIAN_TOR, OUR_TOR, free_port, tunic, wait_for
+from harness.tools import DEBIAN_TOR, OUR_TOR, PLATFORM, free_port, tunic, wait_for
 
-NETWORK = "--relays 4"
+NETWORK = "--relays 4" + " --cpus each" * (PLATFORM != "sgx")
 
 
 def publish(net, change):

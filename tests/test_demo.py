@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import emulator
 from harness.tools import HAS_GRAMINE, PLATFORM, ROOT, TUNIC, wait_for
 
 CHECKS = {
@@ -46,10 +47,12 @@ def processes_in(folder):
     return found
 
 
-@pytest.mark.parametrize("platform", sorted({"native", "direct", PLATFORM}))
+@pytest.mark.parametrize("platform", sorted({"native", "direct", "emulated", PLATFORM}))
 def test_the_demo_sees_every_guarantee_and_contacts_nothing_else(platform, tmp_path):
     if platform != "native" and not HAS_GRAMINE:
         pytest.skip("Gramine is not installed")
+    if platform == "emulated":
+        emulator.skip_unless_possible()
     scratch, counters = tmp_path / "tmp", tmp_path / "counters.json"
     scratch.mkdir()
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]

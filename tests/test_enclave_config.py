@@ -89,7 +89,7 @@ def test_production_never_falls_back(tmp_path):
 
     claimed = subprocess.run([OUR_TOR, "--enclave", "sgx"], cwd=tmp_path, capture_output=True)
     assert claimed.returncode == 1
-    assert b"DCAP" in claimed.stdout
+    assert b"this is not an SGX enclave" in claimed.stdout
 
 
 def test_a_signal_cannot_turn_on_debug_logging(tmp_path):

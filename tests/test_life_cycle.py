@@ -158,7 +158,6 @@ def test_a_raised_security_version_keeps_the_identity_and_replaces_the_other_key
     before, old_files = node.claims, node.state_files()
     assert not lab.verify("--evidence", node.dir / "output/evidence")["other_microcode"]
     old_receive_key = receive_key(node)
-    old_cpu = shutil.copy(node.dir / "cpu.json", lab.dir / "old.cpu")
     lab.simulate("set-tcb", "--cpu", node.dir / "cpu.json", "--tcb-level", 6)
     node.start().stop()
 
@@ -170,7 +169,7 @@ def test_a_raised_security_version_keeps_the_identity_and_replaces_the_other_key
 
     assert receive_key(node) != old_receive_key
 
-    shutil.copy(old_cpu, node.dir / "cpu.json")
+    lab.simulate("set-tcb", "--cpu", node.dir / "cpu.json", "--tcb-level", 5)
     assert_stops_untouched(node, "security version")
 
 

@@ -31,7 +31,7 @@ REQUIRED = {
     "fs.root.type": "tmpfs",
     "loader.log_level": "error",
     "sgx.debug": False,
-    "sgx.remote_attestation": "dcap",
+    "sgx.remote_attestation": "none",
     "sys.disallow_subprocesses": True,
     "sys.enable_sigterm_injection": False,
 }

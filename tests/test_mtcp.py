@@ -19,8 +19,6 @@ MTCP_DIR = os.environ.get("MTCP_DIR")
 PAGES = {"small": b"A small page.\n", "large": os.urandom(1 << 20)}
 LIBRARY = "mtcp/lib/libmtcp.a"
 
-needs_mtcp = pytest.mark.skipif(not MTCP_DIR, reason="mTCP needs MTCP_DIR: see docs/mtcp.md")
-
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
@@ -66,7 +64,7 @@ def link(tree, folder):
     return done.stderr
 
 
-@needs_mtcp
+@pytest.mark.mtcp
 @pytest.mark.parametrize(
     ("page", "requests", "concurrency", "options"),
     [("small", 1000, 50, []), ("small", 2000, 50, ["-k"]), ("large", 20, 4, [])],
@@ -77,7 +75,7 @@ def test_lighttpd_serves_apachebench(path, web, page, requests, concurrency, opt
     assert figures["HTML transferred"] == requests * len(PAGES[page])
 
 
-@needs_mtcp
+@pytest.mark.mtcp
 def test_a_page_stays_intact_under_loss_and_reordering(path, web):
     path.link.loss = path.link.reordering = 0.02
     try:
@@ -87,7 +85,7 @@ def test_a_page_stays_intact_under_loss_and_reordering(path, web):
     assert is_intact and path.link.lost
 
 
-@needs_mtcp
+@pytest.mark.mtcp
 def test_it_prints_nothing_and_takes_no_file_thread_or_signal():
     script = """if True:
         import os, socket
@@ -104,14 +102,14 @@ def test_it_prints_nothing_and_takes_no_file_thread_or_signal():
     assert output.startswith("Name:") and output.count("pipe:") == 3
 
 
-@needs_mtcp
+@pytest.mark.mtcp
 def test_the_library_exports_none_of_its_names():
     names = subprocess.check_output(["nm", "-Dj", layer.LIBRARY], text=True).split()
     assert "tunic_tunnel_join" in names
     assert not [name for name in names if re.search("mtcp|TCP|CONFIG|^ap$", name)]
 
 
-@needs_mtcp
+@pytest.mark.mtcp
 def test_a_library_that_would_reach_the_host_is_refused(tmp_path):
     tree = tmp_path / "tree"
     (tree / LIBRARY).parent.mkdir(parents=True)
@@ -131,13 +129,13 @@ def test_a_wrong_tree_is_refused(tmp_path):
     assert f"it has no {LIBRARY}" in link(tmp_path, tmp_path)
 
 
-@pytest.mark.skipif(bool(MTCP_DIR), reason="this build has mTCP")
+@pytest.mark.without_mtcp
 def test_a_build_without_it_says_so_when_it_is_chosen():
     code, _, errors, _ = run_alone(["true"])
     assert code != 0 and "built without mTCP" in errors
 
 
-@pytest.mark.skipif(bool(MTCP_DIR), reason="this build has mTCP")
+@pytest.mark.without_mtcp
 def test_a_node_that_chooses_it_in_such_a_build_stops(path, lab, tmp_path):
     node = lab.node("relay")
     node.write_torrc(node.relay_lines())

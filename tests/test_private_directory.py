@@ -10,7 +10,7 @@ from harness.lab import adding_tor_options
 from harness.link import enlarge
 from harness.tools import DEBIAN_TOR, PLATFORM, curl, refusal, wait_for
 
-NETWORK = "--require clients,authorities --relays 4"
+NETWORK = "--require clients,authorities --relays 4" + " --cpus each" * (PLATFORM != "sgx")
 DOCUMENTS = [
     "/tor/status-vote/current/consensus",
     "/tor/status-vote/current/consensus-microdesc",

@@ -9,10 +9,10 @@ import pytest
 from harness import cells
 from harness.cells import Circuit, Closed, Link
 from harness.impostor import Impostor
-from harness.tools import DEBIAN_TOR, PLATFORM, curl, tunic, wait_for
+from harness.tools import DEBIAN_TOR, GRAMINE_PLATFORM, curl, tunic, wait_for
 
 NETWORK = "--require none --relays 4"
-NETWORK_PLATFORM = "sgx" if PLATFORM == "sgx" else "direct"
+NETWORK_PLATFORM = GRAMINE_PLATFORM
 
 EXIT = ["ExitRelay 1", "ExitPolicy accept *:*"]
 KINDS = {"private key", "onion descriptor", "consensus", "circuit id", "payload"}
@@ -84,9 +84,9 @@ def test_the_host_of_an_enclave_holds_no_secret(net, tmp_path):
     assert list(relay.dir.glob("sealed/*/cached-*consensus"))
     assert search(enclaves, marker, circuit_ids, [ed25519_secret(plain.dir / "data")]) == {}
 
-    for line in relay.metrics().splitlines():
-        if line.startswith(("tor_relay_circuits_total", "tor_relay_streams_total")):
-            assert int(line.split()[-1]) % 16 == 0
+    for name in ("tor_relay_circuits_total", "tor_relay_streams_total"):
+        counts = re.findall(rf"(?m)^{name}\S* (\d+)$", relay.metrics())
+        assert counts and all(int(count) % 16 == 0 for count in counts), name
 
 
 def test_the_same_search_finds_them_all_under_plain_tor(net, tmp_path):

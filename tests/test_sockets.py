@@ -11,10 +11,10 @@ import threading
 import pytest
 from harness import cells, processes
 from harness.cells import Circuit, Link
-from harness.tools import PLATFORM, TUNIC, curl, free_port, wait_for
+from harness.tools import GRAMINE_PLATFORM, PLATFORM, TUNIC, curl, free_port, wait_for
 
 NETWORK = "--require none --authorities 1 --relays 4"
-NETWORK_PLATFORM = "sgx" if PLATFORM == "sgx" else "direct"
+NETWORK_PLATFORM = GRAMINE_PLATFORM
 
 pytestmark = pytest.mark.skipif(PLATFORM == "native", reason="native needs no socket layer")
 
@@ -71,10 +71,10 @@ def test_a_node_runs_without_a_helper_whatever_a_kill_left(lab):
     node = lab.node("relay")
     (node.dir / "input/sockets").symlink_to("/proc/self/fd/900")
     node.spawn([TUNIC, "run", "--no-socket-helper", node.dir]).wait_log("Tunic: Running in the")
-    assert len(processes.family(node.pid)) == 2
+    assert len(processes.family(node.pid, depth=1)) == 2
     Circuit(Link.open(node.or_port))
     node.stop()
-    assert len(processes.family(node.start().pid)) == 3
+    assert len(processes.family(node.start().pid, depth=1)) == 3
 
 
 def test_a_relay_listens_on_ipv6(lab):

@@ -89,11 +89,8 @@ def net(path, tmp_path_factory):
         yield net
 
 
-@pytest.fixture(params=STACKS)
-def relay(request):
-    if request.param not in BUILT:
-        pytest.skip("mTCP needs MTCP_DIR")
-    net = request.getfixturevalue("net")
+@pytest.fixture(params=["smoltcp", pytest.param("mtcp", marks=pytest.mark.mtcp)])
+def relay(request, net):
     net.wait_flag(net[request.param])
     return net[request.param]
 

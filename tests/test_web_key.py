@@ -210,7 +210,9 @@ def holds(contents, secret):
     return any(spelling in content for content in contents for spelling in spellings(secret))
 
 
-@pytest.mark.skipif(PLATFORM != "direct", reason="needs Gramine, and an enclave that can be read")
+@pytest.mark.skipif(
+    PLATFORM in ("native", "sgx"), reason="needs Gramine, and an enclave that can be read"
+)
 def test_the_host_has_neither_the_key_nor_a_sessions(site, server, tmp_path):
     standby, offer, parcel = site.dir / "spare", site.dir / "spare.offer", site.dir / "parcel"
     options = ["--role", "web", *site.new_node_options("spare")]

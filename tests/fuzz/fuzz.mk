@@ -9,12 +9,14 @@ FUZZ_TRIPLE := $(shell uname -m)-unknown-linux-gnu
 FUZZ_FLAGS := --cfg fuzzing -Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-, \
   level=4 inline-8bit-counters pc-table trace-compares)
 
-.PHONY: fuzz
+.PHONY: fuzz fuzz-targets
 
-fuzz: | setup ## Fuzz each parser [FUZZ_SECONDS=30] [FUZZ_TARGETS=...]
+fuzz-targets: | setup
 	@scripts/install-packages g++
 	RUSTFLAGS='$(FUZZ_FLAGS)' $(CARGO) build --manifest-path tests/fuzz/Cargo.toml \
 	  --target $(FUZZ_TRIPLE) --target-dir $(FUZZ_DIR)/cargo
+
+fuzz: fuzz-targets ## Fuzz each parser [FUZZ_SECONDS=30] [FUZZ_TARGETS=...]
 	@for target in $(FUZZ_TARGETS); do \
 	  corpus=$(FUZZ_DIR)/corpus/$$target; log=$(FUZZ_DIR)/$$target.log; \
 	  mkdir -p $$corpus; printf '%-14s' $$target; \

@@ -37,19 +37,19 @@ class Link:
         self.read(struct.unpack(">HBH", self.read(5))[2])
 
     @classmethod
-    def dial(cls, port, newest_tls=ssl.TLSVersion.MAXIMUM_SUPPORTED):
+    def dial(cls, port, newest_tls=ssl.TLSVersion.MAXIMUM_SUPPORTED, address="127.0.0.1"):
         """A link on which we have not yet sent NETINFO."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         context.maximum_version = newest_tls
-        link = cls(context.wrap_socket(socket.create_connection(("127.0.0.1", port))))
+        link = cls(context.wrap_socket(socket.create_connection((address, port))))
         link.certs_cell = link.expect(CERTS)
         link.expect(NETINFO)
         return link
 
     @classmethod
-    def open(cls, port):
-        link = cls.dial(port)
+    def open(cls, port, address="127.0.0.1"):
+        link = cls.dial(port, address=address)
         link.send_netinfo()
         return link
 

@@ -182,8 +182,8 @@ class Page(http.server.BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def fleet_in(folder):
-    if PLATFORM == "sgx":
-        pytest.skip("the test hosts have no SGX")
+    if PLATFORM in ("sgx", "emulated"):
+        pytest.skip("the test hosts have no SGX, and the packages no emulator")
     with hosts.Site(folder) as site:
         fleet = Fleet(folder, site)
         web = http.server.ThreadingHTTPServer((GATEWAY, WEB_PORT), Page)

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.emulator import EMULATOR
 from harness.processes import family
 from harness.tools import ROOT, wait_for
 
@@ -37,7 +38,7 @@ for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
 while
   systemd-nspawn --quiet --boot --register=no --keep-unit --console=pipe --link-journal=no \
     --resolv-conf=off --timezone=off --capability=CAP_NET_ADMIN \
-    --directory=/run/host/root --machine="$NAME" --uuid="$UUID"
+    --directory=/run/host/root --machine="$NAME" --uuid="$UUID" $BINDS
   [ $? = 133 ]
 do :; done
 """
@@ -115,11 +116,13 @@ class Site:
             for host in self.hosts:
                 steps.callback(host.destroy)
 
-    def add(self, name, extra_addresses=0, gramine=False):
-        """A new host, booted."""
+    def add(self, name, extra_addresses=0, gramine=False, sgx_cpu=None):
+        """A new host, booted. With `sgx_cpu` it boots under the emulator, on that CPU."""
         host = Host(self, name, list(itertools.islice(self.numbers, 1 + extra_addresses)))
         self.hosts.append(host)
         host.create()
+        if sgx_cpu:
+            host.emulate(sgx_cpu)
         with self.ssh_config.open("a") as config:
             config.write(f"Host {name}\n  HostName {host.address}\n")
         host.start()
@@ -138,6 +141,7 @@ class Host:
         self.console = site.dir / f"{name}.console"
         self.cgroups = [folder / f"tunic-test-{self.id}" for folder in own_cgroups()]
         self.keeper = self.nspawn = None
+        self.emulator, self.binds = [], ""
 
     @property
     def ansible_vars(self):
@@ -187,12 +191,17 @@ class Host:
         for cgroup in self.cgroups:
             cgroup.mkdir()
 
+    def emulate(self, cpu):
+        call(*self.outside, "mkdir", "/run/aesmd")
+        self.emulator = [EMULATOR, "--cpu", cpu, "--aesmd", "/run/aesmd/aesm.socket"]
+        self.binds = "--bind=/run/aesmd"
+
     def start(self):
         call("ip", "link", "set", self.port, "up")
         with self.console.open("ab") as console:
             self.nspawn = subprocess.Popen(
-                [*self.outside, "sh", "-c", BOOT, "sh", *self.cgroups],
-                env=ENVIRONMENT | {"NAME": self.name, "UUID": self.id},
+                [*self.outside, *self.emulator, "sh", "-c", BOOT, "sh", *self.cgroups],
+                env=ENVIRONMENT | {"NAME": self.name, "UUID": self.id, "BINDS": self.binds},
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -212,7 +221,7 @@ class Host:
     def init(self):
         """The process id of its systemd, or None."""
         with contextlib.suppress(OSError):
-            for pid in family(self.nspawn.pid, depth=3):
+            for pid in family(self.nspawn.pid, depth=3 + bool(self.emulator)):
                 if Path(f"/proc/{pid}/comm").read_text() == "systemd\n":
                     return pid
         return None

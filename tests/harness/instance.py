@@ -4,8 +4,8 @@ import json
 
 from harness.tools import PLATFORM, wait_for
 
-# The test hosts have no SGX device.
-HOST_PLATFORM = "direct" if PLATFORM == "sgx" else PLATFORM
+# The test hosts have no SGX device, and the packages no emulator.
+HOST_PLATFORM = "native" if PLATFORM == "native" else "direct"
 
 
 class Instance:
@@ -14,7 +14,7 @@ class Instance:
         self.user, self.unit = f"_tunic-{name}", f"tunic@{name}"
         self.home, self.torrc = f"/var/lib/tunic/{name}", f"/etc/tunic/instances/{name}/torrc"
 
-    def create(self, lab, version, port):
+    def create(self, lab, version, port, platform=None):
         self.host.sh(f"""
             useradd --system --user-group --groups sgx --home-dir {self.home} {self.user}
             install -d -m 700 -o {self.user} -g {self.user} {self.home}
@@ -23,7 +23,8 @@ class Instance:
         lines += ["SocksPort 0", "ExitRelay 0", "ShutdownWaitLength 1"]
         self.host.write(self.torrc, "".join(f"{line}\n" for line in lines))
         self.host.write(f"{self.home}/cpu.json", lab.new_cpu(self.name).read_text())
-        new = ["--role", "relay", "--platform", lab.platform, "--cpu", f"{self.home}/cpu.json"]
+        new = ["--role", "relay", "--platform", platform or lab.platform]
+        new += ["--cpu", f"{self.home}/cpu.json"] * (platform != "sgx")
         folder = f"{self.home}/{version}"
         self.tunic(version, "init", folder, *new, "--policy", "/etc/tunic/policy.json")
         self.switch(version)
@@ -31,7 +32,9 @@ class Instance:
         return self
 
     def tunic(self, version, *args):
-        return self.host.run(f"/usr/lib/tunic/{version}/bin/tunic", *args, user=self.user)
+        """As a child of the host's systemd, since an emulated host has SGX for no other process."""
+        as_user = ["systemd-run", "--quiet", "--wait", "--pipe", f"--uid={self.user}"]
+        return self.host.run(*as_user, f"/usr/lib/tunic/{version}/bin/tunic", *args)
 
     def switch(self, version):
         self.host.run("ln", "-sfT", version, f"{self.home}/current")

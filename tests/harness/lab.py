@@ -74,8 +74,8 @@ class Lab:
     def rebuild_manifest(self, image):
         """An image whose files have changed starts only after this."""
         if self.platform != "native":
-            script = "sign" if self.platform == "sgx" else "render"
-            subprocess.run([image / script], check=True, capture_output=True)
+            script = "render" if self.platform == "direct" else "sign"
+            subprocess.run([image / script, self.platform], check=True, capture_output=True)
 
     def other_release(self, name="release2"):
         """An image whose program differs from ours, and its measurement."""

@@ -8,6 +8,7 @@ import subprocess
 
 from stem.control import Controller
 
+from harness.emulator import EMULATOR
 from harness.tools import TUNIC, curl, free_port, tunic_json, wait_for
 
 
@@ -118,12 +119,14 @@ class Node(Process):
     def launch_bare(self, **options):
         """Starts the enclave as a hostile operator would, without `tunic`."""
         platform = json.loads((self.dir / "node.json").read_text())["platform"]
-        runtime = f"image/gramine/{platform}"
-        under_gramine = [f"{runtime}/loader", f"{runtime}/libpal.so", "init", "image/tor"]
-        native = ["image/bin/tor", "--enclave", "native"]
-        return self.spawn(
-            native if platform == "native" else under_gramine, cwd=self.dir, **options
-        )
+        runtime = self.dir / "image/gramine" / ("direct" if platform == "direct" else "sgx")
+        # The SGX loader insists on an absolute path.
+        loader = [runtime / "loader", runtime / "libpal.so", "init"]
+        command = {
+            "native": ["image/bin/tor", "--enclave", "native"],
+            "emulated": [EMULATOR, "--cpu", "cpu.json", *loader, "image/emulated/tor"],
+        }.get(platform, [*loader, "image/tor"])
+        return self.spawn(command, cwd=self.dir, **options)
 
     def reload(self, *more_lines, expect="tunic: reloaded"):
         with (self.dir / "torrc").open("a") as torrc:

@@ -13,13 +13,13 @@ def family(pid: int, depth: int = -1) -> list[int]:
 
 
 def helper_and_enclave(pid: int) -> tuple[int, int]:
-    """The two children of a `tunic run`."""
+    """The two children of a `tunic run`. An emulated enclave is the emulator's child."""
 
     def is_enclave(child: int) -> bool:
         return b"socket-helper" not in Path(f"/proc/{child}/cmdline").read_bytes()
 
-    helper, enclave = sorted(family(pid)[1:], key=is_enclave)
-    return helper, enclave
+    helper, enclave = sorted(family(pid, depth=1)[1:], key=is_enclave)
+    return helper, family(enclave)[-1]
 
 
 def is_running(pid: int) -> bool:

@@ -16,6 +16,8 @@ DEBIAN_TOR = ROOT / "build/debian-tor/usr/bin/tor"
 
 HAS_GRAMINE = (IMAGE / "tor.manifest").exists()
 PLATFORM = os.environ.get("TUNIC_TEST_PLATFORM") or ("direct" if HAS_GRAMINE else "native")
+# For what needs Gramine, whichever platform is under test.
+GRAMINE_PLATFORM = "direct" if PLATFORM == "native" else PLATFORM
 
 # Below the ports of test networks and of outgoing connections.
 _ports = itertools.count(10_000)

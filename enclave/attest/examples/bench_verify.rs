@@ -55,7 +55,13 @@ fn relay(
     let keys = RelayKeys { rsa_identity, ed25519_identity: key, signing_key: key, ntor_key: key };
     let claims = Claims {
         relay: Some(keys),
-        ..Claims::new("tor", Role::Relay, root, 1, birth(&platform, 1)?)
+        ..Claims::new(
+            "tor",
+            Role::Relay,
+            root,
+            1,
+            birth(&platform, Vendor::fmspc(number as u8), 1)?,
+        )
     };
     Ok((keys, Evidence::issue(&platform, &claims)?.as_bytes().to_vec()))
 }

@@ -10,6 +10,7 @@ use tunic_smm::daemon::Daemon;
 use tunic_torrc::{Paths, judge, offline, quote};
 
 use crate::files::{self, Files};
+use crate::platform::PlatformKind;
 use crate::vault::Vault;
 use crate::{Severity, Tor, layout};
 
@@ -30,14 +31,19 @@ pub fn new_policy(
             }
         }
         offered.policy().check_fresh(now)?;
+        let is_real = vault.kind == PlatformKind::Sgx;
         ensure!(
-            vault.platform.is_simulated() || !offered.policy().is_simulated(),
+            !is_real || !offered.policy().is_simulated(),
             "it trusts a simulated attestation root, and this enclave is real"
         );
         ensure!(
-            vault.platform.is_simulated()
-                || !offered.policy().trusted_path.iter().any(TrustedPath::is_simulated),
+            !is_real || !offered.policy().trusted_path.iter().any(TrustedPath::is_simulated),
             "it trusts the simulated firmware, and this enclave is real"
+        );
+        // On real hardware, its quotes would verify under Intel's root.
+        ensure!(
+            vault.kind != PlatformKind::Emulated || offered.policy().is_simulated(),
+            "it trusts Intel's root, and the emulated platform takes only a simulated one"
         );
         Ok(Some(offered))
     };

@@ -26,6 +26,8 @@ pub const SIMULATED_CPU: &str = "input/cpu.json";
 pub const SMM_ENDPOINT: &str = "input/smm.json";
 /// The secureTCP tunnel's settings, if the node is to join one.
 pub const TUNNEL: &str = "input/tunnel.json";
+/// The host's [`crate::quoting::Answer`].
+pub const QUOTING_ANSWER: &str = "input/quoting.json";
 /// A successor's offer.
 pub const OFFER_IN: &str = "input/offer";
 /// A parcel for this node.
@@ -37,6 +39,8 @@ pub const OUTPUT: &str = "output";
 pub const RESPONSE: &str = "output/response.json";
 /// The node's [`crate::mailbox::Status`].
 pub const STATUS: &str = "output/status.json";
+/// The newest [`crate::quoting::Question`].
+pub const QUOTING_QUESTION: &str = "output/quoting.json";
 /// The node's current evidence.
 pub const EVIDENCE: &str = "output/evidence";
 /// The same, in the certificate that a web server shows verifiers.

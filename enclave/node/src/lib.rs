@@ -23,6 +23,7 @@ mod node;
 pub mod parcel;
 pub mod platform;
 mod program;
+pub mod quoting;
 mod record;
 mod standing;
 mod tor;

@@ -72,6 +72,12 @@ pub enum Order {
     },
 }
 
+impl Order {
+    pub(crate) fn needs_quote(&self) -> bool {
+        matches!(self, Self::Offer | Self::Give | Self::Tunnel { .. })
+    }
+}
+
 /// The end of a request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Response {
@@ -79,7 +85,7 @@ pub struct Response {
     pub id: String,
     /// Why it was refused, if it was.
     pub error: Option<String>,
-    /// The cause is an outage of the trusted clock, so the same request may work later.
+    /// The cause is an outage of quoting or of the trusted clock, so the same request may work later.
     #[serde(default)]
     pub may_pass: bool,
 }

@@ -4,12 +4,14 @@ use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tunic_attest::platform::{Hardware, Simulated, measure};
 use tunic_attest::{Measurement, Platform};
 
+use crate::quoting::Host;
 use crate::{PROGRAM, files, layout};
 
 /// Where an enclave runs.
@@ -18,6 +20,8 @@ use crate::{PROGRAM, files, layout};
 pub enum PlatformKind {
     /// Under `gramine-sgx`. The only one that protects anything.
     Sgx,
+    /// Under the same loader, on a CPU that `tunic-emulator` stands in for.
+    Emulated,
     /// Under `gramine-direct`, on a simulated CPU.
     Direct,
     /// As an ordinary process, on a simulated CPU.
@@ -29,6 +33,10 @@ impl PlatformKind {
     pub fn warning(self) -> Option<&'static str> {
         match self {
             Self::Sgx => None,
+            Self::Emulated => Some(
+                "SIMULATED: the CPU is emulated, so the evidence proves nothing, and the host can \
+                 read the enclave's memory and compute its keys",
+            ),
             Self::Direct => Some(
                 "SIMULATED: the evidence proves nothing, and the files are encrypted under a key \
                  that the host can compute",
@@ -38,6 +46,12 @@ impl PlatformKind {
                  in plain files",
             ),
         }
+    }
+
+    /// Whether it runs a signed image under Gramine's SGX loader, so that its measurement is
+    /// MRENCLAVE.
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::Sgx | Self::Emulated)
     }
 
     /// The measurement that a simulated CPU gives an image: its program and, under Gramine, the
@@ -63,9 +77,11 @@ impl PlatformKind {
     }
 
     /// Opens the platform from inside. Hardware never falls back to simulation.
-    pub(crate) fn open(self, folder: &Path, program: &str) -> Result<Box<dyn Platform>> {
+    pub(crate) fn open(self, folder: &Path, program: &str) -> Result<Arc<dyn Platform>> {
         let (file, image) = match self {
-            Self::Sgx => return Ok(Box::new(Hardware::open()?)),
+            Self::Sgx | Self::Emulated => {
+                return Ok(Arc::new(Hardware::open(Box::new(Host::new(folder)))?));
+            }
             Self::Direct => (Path::new("/image").join(executable(program)), "/image".into()),
             Self::Native => ("/proc/self/exe".into(), folder.join("image")),
         };
@@ -73,7 +89,7 @@ impl PlatformKind {
             .context("there is no simulated CPU; `tunic init --cpu` gives a node one")?;
         let cpu = serde_json::from_slice(&cpu).context("the simulated CPU's file is damaged")?;
         let measurement = self.simulated_measurement(program, &file, &image)?;
-        Ok(Box::new(Simulated::new(cpu, measurement)))
+        Ok(Arc::new(Simulated::new(cpu, measurement)))
     }
 
     /// Gives Gramine the key of the encrypted mount.
@@ -94,6 +110,7 @@ impl fmt::Display for PlatformKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Sgx => "sgx",
+            Self::Emulated => "emulated",
             Self::Direct => "direct",
             Self::Native => "native",
         })
@@ -106,9 +123,10 @@ impl FromStr for PlatformKind {
     fn from_str(name: &str) -> Result<Self> {
         Ok(match name {
             "sgx" => Self::Sgx,
+            "emulated" => Self::Emulated,
             "direct" => Self::Direct,
             "native" => Self::Native,
-            _ => bail!("not a platform; use sgx, direct or native"),
+            _ => bail!("not a platform; use sgx, emulated, direct or native"),
         })
     }
 }

@@ -168,7 +168,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         files::make_folder(&folder.path().join(layout::SEALED)).unwrap();
         let cpu = Vendor::generate(1_800_000_000).new_cpu(0, Vendor::CURRENT_LEVEL);
-        let platform = Box::new(Simulated::new(cpu, Hex([7; 32])));
+        let platform = std::sync::Arc::new(Simulated::new(cpu, Hex([7; 32])));
         let setup = Some(Setup { root: Hex([1; 32]), role: Role::Web });
         let (mut vault, _) =
             Vault::open(folder.path(), PlatformKind::Native, platform, setup).unwrap();

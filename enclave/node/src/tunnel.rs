@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
-use tunic_attest::{Attested, Origin, Policy, Tunnel, TunnelKey, platform};
+use tunic_attest::{Attested, Origin, Policy, Tunnel, TunnelKey};
 use tunic_net::join::{self, Settings};
 use x25519_dalek::{PublicKey, StaticSecret};
 
@@ -50,11 +50,10 @@ impl Key {
         let passes =
             |origin: &Origin| policy.is_none_or(|p| p.min_birth.shortfall(origin).is_none());
         let held = vault.record().tunnel_key.clone();
-        // A birth needs a quote, which a node that has its key can do without.
         if let Some(held) = held.as_ref().filter(|held| passes(&held.origin)) {
             return Ok(held.clone());
         }
-        let origin = platform::birth(&*vault.platform, policy.map_or(0, |p| p.version))?;
+        let origin = vault.birth(policy.map_or(0, |p| p.version))?;
         if let Some(held) = held.filter(|_| !passes(&origin)) {
             return Ok(held);
         }

@@ -6,11 +6,12 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use tunic_attest::platform::own_model;
+use tunic_attest::platform::{birth, own_model};
 use tunic_attest::seal::{seal, unseal};
-use tunic_attest::{Hex, Passphrase, Platform, Role};
+use tunic_attest::{Hex, Origin, Passphrase, Platform, Role};
 
 use crate::files::{self, Files, Secret};
 use crate::lock::{self, Lock};
@@ -27,7 +28,7 @@ const MAX_DATA_LEN: usize = 32 << 20;
 pub struct Vault {
     pub folder: PathBuf,
     pub kind: PlatformKind,
-    pub platform: Box<dyn Platform>,
+    pub platform: Arc<dyn Platform>,
     record: Record,
     /// In their locked form, while they are locked.
     keys: Files,
@@ -39,7 +40,7 @@ impl Vault {
     pub fn open(
         folder: &Path,
         kind: PlatformKind,
-        platform: Box<dyn Platform>,
+        platform: Arc<dyn Platform>,
         setup: Option<Setup>,
     ) -> Result<(Self, Vec<String>)> {
         let Some(blob) = files::read(&folder.join(layout::RECORD), files::SMALL)? else {
@@ -105,7 +106,7 @@ impl Vault {
     fn create(
         folder: &Path,
         kind: PlatformKind,
-        platform: Box<dyn Platform>,
+        platform: Arc<dyn Platform>,
         setup: Option<Setup>,
     ) -> Result<Self> {
         // The record is the first thing that a node writes, so nothing is ever there without it.
@@ -128,10 +129,15 @@ impl Vault {
     fn without_keys(
         folder: &Path,
         kind: PlatformKind,
-        platform: Box<dyn Platform>,
+        platform: Arc<dyn Platform>,
         record: Record,
     ) -> Self {
         Self { folder: folder.into(), kind, platform, record, keys: Files::new(), lock: None }
+    }
+
+    /// The origin of a key that is made now.
+    pub fn birth(&self, policy_version: u64) -> Result<Origin> {
+        Ok(birth(&*self.platform, self.record.model, policy_version)?)
     }
 
     pub fn record(&self) -> &Record {

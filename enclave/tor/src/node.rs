@@ -124,6 +124,12 @@ extern "C" fn tunic_node_evidence() -> Option<Box<Handle>> {
     with_node(|node| node.evidence(now()).cloned())?.map(|evidence| Handle::new(Ok(evidence)))
 }
 
+/// Whether new evidence is likely to come in a moment.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_node_awaits_quote() -> bool {
+    with_node(|node| node.awaits_quote()).unwrap_or(false)
+}
+
 /// Signs a TLS session's exporter value. Returns false outside enclave mode.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_node_sign_link(exporter: &[u8; 32], signature: &mut [u8; 64]) -> bool {

@@ -18,7 +18,7 @@
 
 #include <signal.h>
 
-/** "sgx", "direct" or "native"; NULL outside enclave mode. */
+/** "sgx", "emulated", "direct" or "native"; NULL outside enclave mode. */
 static const char *platform;
 
 static periodic_timer_t *poll_timer;

@@ -26,6 +26,7 @@ void tunic_metrics_coarsen(struct buf_t *metrics);
 
 /* own_evidence.c */
 void tunic_descriptor_add_evidence(smartlist_t *chunks);
+bool tunic_descriptor_awaits_evidence(void);
 void tunic_vote_add_evidence(smartlist_t *chunks);
 
 /* admission.c */

@@ -6,12 +6,16 @@
 #include "tunic/module.h"
 
 #include "app/config/config.h"
+#include "core/mainloop/mainloop.h"
 #include "feature/relay/router.h"
 #include "feature/relay/routermode.h"
 #include "lib/fs/files.h"
 
 /** The evidence in our newest descriptor, or NULL. */
 static tunic_evidence_t *published;
+
+/** Whether tor has put off an upload for the sake of a quote. */
+static bool upload_is_put_off;
 
 /** Return true iff others may have our evidence. A quote identifies the CPU
  * for good, which only a public relay has no reason to hide. */
@@ -68,6 +72,15 @@ tunic_descriptor_add_evidence(smartlist_t *chunks)
   add_item(chunks, published);
 }
 
+/** Return true iff tor should put off uploading our descriptor, since its
+ * evidence is about to be replaced. An authority would ignore a second one
+ * from the same second. */
+bool
+tunic_descriptor_awaits_evidence(void)
+{
+  return upload_is_put_off = tunic_node_awaits_quote();
+}
+
 /** Add our evidence to the <b>chunks</b> of our vote. */
 void
 tunic_vote_add_evidence(smartlist_t *chunks)
@@ -90,4 +103,6 @@ tunic_own_evidence_republish_if_changed(void)
   } else {
     tunic_evidence_free(current);
   }
+  if (upload_is_put_off && !tunic_descriptor_awaits_evidence())
+    reschedule_descriptor_update_check();
 }

@@ -165,6 +165,7 @@ tunic_next_t tunic_node_started(void);
 tunic_next_t tunic_node_poll(void);
 void tunic_node_close(void);
 tunic_evidence_t *tunic_node_evidence(void);
+bool tunic_node_awaits_quote(void);
 bool tunic_node_sign_link(const uint8_t exporter[32], uint8_t signature[64]);
 
 #endif /* !defined(TUNIC_RUST_H) */

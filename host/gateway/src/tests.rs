@@ -39,7 +39,7 @@ impl World {
         policy.accept("tor", BUILD);
         policy.set_simulated_root(vendor.root_der());
         let cpu = vendor.new_cpu(0, Vendor::CURRENT_LEVEL);
-        let origin = birth(&Simulated::new(cpu.clone(), BUILD), 1).unwrap();
+        let origin = birth(&Simulated::new(cpu.clone(), BUILD), Vendor::fmspc(0), 1).unwrap();
         let root = SignedPolicy::sign_first(&policy, &signer).root();
         let claims = Claims {
             tunnel_offer: Some(Tunnel {

@@ -14,13 +14,10 @@ struct Host {
 }
 
 impl Host {
-    fn new() -> Option<Self> {
+    fn new() -> Self {
         let tor = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../build/image/bin/tor");
-        if !tor.exists() {
-            eprintln!("skipped: `make build` has not made {}", tor.display());
-            return None;
-        }
-        Some(Self { tor, folder: tempfile::tempdir().unwrap() })
+        assert!(tor.exists(), "these tests need tor: run `make build`");
+        Self { tor, folder: tempfile::tempdir().unwrap() }
     }
 
     fn write(&self, name: &str, text: &str) -> PathBuf {
@@ -48,7 +45,7 @@ fn content_of<'a>(staged: &'a Staged, option: &str) -> Option<&'a [u8]> {
 
 #[test]
 fn includes_are_flattened_and_inputs_named_by_content() {
-    let Some(host) = Host::new() else { return };
+    let host = Host::new();
     host.write("more/page.conf", "dirportfrontp www/notice.html\n");
     let names = ["old", "new"].map(|content| {
         host.write("www/notice.html", content);
@@ -62,7 +59,7 @@ fn includes_are_flattened_and_inputs_named_by_content() {
 
 #[test]
 fn the_hosts_resolver_is_a_servers_default_only() {
-    let Some(host) = Host::new() else { return };
+    let host = Host::new();
     let option = "ServerDNSResolvConfFile";
     let relay = host.stage(Role::Relay, "ORPort 9001", &[]).unwrap();
     assert_eq!(content_of(&relay, option), fs::read("/etc/resolv.conf").ok().as_deref());
@@ -77,7 +74,7 @@ fn the_hosts_resolver_is_a_servers_default_only() {
 
 #[test]
 fn an_empty_torrc_stays_empty() {
-    let Some(host) = Host::new() else { return };
+    let host = Host::new();
     for role in [Role::Relay, Role::Bridge, Role::Authority, Role::Onion] {
         assert_eq!(host.stage(role, "# Nothing yet.\n", &[]).unwrap().torrc, "");
     }
@@ -85,7 +82,7 @@ fn an_empty_torrc_stays_empty() {
 
 #[test]
 fn the_policy_takes_part() {
-    let Some(host) = Host::new() else { return };
+    let host = Host::new();
     let policy = ["EnableRemoteAttest 1", "RelaySGXOnly 1", "LinkSGXOnly 1", "NumCPUs 1"];
     let staged = host.stage(Role::Relay, "ORPort 9001", &policy).unwrap();
     assert_eq!(value_of(&staged, "NumCPUs"), None);
@@ -97,7 +94,7 @@ fn the_policy_takes_part() {
 
 #[test]
 fn a_private_service_keeps_its_clients_or_does_not_start() {
-    let Some(host) = Host::new() else { return };
+    let host = Host::new();
     let key = format!("descriptor:x25519:{}", "A".repeat(52));
     host.write("hs/shop/authorized_clients/alice.auth", &key);
     let torrc = "HiddenServiceDir hs/shop/\nHiddenServicePort 80\n\

@@ -1,14 +1,16 @@
 //! An enclave image: the program and, where it was built with Gramine, all that runs it.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use ring::digest::{SHA256, digest};
 use tunic_attest::{Hex, Measurement, tls};
-use tunic_node::PROGRAM;
 use tunic_node::platform::{PlatformKind, executable};
+use tunic_node::{PROGRAM, layout};
 
 use crate::doctor::sgx::DEVICE;
 use crate::process::output_of;
@@ -23,6 +25,11 @@ const MRENCLAVE_IN_SIGSTRUCT: std::ops::Range<usize> = 960..992;
 pub fn prefix() -> Result<PathBuf> {
     let program = std::env::current_exe()?;
     Ok(program.ancestors().nth(2).context("cannot tell where tunic is installed")?.into())
+}
+
+/// The stand-in for SGX. A build has it, and no package does.
+fn emulator() -> Result<PathBuf> {
+    Ok(prefix()?.join("bin/tunic-emulator"))
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +66,16 @@ impl Image {
         self.0.join(self.name()).with_extension(extension)
     }
 
+    /// The path in the image of the manifest for `platform`, without its extension.
+    fn stem(&self, platform: PlatformKind) -> PathBuf {
+        Path::new(if platform == PlatformKind::Emulated { "emulated" } else { "" })
+            .join(self.name())
+    }
+
+    fn sigstruct(&self, platform: PlatformKind) -> PathBuf {
+        self.0.join(self.stem(platform)).with_extension("sig")
+    }
+
     pub fn program(&self) -> PathBuf {
         self.0.join(executable(self.name()))
     }
@@ -72,8 +89,8 @@ impl Image {
         self.0.join("gramine/sgx/loader")
     }
 
-    pub fn is_signed(&self) -> bool {
-        self.file("sig").is_file()
+    pub fn is_signed(&self, platform: PlatformKind) -> bool {
+        self.sigstruct(platform).is_file()
     }
 
     /// The best platform that this image and this host have.
@@ -88,15 +105,19 @@ impl Image {
             PlatformKind::Native => {}
             PlatformKind::Sgx if !Path::new(DEVICE).exists() => bail!(
                 "this host has no SGX ({DEVICE} is missing); `tunic doctor` says why. To simulate \
-                 an enclave, which protects nothing, ask for --platform direct or --platform native"
+                 an enclave, which protects nothing, ask for --platform emulated, direct or native"
             ),
             _ if !self.has_gramine() => bail!(
                 "the {platform} platform needs an image built with Gramine: run `make \
                  install-gramine build`"
             ),
             PlatformKind::Sgx => {
-                ensure!(self.is_signed(), "the image is not signed: `make sign sign-web`")
+                ensure!(self.is_signed(platform), "the image is not signed: `make sign sign-web`")
             }
+            PlatformKind::Emulated => ensure!(
+                emulator()?.is_file() && self.is_signed(platform),
+                "the emulated platform is in no package, and needs `make emulator` in Tunic's source"
+            ),
             PlatformKind::Direct => {}
         }
         Ok(())
@@ -109,13 +130,13 @@ impl Image {
             "this image was built without Gramine, so it has no {platform} measurement: run \
              `make install-gramine build`"
         );
-        if platform != PlatformKind::Sgx {
+        if !platform.is_signed() {
             return platform.simulated_measurement(self.name(), &self.program(), &self.0);
         }
-        let Ok(sigstruct) = fs::read(self.file("sig")) else {
+        let Ok(sigstruct) = fs::read(self.sigstruct(platform)) else {
             let scratch = tempfile::tempdir()?;
             let copy = self.copy_to(&scratch.path().join(IN_NODE))?;
-            copy.sign(false)?;
+            copy.sign(platform, false)?;
             return copy.measurement(platform);
         };
         let hash = sigstruct.get(MRENCLAVE_IN_SIGSTRUCT).context("the signature is cut short")?;
@@ -132,8 +153,8 @@ impl Image {
         Self::find(Some(folder))
     }
 
-    /// Replaces the program, and brings the manifest for `platform` in line with it. Only `sgx`
-    /// needs Gramine's tools for that.
+    /// Replaces the program, and brings the manifest for `platform` in line with it. Only a
+    /// signed one needs Gramine's tools for that.
     pub fn replace_program(&self, program: &[u8], platform: PlatformKind) -> Result<()> {
         let hash = |bytes: &[u8]| hex::encode(digest(&SHA256, bytes));
         let old = hash(&fs::read(self.program())?);
@@ -145,18 +166,21 @@ impl Image {
                 let text = fs::read_to_string(&manifest)?;
                 Ok(fs::write(&manifest, text.replace(&old, &hash(program)))?)
             }
-            PlatformKind::Sgx => self.sign(false),
+            PlatformKind::Sgx | PlatformKind::Emulated => self.sign(platform, false),
         }
     }
 
-    /// Signs the image for SGX with a throwaway key.
-    pub fn sign(&self, debug: bool) -> Result<()> {
-        output_of(Command::new(self.0.join("sign")).args(debug.then_some("--debug"))).map(drop)
+    /// Signs the image for `platform` with a throwaway key.
+    pub fn sign(&self, platform: PlatformKind, debug: bool) -> Result<()> {
+        let mut sign = Command::new(self.0.join("sign"));
+        sign.args((platform == PlatformKind::Emulated).then_some("emulated"));
+        output_of(sign.args(debug.then_some("--debug"))).map(drop)
     }
 
     /// The command that starts the enclave, to be run in a node's folder. It uses the image's own
-    /// Gramine, so that no upgrade of the host changes the measurement.
-    pub fn command(&self, platform: PlatformKind) -> Command {
+    /// Gramine, so that no upgrade of the host changes the measurement. An emulated machine has
+    /// its aesmd at the socket `aesmd`.
+    pub fn command(&self, platform: PlatformKind, aesmd: &str) -> Result<Command> {
         if platform == PlatformKind::Native {
             let mut command = Command::new(self.program());
             command.env_clear().args(["--enclave", "native"]);
@@ -164,16 +188,23 @@ impl Image {
                 // Relative, as the loader would split the node's own path at a space.
                 command.env("LD_PRELOAD", format!("{IN_NODE}/lib/libtunic_web.so"));
             }
-            return command;
+            return Ok(command);
         }
-        let runtime = self.0.join("gramine").join(platform.to_string());
-        let mut command = Command::new(runtime.join("loader"));
-        command
-            .env_clear()
-            .arg(runtime.join("libpal.so"))
-            .arg("init")
-            .arg(format!("{IN_NODE}/{}", self.name()));
-        command
+        let runtime =
+            self.0.join(if platform.is_signed() { "gramine/sgx" } else { "gramine/direct" });
+        let is_emulated = platform == PlatformKind::Emulated;
+        let mut command =
+            Command::new(if is_emulated { emulator()? } else { runtime.join("loader") });
+        command.env_clear();
+        if is_emulated {
+            let is_its_own = |name: &OsStr| name.as_bytes().starts_with(b"TUNIC_EMULATOR_");
+            command.envs(std::env::vars_os().filter(|(name, _)| is_its_own(name)));
+            command.args(["--cpu", layout::SIMULATED_CPU, "--aesmd", aesmd]);
+            command.arg(runtime.join("loader"));
+        }
+        command.arg(runtime.join("libpal.so")).arg("init");
+        command.arg(Path::new(IN_NODE).join(self.stem(platform)));
+        Ok(command)
     }
 }
 

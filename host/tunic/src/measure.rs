@@ -14,7 +14,7 @@ use crate::image::Image;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print this platform's measurement and nothing else: sgx, direct or native
+    /// Print this platform's measurement and nothing else: sgx, emulated, direct or native
     #[arg(long)]
     platform: Option<PlatformKind>,
     /// Which of this command's images [default: tor]

@@ -1,8 +1,13 @@
-//! Real SGX, through Gramine. Not yet run on hardware.
+//! SGX, through Gramine.
 //!
-//! Gramine serves `/dev/attestation` from inside the enclave, so a host cannot forge the report.
-//! It can withhold or forge the quote, which only makes verifiers refuse. Gramine's own sealing key
-//! follows the current CPUSVN and is lost with each microcode update, so this asks the CPU itself.
+//! Gramine serves `/dev/attestation` from inside the enclave, so a host cannot forge a report. It
+//! can withhold or forge the quote, which only makes verifiers refuse. Two of Gramine's services are
+//! passed over:
+//!
+//! - Its sealing key follows the current CPUSVN and is lost with each microcode update, so this
+//!   asks the CPU itself.
+//! - Its `quote` file waits for aesmd without a limit, under a lock that every `open` in the
+//!   enclave needs. So the report goes to a [`QuotingEnclave`] instead.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -15,45 +20,45 @@ use super::{OwnReport, Platform, PlatformError, SecurityVersions, report};
 
 const DEVICE: &str = "/dev/attestation";
 
-/// Gramine keeps one `user_report_data` for the whole process.
-static QUOTING: Mutex<()> = Mutex::new(());
+/// Gramine keeps one `target_info` and one `user_report_data` for the whole process.
+static REPORTING: Mutex<()> = Mutex::new(());
+
+/// The way to Intel's quoting enclave. It leads through the host, so its answers can be anything.
+pub trait QuotingEnclave: Send + Sync {
+    /// The TARGETINFO that a report for it needs.
+    fn target_info(&self) -> Result<Vec<u8>, PlatformError>;
+
+    /// The quote of such a report.
+    fn quote(&self, report: Vec<u8>) -> Result<Vec<u8>, PlatformError>;
+}
 
 /// The enclave that this process runs in.
-pub struct Hardware(());
+pub struct Hardware(Box<dyn QuotingEnclave>);
 
 impl Hardware {
-    /// Fails anywhere but under `gramine-sgx` with DCAP.
-    pub fn open() -> Result<Self, PlatformError> {
-        match read("attestation_type") {
-            Ok(kind) if kind.starts_with(b"dcap") => Ok(Self(())),
-            _ => Err(PlatformError::NoSgx),
-        }
+    /// Fails anywhere but under Gramine's SGX loader.
+    pub fn open(quoting_enclave: Box<dyn QuotingEnclave>) -> Result<Self, PlatformError> {
+        read("report").map(|_| Self(quoting_enclave)).map_err(|_| PlatformError::NoSgx)
     }
 }
 
 impl Platform for Hardware {
-    fn is_simulated(&self) -> bool {
-        false
-    }
-
     fn report(&self) -> Result<OwnReport, PlatformError> {
         // Gramine updates the shared target info while it makes a report.
-        let _guard = QUOTING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = REPORTING.lock().unwrap_or_else(PoisonError::into_inner);
         let cause = io::ErrorKind::UnexpectedEof.into();
         let body = read("report")?.first_chunk().map(report::decode);
         body.ok_or(PlatformError::Device { file: "report", cause })
     }
 
     fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
-        let _guard = QUOTING.lock().unwrap_or_else(PoisonError::into_inner);
-        let file = "user_report_data";
-        // Gramine takes the value when the file closes.
-        OpenOptions::new()
-            .write(true)
-            .open(Path::new(DEVICE).join(file))
-            .and_then(|mut device| device.write_all(report_data))
-            .map_err(|cause| PlatformError::Device { file, cause })?;
-        read("quote")
+        let target_info = self.0.target_info()?;
+        let guard = REPORTING.lock().unwrap_or_else(PoisonError::into_inner);
+        write("target_info", &target_info)?;
+        write("user_report_data", report_data)?;
+        let report = read("report")?;
+        drop(guard);
+        self.0.quote(report)
     }
 
     fn seal_key(
@@ -74,6 +79,14 @@ impl Platform for Hardware {
 
 fn read(file: &'static str) -> Result<Vec<u8>, PlatformError> {
     fs::read(Path::new(DEVICE).join(file)).map_err(|cause| PlatformError::Device { file, cause })
+}
+
+/// Gramine takes the value when the file closes, cut or padded to its size.
+fn write(file: &'static str, value: &[u8]) -> Result<(), PlatformError> {
+    let device = OpenOptions::new().write(true).open(Path::new(DEVICE).join(file));
+    device
+        .and_then(|mut it| it.write_all(value))
+        .map_err(|cause| PlatformError::Device { file, cause })
 }
 
 /// KEYREQUEST.

@@ -10,7 +10,7 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-pub use hardware::Hardware;
+pub use hardware::{Hardware, QuotingEnclave};
 pub use measure::measure;
 pub use simulated::{Simulated, SimulatedCpu};
 
@@ -19,13 +19,11 @@ use crate::{Hex, Measurement, Origin};
 
 /// SGX hardware, or its simulation.
 pub trait Platform: Send + Sync {
-    /// Whether this protects nothing.
-    fn is_simulated(&self) -> bool;
-
     /// This enclave as the CPU sees it.
     fn report(&self) -> Result<OwnReport, PlatformError>;
 
-    /// A DCAP quote over `report_data`. On hardware it passes through the host.
+    /// A DCAP quote over `report_data`. On hardware it passes through the host, and may take
+    /// a minute.
     fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError>;
 
     /// A key that depends on the CPU, MRENCLAVE, the debug bit and both arguments. Versions above
@@ -72,17 +70,20 @@ impl fmt::Display for SecurityVersions {
 /// Why the platform did not deliver.
 #[derive(Debug, thiserror::Error)]
 pub enum PlatformError {
-    /// There is no enclave with DCAP around this process.
-    #[error("this is not an SGX enclave with DCAP attestation; start it with `tunic run`")]
+    /// There is no enclave around this process.
+    #[error("this is not an SGX enclave; start it with `tunic run`")]
     NoSgx,
     /// A file under `/dev/attestation` failed.
-    #[error("/dev/attestation/{file} failed ({cause}); check aesmd and the PCCS")]
+    #[error("/dev/attestation/{file} failed ({cause})")]
     Device {
         /// Its name.
         file: &'static str,
         /// The failure.
         cause: io::Error,
     },
+    /// The host has given no quote, for this cause.
+    #[error("the host gives no quote: {0}; `tunic doctor` has the fix")]
+    NoQuote(String),
     /// A sealing key was asked for under versions that the platform has not reached.
     #[error("the CPU gives no key for a security version above its own")]
     VersionTooHigh,
@@ -97,13 +98,17 @@ pub enum PlatformError {
     Cryptography,
 }
 
-/// The origin of an identity that is made now.
+/// The origin of an identity that is made now, on a CPU whose FMSPC is `model`.
 ///
 /// The CPUSVN comes from the CPU. The FMSPC comes from a certificate that the host supplies and
 /// that a newborn has no collateral to check, so a policy with minimums counts a model that it
 /// does not list as imported.
-pub fn birth(platform: &dyn Platform, policy_version: u64) -> Result<Origin, PlatformError> {
-    let cpu_svn = [(own_model(platform)?, platform.report()?.versions.cpu_svn)].into();
+pub fn birth(
+    platform: &dyn Platform,
+    model: Hex<6>,
+    policy_version: u64,
+) -> Result<Origin, PlatformError> {
+    let cpu_svn = [(model, platform.report()?.versions.cpu_svn)].into();
     Ok(Origin::Born { policy_version, cpu_svn })
 }
 

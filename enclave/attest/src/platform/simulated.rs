@@ -41,6 +41,58 @@ impl SimulatedCpu {
     pub fn cpu_svn(&self) -> Hex<16> {
         self.cpu_svn
     }
+
+    /// What all its keys derive from.
+    pub fn secret(&self) -> &[u8] {
+        &self.seal_secret.0
+    }
+
+    /// The attribute flags that it launches enclaves with.
+    pub fn flags(&self) -> u64 {
+        PRODUCTION_FLAGS | self.extra_flags | if self.debug { FLAG_DEBUG } else { 0 }
+    }
+
+    /// The body of its quoting enclave's own report.
+    pub fn quoting_enclave(&self) -> &[u8] {
+        &self.qe_report.0
+    }
+
+    /// Signs the body of a report, as that enclave does.
+    pub fn quote(&self, body: &[u8]) -> Result<Vec<u8>, PlatformError> {
+        const VERSION: u16 = 3;
+        const KEY_TYPE_P256: u16 = 2;
+        const TEE_TYPE_SGX: u32 = 0;
+        let signed = [
+            &VERSION.to_le_bytes()[..],
+            &KEY_TYPE_P256.to_le_bytes(),
+            &TEE_TYPE_SGX.to_le_bytes(),
+            &QE_SVN.to_le_bytes(),
+            &PCE_SVN.to_le_bytes(),
+            &INTEL_QE_VENDOR_ID,
+            b"SIMULATED\0\0\0\0\0\0\0\0\0\0\0",
+            body,
+        ]
+        .concat();
+
+        let random = SystemRandom::new();
+        let algorithm = &ECDSA_P256_SHA256_FIXED_SIGNING;
+        let key = EcdsaKeyPair::from_pkcs8(algorithm, &self.attestation_key, &random)
+            .map_err(|_| PlatformError::Cryptography)?;
+        let signature = key.sign(&random, &signed).map_err(|_| PlatformError::Cryptography)?;
+        let signature_data = [
+            signature.as_ref(),
+            // A quote leaves out the byte that marks an uncompressed point.
+            &key.public_key().as_ref()[1..],
+            &self.qe_report.0,
+            &self.qe_report_signature.0,
+            &(QE_AUTHENTICATION_DATA.len() as u16).to_le_bytes(),
+            &QE_AUTHENTICATION_DATA,
+            &CERTIFICATION_PCK_CHAIN.to_le_bytes(),
+            &counted(&[self.pck_chain.as_bytes(), b"\0"].concat()),
+        ]
+        .concat();
+        Ok([signed, counted(&signature_data)].concat())
+    }
 }
 
 /// An enclave on a [`SimulatedCpu`].
@@ -55,63 +107,23 @@ impl Simulated {
         let versions = SecurityVersions { cpu_svn: cpu.cpu_svn, isv_svn: 0, config_svn: 0 };
         Self { cpu, own: OwnReport { measurement, versions } }
     }
-
-    fn flags(&self) -> u64 {
-        PRODUCTION_FLAGS | self.cpu.extra_flags | if self.cpu.debug { FLAG_DEBUG } else { 0 }
-    }
 }
 
 impl Platform for Simulated {
-    fn is_simulated(&self) -> bool {
-        true
-    }
-
     fn report(&self) -> Result<OwnReport, PlatformError> {
         Ok(self.own)
     }
 
     fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
-        const VERSION: u16 = 3;
-        const KEY_TYPE_P256: u16 = 2;
-        const TEE_TYPE_SGX: u32 = 0;
         let Self { cpu, own } = self;
         let body = report::Body {
             own: *own,
-            flags: self.flags(),
+            flags: cpu.flags(),
             signer: [0; 32],
             product: 0,
             report_data,
         };
-        let signed = [
-            &VERSION.to_le_bytes()[..],
-            &KEY_TYPE_P256.to_le_bytes(),
-            &TEE_TYPE_SGX.to_le_bytes(),
-            &QE_SVN.to_le_bytes(),
-            &PCE_SVN.to_le_bytes(),
-            &INTEL_QE_VENDOR_ID,
-            b"SIMULATED\0\0\0\0\0\0\0\0\0\0\0",
-            &body.encode(),
-        ]
-        .concat();
-
-        let random = SystemRandom::new();
-        let algorithm = &ECDSA_P256_SHA256_FIXED_SIGNING;
-        let key = EcdsaKeyPair::from_pkcs8(algorithm, &cpu.attestation_key, &random)
-            .map_err(|_| PlatformError::Cryptography)?;
-        let signature = key.sign(&random, &signed).map_err(|_| PlatformError::Cryptography)?;
-        let signature_data = [
-            signature.as_ref(),
-            // A quote leaves out the byte that marks an uncompressed point.
-            &key.public_key().as_ref()[1..],
-            &cpu.qe_report.0,
-            &cpu.qe_report_signature.0,
-            &(QE_AUTHENTICATION_DATA.len() as u16).to_le_bytes(),
-            &QE_AUTHENTICATION_DATA,
-            &CERTIFICATION_PCK_CHAIN.to_le_bytes(),
-            &counted(&[cpu.pck_chain.as_bytes(), b"\0"].concat()),
-        ]
-        .concat();
-        Ok([signed, counted(&signature_data)].concat())
+        cpu.quote(&body.encode())
     }
 
     fn seal_key(
@@ -126,7 +138,7 @@ impl Platform for Simulated {
         {
             return Err(PlatformError::VersionTooHigh);
         }
-        let flags = self.flags().to_le_bytes();
+        let flags = self.cpu.flags().to_le_bytes();
         let inputs = [&self.own.measurement.0[..], &flags, &versions.to_bytes(), key_id].concat();
         let secret = hmac::Key::new(hmac::HMAC_SHA256, &self.cpu.seal_secret.0);
         Ok(Zeroizing::new(prefix(hmac::sign(&secret, &inputs).as_ref())))

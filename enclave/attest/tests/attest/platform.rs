@@ -40,7 +40,10 @@ fn birth_records_the_model_and_the_security_version() {
         policy_version: 2,
         cpu_svn: [(Vendor::fmspc(3), Vendor::cpu_svn(9))].into(),
     };
-    assert_eq!(platform::birth(&platform, 2).unwrap(), expected);
+    assert_eq!(
+        platform::birth(&platform, platform::own_model(&platform).unwrap(), 2).unwrap(),
+        expected
+    );
 }
 
 #[test]

@@ -39,7 +39,7 @@ impl World {
                 Role::Relay,
                 SignedPolicy::sign_first(&policy, &key).root(),
                 3,
-                birth(&Simulated::new(cpu.clone(), BUILD), 3).unwrap(),
+                birth(&Simulated::new(cpu.clone(), BUILD), Vendor::fmspc(0), 3).unwrap(),
             )
         };
         let expect = Expect {

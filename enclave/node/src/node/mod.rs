@@ -1,6 +1,7 @@
 //! The node: it opens the state, answers the host, and keeps its evidence current.
 
 mod console;
+mod issue;
 mod orders;
 mod publish;
 mod timekeeping;
@@ -8,15 +9,19 @@ mod tunnel;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tunic_attest::{Collateral, LinkKey, Origin, SignedPolicy, Verifier};
+use tunic_attest::{Collateral, LinkKey, Origin, PlatformError, SignedPolicy, Verifier};
 
 use crate::files;
 use crate::mailbox::{Order, Request, Response};
 use crate::platform::PlatformKind;
 use crate::vault::Vault;
-use crate::{Program, Severity, Stage, clock, layout};
+use crate::{Program, Severity, Stage, clock, layout, quoting};
+
+/// How long a start waits for quotes, so that a node seldom serves without evidence.
+const START_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What tor should do next. The numbers are those of the C side.
 #[repr(C)]
@@ -52,6 +57,8 @@ pub struct Node {
     torrc: Option<Vec<u8>>,
     errand: Option<Errand>,
     request_id: String,
+    /// An offer or a parcel that awaits its quote, and the request that asked for it.
+    deferred: Option<(Option<String>, issue::Issue)>,
     /// Signs TLS sessions for a node that has no identity on its links.
     link_key: LinkKey,
     publication: publish::Publication,
@@ -89,6 +96,7 @@ impl Node {
             torrc: None,
             errand: None,
             request_id: id,
+            deferred: None,
             link_key: LinkKey::generate(),
             publication: publish::Publication::default(),
             logged_of_clock: timekeeping::Logged::default(),
@@ -107,11 +115,16 @@ impl Node {
     /// Commits the keys that tor has loaded or made. Only then is an identity shown.
     pub fn started(&mut self, now: u64) -> Next {
         let result = match self.errand.take() {
-            Some(Errand::LoadKeys { origin }) => {
-                self.activate(origin).and_then(|()| self.renew_evidence()).map(|()| Next::Done)
-            }
+            Some(Errand::LoadKeys { origin }) => self
+                .activate(origin)
+                .and_then(|()| self.issue_evidence()?.finish())
+                .map(|_| Next::Done),
             _ => self.commit_keys().map(|()| {
-                self.evidence(now);
+                quoting::wait(START_PATIENCE, || {
+                    self.evidence(now);
+                    self.finish_deferred();
+                    (!self.awaits_quote() && self.deferred.is_none()).then_some(())
+                });
                 self.log_identity();
                 Next::Continue
             }),
@@ -127,17 +140,43 @@ impl Node {
     pub fn poll(&mut self, now: u64) -> Next {
         self.commit_keys_if_due(now);
         self.report_on_clock(now);
+        self.finish_deferred();
         // A request that cannot be read has no id to answer to.
         let request = read_request(&self.vault.folder).ok().flatten();
         let Some(request) = request.filter(|request| request.id != self.request_id) else {
             return Next::Continue;
         };
-        self.request_id = request.id;
+        if request.order.needs_quote() && self.deferred.is_some() {
+            return Next::Continue;
+        }
+        self.request_id = request.id.clone();
+        let now = clock::fresh().unwrap_or(now);
+        if request.order.needs_quote() {
+            match self.issue_for(request.order, now) {
+                Ok(issue) => self.deferred = Some((Some(request.id), issue)),
+                Err(error) => return self.respond(Err(error), Next::Continue),
+            }
+            return Next::Continue;
+        }
         // Part of a reload can take effect although another part is refused.
         let otherwise =
             if request.order == Order::Reload { Next::Reloaded } else { Next::Continue };
-        let result = self.obey_while_running(request.order, clock::fresh().unwrap_or(now));
+        let result = self.obey_while_running(request.order, now);
         self.respond(result, otherwise)
+    }
+
+    fn finish_deferred(&mut self) {
+        let Some((id, issue)) = self.deferred.take_if(|(_, issue)| issue.is_finished()) else {
+            return;
+        };
+        match (id, issue.finish()) {
+            (Some(id), result) if id == self.request_id => {
+                self.respond(result.map(|_| Next::Continue), Next::Continue);
+            }
+            (None, Err(error)) => self.warn(&error.context(tunnel::NO_OFFER)),
+            // Whoever asked has given up, and a response would replace another's.
+            _ => {}
+        }
     }
 
     /// Notes that tor has closed its files.
@@ -234,7 +273,9 @@ fn respond(
         log_lines(program, severity, error);
         format!("{error:#}")
     });
-    let may_pass = result.as_ref().is_err_and(clock::is_outage);
+    let may_pass = result.as_ref().is_err_and(|error| {
+        clock::is_outage(error) || matches!(error.downcast_ref(), Some(PlatformError::NoQuote(_)))
+    });
     let written = serde_json::to_vec(&Response { id: id.into(), error, may_pass })
         .map_err(anyhow::Error::from)
         .and_then(|json| files::replace(&folder.join(layout::RESPONSE), &json));

@@ -1,8 +1,9 @@
 //! What each of the host's orders does.
 
 use anyhow::{Context, Result, bail, ensure};
-use tunic_attest::{Evidence, Origin, Role, SignedPolicy, platform};
+use tunic_attest::{Evidence, Origin, Role, SignedPolicy};
 
+use super::issue::Issue;
 use super::{Errand, Next, Node};
 use crate::mailbox::Order;
 use crate::parcel::Parcel;
@@ -20,7 +21,7 @@ impl Node {
         self.load_collateral().unwrap_or_else(|error| self.warn(&error));
         if matches!(order, Order::Retire | Order::Stop) {
             // A node can retire without its firmware, so these judge nothing by the time.
-            return self.obey_at_any_time(order, now).map(|_| None);
+            return self.obey_at_any_time(order).map(|_| None);
         }
         self.follow_clock(self.newest_policy().as_ref())?;
         let now = clock::fresh().unwrap_or(now);
@@ -42,7 +43,7 @@ impl Node {
                 if passphrase && self.vault.record().passphrase.is_none() {
                     self.set_passphrase()?;
                 }
-                let origin = platform::birth(&*self.vault.platform, self.policy_version())?;
+                let origin = self.vault.birth(self.policy_version())?;
                 self.load_keys(&onion_services, Some(origin)).map(Some)
             }
             Order::Promote => {
@@ -62,7 +63,8 @@ impl Node {
                     self.load_keys(&services, Some(Origin::Imported)).map(Some)
                 }
             },
-            order => self.obey_at_any_time(order, now).map(|_| None),
+            order if order.needs_quote() => self.issue_for(order, now)?.finish().map(|_| None),
+            order => self.obey_at_any_time(order).map(|_| None),
         }
     }
 
@@ -78,39 +80,43 @@ impl Node {
             // An active node takes family keys only, which tor loads as it reloads.
             Order::Take => self.take(now).map(|_| Next::Reloaded),
             Order::Run => bail!("this node is running already"),
-            order => self.obey_at_any_time(order, now),
+            order => self.obey_at_any_time(order),
         }
     }
 
-    fn obey_at_any_time(&mut self, order: Order, now: u64) -> Result<Next> {
-        let folder = self.vault.folder.clone();
+    /// Obeys an order that [needs a quote](Order::needs_quote), up to where that is asked for.
+    pub(super) fn issue_for(&mut self, order: Order, now: u64) -> Result<Issue> {
         match order {
-            Order::Offer => {
-                let offer = transfer::offer(&self.vault, self.policy_version())?;
-                files::replace(&folder.join(layout::OFFER_OUT), offer.to_item().as_bytes())?;
-            }
+            Order::Tunnel { gateway, addresses } => self.offer_tunnel(gateway, addresses),
             Order::Give => {
-                let offer = files::read(&folder.join(layout::OFFER_IN), files::SMALL)?;
+                let offer = files::read(&self.vault.folder.join(layout::OFFER_IN), files::SMALL)?;
                 let offer = Evidence::from_document(&offer.unwrap_or_default())?;
                 let offer = offer.context("this is not an offer")?;
                 let verifier = self.verifier.as_deref().context(NO_POLICY)?;
                 // A host that has held the enclave since the last reading gains nothing by it.
                 let now = clock::fresh().unwrap_or(now);
-                let parcel = transfer::give(&self.vault, &offer, verifier, now)?;
-                files::replace(&folder.join(layout::PARCEL_OUT), &parcel.to_bytes())?;
+                let (parcel, claims) = transfer::give(&self.vault, &offer, verifier, now)?;
+                Issue::begin(&self.vault, claims, Some(parcel), layout::PARCEL_OUT)
             }
+            _ => {
+                let claims = transfer::offer(&self.vault, self.policy_version())?;
+                Issue::begin(&self.vault, claims, None, layout::OFFER_OUT)
+            }
+        }
+    }
+
+    fn obey_at_any_time(&mut self, order: Order) -> Result<Next> {
+        match order {
             Order::Retire => {
                 ensure!(self.stage() != Stage::Unborn, "this node has no identity to retire");
                 self.vault.update(|record| record.stage = Stage::Dormant)?;
-                return Ok(Next::Done);
+                Ok(Next::Done)
             }
-            Order::Tunnel { gateway, addresses } => self.offer_tunnel(gateway, addresses)?,
-            Order::Stop => return Ok(Next::Done),
+            Order::Stop => Ok(Next::Done),
             Order::Passphrase => bail!("stop the node before you change its passphrase"),
-            // What these ask for is so already.
-            Order::Init { .. } | Order::Promote | Order::Reload | Order::Run | Order::Take => {}
+            // What the others ask for is so already.
+            _ => Ok(Next::Continue),
         }
-        Ok(Next::Continue)
     }
 
     fn begin_run(&mut self, now: u64) -> Result<()> {

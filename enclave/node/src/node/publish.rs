@@ -1,9 +1,10 @@
 //! Commits keys, and only then shows them: in evidence, in the status file and in the log.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tunic_attest::{Claims, Evidence, Origin, Role};
 
 use super::Node;
+use super::issue::Issue;
 use crate::files::{self, Secret};
 use crate::mailbox::Status;
 use crate::{Identity, Severity, Stage, Standing, keys, layout, transfer};
@@ -17,30 +18,54 @@ const COMMIT_INTERVAL: u64 = 10 * 60;
 #[derive(Default)]
 pub(super) struct Publication {
     evidence: Option<Evidence>,
+    /// The claims for which evidence was last asked.
+    asked: Option<Claims>,
+    renewal: Option<Issue>,
+    /// When that last failed.
     failed_at: Option<u64>,
     committed_at: u64,
 }
 
 impl Node {
-    /// Evidence for the keys that tor uses now, renewed if a claim has changed. `None` while the
-    /// platform gives no quote: the node then runs on as plain tor would.
+    /// The node's evidence. If a claim has changed, this asks for a new quote and does not wait:
+    /// the old evidence stands in, and while the platform fails, for as long as it names the keys
+    /// in use. Without any, the node runs on as plain tor would.
     pub fn evidence(&mut self, now: u64) -> Option<&Evidence> {
         // An authority builds a descriptor while it loads its keys, even with the network off.
         self.torrc.as_ref()?;
         let claims = self.claims().ok()?;
-        let held = self.publication.evidence.as_ref();
-        let is_current = held.is_some_and(|held| held.dangerously_unverified_claims() == &claims);
-        let may_try =
-            self.publication.failed_at.is_none_or(|at| now.abs_diff(at) >= RETRY_INTERVAL);
-        if !is_current {
-            self.publication.evidence = None;
-            if may_try {
-                let renewed = self.commit_keys().and_then(|()| self.renew_evidence());
-                self.publication.failed_at = renewed.is_err().then_some(now);
-                renewed.context("there is no evidence for now").unwrap_or_else(|e| self.warn(&e));
-            }
+        if let Err(error) = self.renew_evidence(&claims, now) {
+            self.warn(&error.context("there is no new evidence for now"));
+            self.publication.failed_at = Some(now);
+            let keys = |claims: &Claims| (claims.relay, claims.voting, claims.tls_key);
+            let evidence = &mut self.publication.evidence;
+            evidence.take_if(|old| keys(old.dangerously_unverified_claims()) != keys(&claims));
         }
         self.publication.evidence.as_ref()
+    }
+
+    /// Whether new evidence is likely to come in a moment.
+    pub fn awaits_quote(&self) -> bool {
+        self.publication.renewal.is_some() && self.publication.failed_at.is_none()
+    }
+
+    fn renew_evidence(&mut self, claims: &Claims, now: u64) -> Result<()> {
+        let publication = &mut self.publication;
+        if let Some(renewal) = publication.renewal.take_if(|renewal| renewal.is_finished()) {
+            publication.evidence = Some(renewal.finish()?);
+            publication.failed_at = None;
+        }
+        let is_new = publication.asked.as_ref() != Some(claims);
+        let is_due = publication.failed_at.is_some_and(|at| now.abs_diff(at) >= RETRY_INTERVAL);
+        if publication.renewal.is_none() && (is_new || is_due) {
+            publication.asked = Some(claims.clone());
+            self.commit_keys()?;
+            self.publication.renewal = Some(self.issue_evidence()?);
+        } else if is_new {
+            // An earlier quote is still under way, and the network may learn of these keys.
+            self.commit_keys()?;
+        }
+        Ok(())
     }
 
     /// The node's verdict on its own evidence, once it has a policy.
@@ -56,11 +81,8 @@ impl Node {
         ))
     }
 
-    pub(super) fn renew_evidence(&mut self) -> Result<()> {
-        let evidence = Evidence::issue(&*self.vault.platform, &self.claims()?)?;
-        files::replace(&self.vault.folder.join(layout::EVIDENCE), evidence.to_item().as_bytes())?;
-        self.publication.evidence = Some(evidence);
-        Ok(())
+    pub(super) fn issue_evidence(&self) -> Result<Issue> {
+        Issue::begin(&self.vault, self.claims()?, None, layout::EVIDENCE)
     }
 
     fn claims(&self) -> Result<Claims> {

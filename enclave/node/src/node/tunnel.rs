@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
-use tunic_attest::{Claims, Evidence, Role, SignedPolicy, Tunnel, TunnelKey};
+use tunic_attest::{Claims, Role, SignedPolicy, Tunnel, TunnelKey};
 
 use super::Node;
+use super::issue::Issue;
 use crate::tunnel::{self, Key};
-use crate::{Severity, Stage, files, layout, transfer};
+use crate::{Severity, Stage, layout, transfer};
+
+pub(super) const NO_OFFER: &str = "there is no offer for the gateway";
 
 impl Node {
     /// Joins the tunnel, if the host asks for one. The program must have no socket yet.
@@ -23,9 +26,10 @@ impl Node {
         self.program
             .log(Severity::Notice, &format!("On secureTCP as {key}, to the gateway {gateway}."));
         // The gateway may hold an earlier offer, so a platform that gives no quote stops nothing.
-        let offered = self.offer_tunnel(gateway, settings.addresses().collect());
-        let offered = offered.context("there is no offer for the gateway");
-        offered.unwrap_or_else(|error| self.warn(&error));
+        match self.offer_tunnel(gateway, settings.addresses().collect()) {
+            Ok(issue) => self.deferred = Some((None, issue)),
+            Err(error) => self.warn(&error.context(NO_OFFER)),
+        }
         Ok(())
     }
 
@@ -34,15 +38,14 @@ impl Node {
         &mut self,
         gateway: TunnelKey,
         addresses: BTreeSet<IpAddr>,
-    ) -> Result<()> {
+    ) -> Result<Issue> {
         ensure!(
             self.stage() != Stage::Unborn,
             "this node has no identity yet; finish `tunic init`"
         );
         let tunnel_offer = Some(self.tunnel_key()?.claim(gateway, addresses)?);
         let base = transfer::base_claims(&self.vault, self.policy_version())?;
-        let offer = Evidence::issue(&*self.vault.platform, &Claims { tunnel_offer, ..base })?;
-        files::replace(&self.vault.folder.join(layout::TUNNEL_OFFER), offer.to_item().as_bytes())
+        Issue::begin(&self.vault, Claims { tunnel_offer, ..base }, None, layout::TUNNEL_OFFER)
     }
 
     fn tunnel_key(&mut self) -> Result<Key> {

@@ -4,7 +4,7 @@
 //! point leaves the identity with at least one node.
 
 use anyhow::{Context, Result, bail, ensure};
-use tunic_attest::{Claims, Evidence, Origin, Passphrase, Role, SignedPolicy, Verifier, platform};
+use tunic_attest::{Claims, Evidence, Origin, Passphrase, Role, SignedPolicy, Verifier};
 
 use crate::files::{self, Files, Secret};
 use crate::mailbox::Setup;
@@ -17,23 +17,27 @@ pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
     let record = vault.record();
     let origin = match &record.origin {
         Some(origin) => origin.clone(),
-        None => platform::birth(&*vault.platform, policy_version)?,
+        None => vault.birth(policy_version)?,
     };
     let Setup { role, root } = record.setup;
     let claims = Claims::new(role.program(), role, root, policy_version, origin);
     Ok(Claims { clock: clock::health().map(|health| health.source), ..claims })
 }
 
-/// Evidence for the key that opens this node's next parcel.
-pub fn offer(vault: &Vault, policy_version: u64) -> Result<Evidence> {
+/// The claims for the key that opens this node's next parcel.
+pub fn offer(vault: &Vault, policy_version: u64) -> Result<Claims> {
     let receive_key = Some(parcel::receive_key(&vault.record().receive_seed));
     let console_key = Some(vault.record().console_key()?.public());
-    let claims = Claims { receive_key, console_key, ..base_claims(vault, policy_version)? };
-    Ok(Evidence::issue(&*vault.platform, &claims)?)
+    Ok(Claims { receive_key, console_key, ..base_claims(vault, policy_version)? })
 }
 
-/// This node's state, for the successor that made `offer`.
-pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> Result<Parcel> {
+/// This node's state, for the successor that made `offer`, and the claims that vouch for it.
+pub fn give(
+    vault: &Vault,
+    offer: &Evidence,
+    verifier: &Verifier,
+    now: u64,
+) -> Result<(Parcel, Claims)> {
     let record = vault.record();
     let successor = Receiver::verify(offer, record.setup.role, verifier, now)
         .context("the successor is refused")?;
@@ -48,11 +52,10 @@ pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> R
         passphrase: record.passphrase,
         tunnel_key: record.tunnel_key.clone().map(|key| key.via(&successor.attested, u64::MAX)),
     };
-    let mut parcel = successor.seal(&Contents::State(Box::new(state)))?;
+    let parcel = successor.seal(&Contents::State(Box::new(state)))?;
     let claims = base_claims(vault, verifier.policy().policy().version)?;
     let claims = Claims { parcel_digest: Some(parcel.digest()), ..claims };
-    parcel.evidence = Some(Evidence::issue(&*vault.platform, &claims)?);
-    Ok(parcel)
+    Ok((parcel, claims))
 }
 
 /// What came of a parcel.

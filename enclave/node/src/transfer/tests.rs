@@ -37,26 +37,14 @@ impl Tor for NoTor {
     }
 }
 
-/// A simulated CPU that says that it is real.
-struct Pretender(Simulated);
+fn offer(vault: &Vault, policy_version: u64) -> Result<Evidence> {
+    Ok(Evidence::issue(&*vault.platform, &super::offer(vault, policy_version)?)?)
+}
 
-impl Platform for Pretender {
-    fn is_simulated(&self) -> bool {
-        false
-    }
-    fn report(&self) -> Result<OwnReport, PlatformError> {
-        self.0.report()
-    }
-    fn quote(&self, data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
-        self.0.quote(data)
-    }
-    fn seal_key(
-        &self,
-        versions: &SecurityVersions,
-        key_id: &[u8; 32],
-    ) -> Result<zeroize::Zeroizing<[u8; 16]>, PlatformError> {
-        self.0.seal_key(versions, key_id)
-    }
+fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> Result<Parcel> {
+    let (mut parcel, claims) = super::give(vault, offer, verifier, now)?;
+    parcel.evidence = Some(Evidence::issue(&*vault.platform, &claims)?);
+    Ok(parcel)
 }
 
 struct World {
@@ -95,7 +83,7 @@ impl World {
         let folder = self.scratch.path().join(name);
         files::make_folder(&folder.join(layout::SEALED)).unwrap();
         let setup = Setup { root: self.verifier(1).policy().root(), role };
-        Vault::open(&folder, PlatformKind::Native, Box::new(platform), Some(setup))
+        Vault::open(&folder, PlatformKind::Native, std::sync::Arc::new(platform), Some(setup))
     }
 
     /// A node on model 0 that claims `origin`.
@@ -317,7 +305,8 @@ fn only_a_kill_excuses_a_damaged_data_file_and_only_one_that_is_written_in_place
 #[test]
 fn hardware_refuses_a_policy_with_a_simulated_root() {
     let world = World::new();
-    let vault = world.vault("node", Pretender(world.cpu(0, 5)));
+    let mut vault = world.vault("node", world.cpu(0, 5));
+    vault.kind = PlatformKind::Sgx;
     files::write(&vault.folder.join(layout::POLICY), world.verifier(1).policy().as_bytes())
         .unwrap();
     let error = inputs::new_policy(&vault, None, NOW).unwrap_err();
@@ -327,7 +316,8 @@ fn hardware_refuses_a_policy_with_a_simulated_root() {
 #[test]
 fn hardware_refuses_a_policy_with_the_simulated_firmware() {
     let world = World::new();
-    let vault = world.vault("node", Pretender(world.cpu(0, 5)));
+    let mut vault = world.vault("node", world.cpu(0, 5));
+    vault.kind = PlatformKind::Sgx;
     let offer = |firmware| {
         let (firmware, tpm_keys) = (vec![firmware], vec![Hex([2; 32])]);
         let trusted_path =

@@ -53,7 +53,10 @@ impl Key {
         platform: &dyn Platform,
         change: impl FnOnce(&mut Claims),
     ) -> Extension {
-        let (root, origin) = (network.verifier.policy().root(), birth(platform, 1).unwrap());
+        let (root, origin) = (
+            network.verifier.policy().root(),
+            birth(platform, tunic_attest::platform::own_model(platform).unwrap(), 1).unwrap(),
+        );
         let mut claims = Claims::new(tls::PROGRAM, Role::Web, root, 1, origin);
         claims.tls_key = Some(tls::key_digest(&self.public()));
         change(&mut claims);

@@ -88,7 +88,7 @@ impl Network {
                 Role::Relay,
                 self.verifier.policy().root(),
                 1,
-                birth(&platform, 1).unwrap(),
+                birth(&platform, tunic_attest::platform::own_model(&platform).unwrap(), 1).unwrap(),
             )
         };
         change(&mut claims);

@@ -134,12 +134,11 @@ fn files_are_read_as_people_save_them() {
 /// The one real certificate with a DICE extension is from a debug enclave, so the command refuses
 /// it before it comes to the binding.
 #[test]
+#[ignore = "needs the third-party quotes in ../shared/quotes"]
 fn gramines_own_claims_lead_from_its_quote_to_its_key() {
     const REPORT_DATA: std::ops::Range<usize> = 368..432;
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/quotes/gramine-ratls-ccc");
-    let Ok(file) = std::fs::read(format!("{path}/cert.pem")) else {
-        return eprintln!("skipped: the third-party quotes in ../shared/quotes are not here");
-    };
+    let file = std::fs::read(format!("{path}/cert.pem")).unwrap();
     let certificate = Certificate::from_file(&file).unwrap();
     assert!(certificate.extension(&[ratls::DICE_OID]).unwrap().is_some());
     let carried = ratls::read(&certificate).unwrap();

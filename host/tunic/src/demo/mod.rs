@@ -17,7 +17,7 @@ use crate::testnet::{self, PATIENCE};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// sgx, or one of the SIMULATED platforms, direct and native [default: the best available]
+    /// sgx, or a SIMULATED platform: emulated, direct or native [default: the best available]
     #[arg(long)]
     platform: Option<PlatformKind>,
     /// On sgx: the PCCS that has this host's collateral
@@ -52,6 +52,7 @@ impl Args {
             address: std::net::Ipv4Addr::LOCALHOST,
             platform: self.platform,
             pccs: self.pccs,
+            cpus: None,
             authorities: 3,
             relays: 5,
             require: vec![Requirement::Relays, Requirement::Links, Requirement::Authorities],

@@ -3,7 +3,6 @@
 //! Gramine reports most faults as a missing driver or as a bare number from aesmd. So each has a
 //! check of its own here, and a check whose fault follows from an earlier one is skipped.
 
-pub mod aesmd;
 mod finding;
 mod forwarder;
 mod hardware;
@@ -20,6 +19,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde::Serialize;
 use tunic_common::{Outcome, print_report};
+use tunic_node::platform::PlatformKind;
 
 use crate::image::Image;
 use finding::{Finding, State};
@@ -60,7 +60,7 @@ impl Args {
         let hardware = hardware::Facts { cpu, cpuinfo: &cpuinfo, has_device };
 
         let pccs = pccs::check(self.pccs.as_deref());
-        let answer = aesmd::init_quote();
+        let answer = quoting::ask_aesmd();
         let findings = [
             ("cpu", hardware.cpu()),
             ("bios", hardware.bios()),
@@ -94,7 +94,7 @@ fn check_gramine() -> Finding {
     if !image.has_gramine() || !image.sgx_loader().is_file() {
         return Finding::failed("this release was built without Gramine for SGX", rebuild);
     }
-    if !image.is_signed() {
+    if !image.is_signed(PlatformKind::Sgx) {
         return Finding::failed("this release's enclave is not signed", rebuild);
     }
     let listed = Command::new("ldd").arg(image.sgx_loader()).output();

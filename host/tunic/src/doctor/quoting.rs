@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use anyhow::Result;
+use tunic_aesm::{Aesmd, Error, SOCKET};
 
-use super::aesmd::{self, Answer, SOCKET};
 use super::finding::{Finding, State};
 use super::users::User;
 
@@ -19,6 +21,14 @@ const REGISTER: &str = "Register it on the bare host: install sgx-ra-service and
     `PCKIDRetrievalTool -url PCCS -user_token TOKEN`. Do so again after an SGX factory reset or a \
     change of processor.";
 
+type Answer = Result<(), Error>;
+
+/// The request with which every quote begins.
+pub fn ask_aesmd() -> Answer {
+    // aesmd tries a dead PCCS several times before it answers.
+    Aesmd { socket: SOCKET, timeout: Duration::from_secs(60) }.target_info().map(drop)
+}
+
 pub fn check_aesmd(answer: &Answer, pccs: &Finding, users: &[User]) -> Result<Finding> {
     let shut_out = |name: &str| {
         Finding::failed(
@@ -27,33 +37,34 @@ pub fn check_aesmd(answer: &Answer, pccs: &Finding, users: &[User]) -> Result<Fi
         )
     };
     Ok(match answer {
-        Answer::Unreachable(error) if error.kind() == ErrorKind::PermissionDenied => {
+        Err(Error::Unreachable(error)) if error.kind() == ErrorKind::PermissionDenied => {
             shut_out("this user")
         }
-        Answer::Unreachable(_) if fs::metadata(PROGRAM).is_err() => Finding::failed(
+        Err(Error::Unreachable(_)) if fs::metadata(PROGRAM).is_err() => Finding::failed(
             "aesmd is not installed",
             "Run the playbook tunic.fleet.prepare, or install Intel's sgx-aesm-service, \
              libsgx-aesm-ecdsa-plugin and libsgx-aesm-quote-ex-plugin.",
         ),
-        Answer::Unreachable(error) => Finding::failed(
+        Err(Error::Unreachable(error)) => Finding::failed(
             format!("aesmd is not running ({SOCKET}: {error})"),
             "Run `systemctl enable --now aesmd`; `journalctl -u aesmd` says why it stopped.",
         ),
-        Answer::Error(_) | Answer::Unintelligible(_) if pccs.state == State::Failed => {
+        Err(Error::Failed(_) | Error::Silent(_) | Error::Unintelligible(_))
+            if pccs.state == State::Failed =>
+        {
             Finding::skipped("aesmd runs, but needs the PCCS to quote")
         }
-        Answer::Unintelligible(error) => Finding::failed(
-            format!("aesmd takes connections but gives no usable answer: {error}"),
-            "Run `systemctl restart aesmd`.",
-        ),
-        Answer::Error(code) => Finding::failed(
+        Err(error @ (Error::Silent(_) | Error::Unintelligible(_))) => {
+            Finding::failed(error, "Run `systemctl restart aesmd`.")
+        }
+        Err(Error::Failed(code)) => Finding::failed(
             format!("aesmd cannot start quoting (its error {code})"),
             "Install libsgx-aesm-ecdsa-plugin and libsgx-aesm-quote-ex-plugin, put the user aesmd \
              in the groups sgx and sgx_prv, and restart it; `journalctl -u aesmd` has the cause.",
         ),
-        Answer::Ready | Answer::UnknownPlatform => {
+        Ok(()) | Err(Error::UnknownPlatform) => {
             for user in users {
-                if let Some(Err(_)) = user.attempt(aesmd::connect)? {
+                if let Some(Err(_)) = user.attempt(|| UnixStream::connect(SOCKET))? {
                     return Ok(shut_out(&user.name));
                 }
             }
@@ -75,12 +86,12 @@ fn registration(answer: &Answer, variable: &[u8]) -> Finding {
         _ => None,
     };
     match (answer, pending) {
-        (Answer::Ready, None) => Finding::ok("aesmd has a certified key for this platform"),
-        (Answer::Ready, Some(pending)) => {
+        (Ok(()), None) => Finding::ok("aesmd has a certified key for this platform"),
+        (Ok(()), Some(pending)) => {
             Finding::warning(format!("aesmd has a certified key, but {pending}"), REGISTER)
         }
         (_, Some(pending)) => Finding::failed(pending, REGISTER),
-        (Answer::UnknownPlatform, None) => Finding::failed(
+        (Err(Error::UnknownPlatform), None) => Finding::failed(
             "the PCCS has no certificate for this platform",
             format!("{REGISTER} If it is registered, check the PCCS's key for Intel's service."),
         ),
@@ -97,15 +108,15 @@ mod tests {
 
     #[test]
     fn the_bios_shows_a_pending_registration_even_without_aesmd() {
-        let found = registration(&Answer::Error(1), PENDING);
+        let found = registration(&Err(Error::Failed(1)), PENDING);
         assert_eq!(found.state, State::Failed);
         assert!(found.detail.contains("0xa3"), "{found:?}");
-        assert_eq!(registration(&Answer::Ready, PENDING).state, State::Warning);
+        assert_eq!(registration(&Ok(()), PENDING).state, State::Warning);
     }
 
     #[test]
     fn a_registered_platform_can_still_be_unknown_to_the_pccs() {
-        assert_eq!(registration(&Answer::UnknownPlatform, COMPLETE).state, State::Failed);
-        assert_eq!(registration(&Answer::Ready, COMPLETE).state, State::Ok);
+        assert_eq!(registration(&Err(Error::UnknownPlatform), COMPLETE).state, State::Failed);
+        assert_eq!(registration(&Ok(()), COMPLETE).state, State::Ok);
     }
 }

@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
@@ -17,9 +18,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tunic_common::files;
 use tunic_node::layout;
 use tunic_node::mailbox::{Order, Request, Response, Status};
+use tunic_node::platform::PlatformKind;
 
 use super::folder::Folder;
 use super::helper::Helper;
+use super::quoter::Quoter;
 use crate::{Refused, process};
 
 pub const LOCK: &str = "lock";
@@ -30,6 +33,19 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// How long a killed enclave may take to release the folder.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// An enclave's process, and what serves it for as long as it lives.
+pub struct Enclave {
+    pub process: Child,
+    _quoter: Option<Quoter>,
+}
+
+/// Differs from that of any other call on this host.
+fn unique_name() -> String {
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    let nanos = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    format!("{}-{nanos}-{}", std::process::id(), CALLS.fetch_add(1, Ordering::Relaxed))
+}
 
 /// A request that the enclave can see.
 pub struct Posted {
@@ -59,8 +75,7 @@ impl Folder {
     }
 
     fn post(&self, order: Order, mailbox: File) -> Result<Posted> {
-        let nanos = SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos();
-        let id = format!("{}-{nanos}", std::process::id());
+        let id = unique_name();
         // A node that has shown an identity must never be made anew.
         let may_create = matches!(order, Order::Init { .. } | Order::Offer) && self.is_unborn();
         let setup = may_create.then_some(self.settings.setup);
@@ -85,26 +100,33 @@ impl Folder {
         }
     }
 
-    fn spawn(&self, lock: File, log: Option<&File>, helper: Option<&Helper>) -> Result<Child> {
-        let image = self.image()?;
-        image.require(self.settings.platform)?;
+    fn spawn(&self, lock: File, log: Option<&File>, helper: Option<&Helper>) -> Result<Enclave> {
+        let (image, platform) = (self.image()?, self.settings.platform);
+        image.require(platform)?;
         self.mend_modes();
         // Gramine's own limit on descriptors is high, and the host's must allow as many.
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
-        let mut command = image.command(self.settings.platform);
+        let aesmd = match platform {
+            PlatformKind::Emulated => format!("@tunic-aesmd-{}", unique_name()),
+            _ => tunic_aesm::SOCKET.into(),
+        };
+        let mut command = image.command(platform, &aesmd)?;
+        let quoter = platform.is_signed().then(|| Quoter::start(&self.path(""), aesmd));
+        let quoter = quoter.transpose()?;
         // Its own process group keeps Ctrl-C, which would kill Gramine, away from it.
         command.current_dir(self.path("")).stdin(Stdio::from(lock)).process_group(0);
         if let Some(log) = log {
             command.stdout(log.try_clone()?).stderr(log.try_clone()?);
         }
         helper.inspect(|helper| helper.share_with(&mut command));
-        process::die_with_parent(&mut command).spawn().context("cannot start the enclave")
+        let process = process::die_with_parent(&mut command).spawn();
+        Ok(Enclave { process: process.context("cannot start the enclave")?, _quoter: quoter })
     }
 
     /// Starts tor, with its log on our standard output, and returns once it has its keys.
-    pub fn start(&self, with_helper: bool) -> Result<(Child, Option<Helper>)> {
+    pub fn start(&self, with_helper: bool) -> Result<(Enclave, Option<Helper>)> {
         let mailbox = self.lock_mailbox()?;
         let Some(lock) = process::wait(EXIT_TIMEOUT, || self.try_lock(LOCK))? else {
             let folder = self.path("");
@@ -117,7 +139,14 @@ impl Folder {
         let with_helper = with_helper || tunnel.is_some();
         let helper = with_helper.then(|| Helper::start(self, tunnel)).transpose()?;
         let posted = self.post(Order::Run, mailbox)?;
-        let mut child = self.spawn(lock, None, helper.as_ref())?;
+        if self.settings.platform.is_signed() {
+            eprintln!(
+                "tunic: Gramine will call two settings insecure, flock and allowed_files. Both are \
+                 meant: security.md says why."
+            );
+        }
+        let mut enclave = self.spawn(lock, None, helper.as_ref())?;
+        let child = &mut enclave.process;
         let started = process::wait_before_interrupt(ANSWER_TIMEOUT, || {
             let exit = child.try_wait()?;
             match (self.collect(&posted)?, exit) {
@@ -127,7 +156,7 @@ impl Folder {
         });
         helper.iter().for_each(Helper::withdraw);
         match started.and_then(|started| started.context("the enclave does not answer")) {
-            Ok(()) => Ok((child, helper)),
+            Ok(()) => Ok((enclave, helper)),
             Err(error) => {
                 // One that refused is on its way out. Any other can be killed at no cost.
                 if !error.is::<Refused>() {
@@ -161,7 +190,7 @@ impl Folder {
     fn ask_once(&self, lock: File, posted: &Posted) -> Result<()> {
         self.stage_trust()?;
         let mut log = tempfile::tempfile()?;
-        let exit = self.spawn(lock, Some(&log), None)?.wait()?;
+        let exit = self.spawn(lock, Some(&log), None)?.process.wait()?;
         let mut bytes = Vec::new();
         log.rewind().and_then(|()| log.read_to_end(&mut bytes))?;
         let text = String::from_utf8_lossy(&bytes);

@@ -47,7 +47,7 @@ pub struct NewNode {
     /// For life: the root of the policies that the node follows [default: that of --policy]
     #[arg(long, value_name = "HEX")]
     pub root: Option<PolicyRoot>,
-    /// For life: sgx, or one of the SIMULATED platforms, direct and native [default: sgx]
+    /// For life: sgx, or a SIMULATED platform: emulated, direct or native [default: sgx]
     #[arg(long)]
     pub platform: Option<PlatformKind>,
     /// For life: the image to copy [default: the one that came with this command]

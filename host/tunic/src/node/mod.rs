@@ -8,6 +8,7 @@ pub mod helper;
 pub mod import;
 pub mod init;
 mod memory;
+mod quoter;
 pub mod reload;
 mod report;
 pub mod run;

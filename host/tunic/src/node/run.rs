@@ -44,8 +44,8 @@ impl Args {
         let is_native = folder.settings.platform == PlatformKind::Native;
         let (mut enclave, helper) = folder.start(!is_native && !self.no_socket_helper)?;
         folder.drop_unused_inputs()?;
-        let exit = match supervise(&folder, &mut enclave, &hung_up, trust) {
-            Err(error) if error.is::<Interrupted>() => drain(&folder, &mut enclave),
+        let exit = match supervise(&folder, &mut enclave.process, &hung_up, trust) {
+            Err(error) if error.is::<Interrupted>() => drain(&folder, &mut enclave.process),
             result => result,
         }?;
         helper.map_or(Ok(()), Helper::finish)?;

@@ -1,11 +1,12 @@
 //! The host's SGX support.
 
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::metrics::Metrics;
-use crate::doctor::{aesmd, sgx};
+use crate::doctor::sgx;
 
 /// What hardware enclaves need. `tunic doctor` looks deeper.
 #[derive(Default, Serialize, Deserialize)]
@@ -21,7 +22,8 @@ pub struct Sgx {
 impl Sgx {
     pub fn probe() -> Self {
         let sgx::Cpu { sgx: cpu, enabled, flc, epc_bytes, .. } = sgx::Cpu::probe();
-        let (device, aesmd) = (Path::new(sgx::DEVICE).exists(), aesmd::answers());
+        let device = Path::new(sgx::DEVICE).exists();
+        let aesmd = UnixStream::connect(tunic_aesm::SOCKET).is_ok();
         Self { cpu, enabled, flc, device, aesmd, epc_bytes }
     }
 

@@ -41,6 +41,11 @@ pub fn build(folder: &Path, plan: &Plan, progress: &Progress, tied: bool) -> Res
         "on sgx the network needs Intel's collateral: give --pccs URL, or set TUNIC_PCCS_URL"
     );
 
+    ensure!(
+        platform != PlatformKind::Sgx || plan.has_one_cpu(platform),
+        "on sgx all nodes run on this host's CPU; drop --cpus"
+    );
+
     let address = plan.address;
     ensure!(
         !address.is_unspecified() && TcpListener::bind((address, 0)).is_ok(),
@@ -67,7 +72,8 @@ pub fn build(folder: &Path, plan: &Plan, progress: &Progress, tied: bool) -> Res
         fetch_collateral(&network, plan.pccs.as_deref().unwrap_or_default())?;
     }
     network.tor_options = torrc::network_options(&network, plan, now() + FIRST_CONSENSUS_AFTER);
-    policy.tor_options = [network.tor_options.clone(), torrc::attestation_options(plan)].concat();
+    policy.tor_options =
+        [network.tor_options.clone(), torrc::attestation_options(plan, platform)].concat();
     files::write(&folder.join(POLICY), SignedPolicy::sign_first(&policy, &key).as_bytes())?;
 
     launch::start_all(&mut network, plan, &image, progress, tied)?;

@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result};
-use tunic_attest::Role;
 use tunic_attest::simulation::Vendor;
+use tunic_attest::{Role, SimulatedCpu};
 use tunic_common::files;
 use tunic_node::platform::PlatformKind;
 use tunic_trust::simulate;
@@ -35,6 +35,8 @@ pub fn make_all(
     let onion = network.first(Kind::Onion)?;
     files::write(&onion.dir.join(TORRC), torrc::of(onion, network, plan)?)?;
 
+    let new_cpu = |model| vendor.map(|vendor| vendor.new_cpu(model, Vendor::CURRENT_LEVEL));
+    let one_cpu = new_cpu(0).filter(|_| plan.has_one_cpu(network.platform));
     let before = network.clone();
     let queue = Mutex::new(network.nodes.iter_mut().zip(0u8..));
     let next = || queue.lock().ok()?.next();
@@ -42,7 +44,7 @@ pub fn make_all(
         while let Some((node, index)) = next() {
             process::check_interrupt()?;
             // Neighbours differ in their CPU model, as a real fleet does.
-            let cpu = vendor.map(|vendor| (vendor, index % Vendor::MODELS));
+            let cpu = one_cpu.clone().or_else(|| new_cpu(index % Vendor::MODELS));
             let made = if node.kind.is_enclave() {
                 make_inside(node, &before, image, cpu)
             } else {
@@ -67,17 +69,18 @@ fn make_inside(
     node: &mut Node,
     network: &Network,
     image: &Image,
-    cpu: Option<(&Vendor, u8)>,
+    cpu: Option<SimulatedCpu>,
 ) -> Result<()> {
     let own = node.dir.join(image::IN_NODE);
     match node.kind {
         Kind::Tampered | Kind::RogueAuthority => tamper(&image.copy_to(&own)?, network.platform)?,
-        Kind::Debug if cpu.is_none() => image.copy_to(&own)?.sign(true)?,
+        Kind::Debug if network.platform.is_signed() => {
+            image.copy_to(&own)?.sign(network.platform, true)?
+        }
         _ => {}
     }
-    if let Some((vendor, model)) = cpu {
-        let mut cpu = vendor.new_cpu(model, Vendor::CURRENT_LEVEL);
-        cpu.debug = node.kind == Kind::Debug;
+    if let Some(mut cpu) = cpu {
+        cpu.debug = node.kind == Kind::Debug && !network.platform.is_signed();
         simulate::save_cpu(&node.dir.join(CPU), &cpu)?;
     }
 

@@ -9,12 +9,16 @@ use tunic_node::platform::PlatformKind;
 
 #[derive(clap::Args)]
 pub struct Plan {
-    /// sgx, or one of the SIMULATED platforms, direct and native [default: the best available]
+    /// sgx, or a SIMULATED platform: emulated, direct or native [default: the best available]
     #[arg(long)]
     pub platform: Option<PlatformKind>,
     /// On sgx: the PCCS that has this host's collateral
     #[arg(long, value_name = "URL", env = "TUNIC_PCCS_URL")]
     pub pccs: Option<String>,
+    /// Give each node a SIMULATED CPU of its own, or all the same [default: one on sgx and
+    /// emulated, else each]
+    #[arg(long)]
+    pub cpus: Option<Cpus>,
     /// How many honest authorities
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=9))]
     pub authorities: u8,
@@ -33,6 +37,14 @@ pub struct Plan {
     /// Further nodes
     #[arg(long, value_delimiter = ',', value_name = "KIND")]
     pub with: Vec<Kind>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Cpus {
+    /// As on one host. The network then lets relays on one CPU share a circuit
+    One,
+    /// As in a real network
+    Each,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -110,6 +122,10 @@ impl Kind {
 }
 
 impl Plan {
+    pub fn has_one_cpu(&self, platform: PlatformKind) -> bool {
+        self.cpus.map_or(platform.is_signed(), |cpus| cpus == Cpus::One)
+    }
+
     pub fn requires(&self, requirement: Requirement) -> bool {
         // Attested clients would gain nothing among relays that are not.
         let implied = matches!(requirement, Requirement::Relays | Requirement::Links)

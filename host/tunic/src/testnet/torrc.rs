@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use tunic_attest::Role;
 use tunic_node::layout;
+use tunic_node::platform::PlatformKind;
 use tunic_torrc::quote;
 
 use super::network::{Network, Node};
@@ -55,13 +56,14 @@ pub fn network_options(network: &Network, plan: &Plan, first_consensus: u64) -> 
 }
 
 /// The options that only our tor knows, for the policy.
-pub fn attestation_options(plan: &Plan) -> Vec<String> {
+pub fn attestation_options(plan: &Plan, platform: PlatformKind) -> Vec<String> {
     let switches = [
         ("EnableRemoteAttest", true),
         ("RelaySGXOnly", plan.requires(Requirement::Relays)),
         ("LinkSGXOnly", plan.requires(Requirement::Links)),
         ("AuthoritySGXOnly", plan.requires(Requirement::Authorities)),
         ("ClientSGXOnly", plan.requires(Requirement::Clients)),
+        ("TestingSGXOneCPU", plan.has_one_cpu(platform)),
     ];
     switches.iter().filter(|(_, on)| *on).map(|(name, _)| format!("{name} 1")).collect()
 }
@@ -126,6 +128,9 @@ pub fn of(node: &Node, network: &Network, plan: &Plan) -> Result<String> {
         lines.push(format!("DataDirectory {}", path(node.dir.join("data"))));
         lines.push(format!("ControlPort 127.0.0.1:{}", node.control_port));
         lines.push("CookieAuthentication 1".into());
+        if plan.has_one_cpu(network.platform) && node.kind == Kind::Client {
+            lines.push("TestingSGXOneCPU 1".into());
+        }
     }
     match node.kind {
         Kind::Client => lines.extend([

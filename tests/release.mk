@@ -1,0 +1,27 @@
+# The gate before a release: every test, in each build and on each platform that it needs.
+
+# The test files whose nodes do something else under the SGX loader than under gramine-direct.
+ON_EMULATED := admission enclave_config gateway handover import life_cycle links lookups \
+  passphrase private_directory rogue_authority secrecy sockets tls_fronting tunnel_relay \
+  verify_https web web_key
+
+.PHONY: test-release test-emulated test-mtcp
+
+# MTCP_DIR changes the images, so only one step sees it, and the next builds them again without.
+STEP = env -u MTCP_DIR $(MAKE) NO_SKIPS=1 MTCP_DIR= PLATFORM=
+
+test-release: ## Run everything, and fail on any skip; needs root, Gramine and MTCP_DIR
+	@[ -n "$(MTCP_DIR)" ] || { echo "error: mTCP's tests need MTCP_DIR; see docs/mtcp.md." >&2; exit 1; }
+	$(STEP) test-mtcp MTCP_DIR='$(MTCP_DIR)'
+	$(STEP) test PYTEST_ARGS='-m "not mtcp"'
+	$(STEP) test-emulated PYTEST_ARGS='-m "not mtcp"'
+	$(STEP) test-upstream fuzz-targets
+	$(STEP) check-release
+
+test-emulated: override PLATFORM := emulated
+test-emulated: test-parts emulator ## Run the tests of nodes under Gramine's SGX loader
+	$(PYTEST) $(ON_EMULATED:%=tests/test_%.py)
+
+test-mtcp: test-parts
+	$(CARGO) test --locked -p tunic-mtcp
+	$(PYTEST) -m mtcp
