@@ -37,4 +37,7 @@ CONF_VAR(SGXCollateralFile, FILENAME, 0, NULL)
 /** Outside enclave mode: pass this evidence off as ours, as a thief would. */
 CONF_VAR(TestingSGXEvidenceFile, FILENAME, 0, NULL)
 
+/** On a test network: relays on one CPU may be unrelated, and share a path. */
+CONF_VAR(TestingSGXOneCPU, BOOL, 0, "0")
+
 END_CONF_STRUCT(tunic_options_t)

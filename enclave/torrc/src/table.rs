@@ -139,7 +139,7 @@ const TABLE: &[(Class, &str)] = &[
         ClientBootstrapConsensusFallbackDownloadInitialDelay
         ClientBootstrapConsensusMaxInProgressTries"),
     (PolicyOnly(ALL, "it is for test networks, and lowers tor's defences"), "
-        TestingTorNetwork=0 TestingAuthKeyLifetime TestingAuthKeySlop
+        TestingTorNetwork=0 TestingSGXOneCPU=0 TestingAuthKeyLifetime TestingAuthKeySlop
         TestingBridgeBootstrapDownloadInitialDelay TestingBridgeDownloadInitialDelay
         TestingClientConsensusDownloadInitialDelay TestingClientDownloadInitialDelay
         TestingClientMaxIntervalWithoutRequest TestingDirConnectionMaxStall
