@@ -49,6 +49,7 @@ ORDINARY = {
         IPv6Exit 1
         ExitPortStatistics 1
         DoSStreamCreationEnabled 1
+        DoSBeginDirBurst 120
     """,
     "bridge": """
         BridgeRelay 1
@@ -160,6 +161,13 @@ def test_every_barred_option_is_refused_by_name_in_lower_case(check, table):
     barred = [name for name, row in table.items() if row["class"] in ("refused", "policy_only")]
     report = check("".join(f"{name.lower()} 7\n" for name in barred) + RELAY)
     assert refused(report) == list(enumerate(barred, 1))
+
+
+@pytest.mark.parametrize(
+    "line", ["AuthDirHSDir 192.0.2.7", "AuthDirSupport048Clients 1", "TestingSGXOneCPU 1"]
+)
+def test_an_authoritys_operator_cannot_shape_its_vote(check, line):
+    assert refused(check(f"{line}\n{AUTHORITY}")) == [(1, line.split()[0])]
 
 
 def test_obsolete_options_are_set_aside(check, known):

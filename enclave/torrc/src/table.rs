@@ -69,6 +69,10 @@ const TABLE: &[(Class, &str)] = &[
         DoSConnectionDefenseType DoSConnectionEnabled DoSConnectionMaxConcurrentCount
         DoSRefuseSingleHopClientRendezvous DoSStreamCreationBurst DoSStreamCreationDefenseType
         DoSStreamCreationEnabled DoSStreamCreationRate"),
+    // At worst these turn directory requests away, as `DirCache 0` does. No value refuses a
+    // circuit's first request, and a lookup has a circuit to itself.
+    (Allowed(SERVERS), "
+        DoSBeginDirBurst DoSBeginDirDefenseType DoSBeginDirRate DoSBeginDirRateEnabled"),
     (Allowed(&[Bridge]), "
         BridgeDistribution ExtORPort ExtORPortCookieAuthFileGroupReadable OutboundBindAddressPT
         ServerTransportListenAddr ServerTransportOptions ServerTransportPlugin"),
@@ -154,7 +158,8 @@ const TABLE: &[(Class, &str)] = &[
         V3AuthDistDelay V3AuthNIntervalsValid V3AuthVoteDelay V3AuthVotingInterval"),
     (PolicyOnly(&[Authority], "it shapes an authority's vote"), "
         AuthDirBadExit AuthDirBadExitCCs AuthDirFastGuarantee AuthDirGuardBWGuarantee
-        AuthDirHasIPv6Connectivity AuthDirInvalid AuthDirInvalidCCs AuthDirListBadExits
+        AuthDirHasIPv6Connectivity AuthDirHSDir AuthDirSupport048Clients=0
+        AuthDirInvalid AuthDirInvalidCCs AuthDirListBadExits
         AuthDirListMiddleOnly AuthDirMaxServersPerAddr AuthDirMiddleOnly AuthDirMiddleOnlyCCs
         AuthDirPinKeys AuthDirReject AuthDirRejectCCs AuthDirSharedRandomness
         AuthDirTestEd25519LinkKeys AuthDirTestReachability AuthDirVoteGuard
