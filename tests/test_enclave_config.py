@@ -126,3 +126,11 @@ def test_every_audited_log_format_is_still_in_tor():
     formats = [line for line in audited if line and not line.startswith("#")]
     assert formats
     assert [line for line in formats if line.encode() + b"\0" not in program] == []
+
+
+def test_tor_is_built_with_its_hardening():
+    command = ["readelf", "--wide", "--segments", "--dynamic", "--dyn-syms", OUR_TOR]
+    shown = subprocess.check_output(command, text=True)
+    assert re.search(r"Flags:.* NOW PIE", shown)
+    assert re.search(r"GNU_STACK .* RW ", shown)
+    assert {"__stack_chk_fail", "__memcpy_chk", "__vsnprintf_chk"} <= set(re.findall(r"\w+", shown))

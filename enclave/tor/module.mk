@@ -1,5 +1,8 @@
 # Read after tor's own Makefile, in its build folder, so that the module is compiled with tor's
-# flags and against tor's configuration. tor.mk supplies TUNIC_DIR and TUNIC_RUST.
+# flags and against tor's configuration. tor.mk supplies the TUNIC_ variables.
+
+# Added to configure's, which hold _FORTIFY_SOURCE. On make's command line they would replace them.
+CPPFLAGS += $(TUNIC_CPPFLAGS)
 
 tunic_units := $(basename $(notdir $(sort $(wildcard $(TUNIC_DIR)/tunic/*.c))))
 tunic_objects := $(tunic_units:%=tunic/%.o)

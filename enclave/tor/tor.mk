@@ -16,15 +16,16 @@ TOR_CONFIGURE += ac_cv_func_eventfd=no
 
 TOR_MAKE = $(MAKE) -s -j$(JOBS) -C $(TOR_DIR)/obj -f Makefile -f $(CURDIR)/enclave/tor/module.mk \
   ARFLAGS=cr TUNIC_DIR=$(CURDIR)/enclave/tor TUNIC_RUST=$(abspath $(TOR_RUST)) \
-  CPPFLAGS='-I$(CURDIR)/enclave/tor -ffile-prefix-map=$(CURDIR)/='
+  TUNIC_CPPFLAGS='-I$(CURDIR)/enclave/tor -ffile-prefix-map=$(CURDIR)/='
 
 $(TOR_DIR)/patched: $(TOR_TARBALL) $(TOR_PATCHES) patches/tor | setup
 	enclave/tor/series apply $(TOR_TARBALL) patches/tor $(TOR_DIR)/src
 	@touch $@
 
+# tor's objects do not depend on its flags, so none outlives a configuration.
 $(TOR_DIR)/configured: enclave/tor/tor.mk | $(TOR_DIR)/patched
 	@echo "Configuring tor $(TOR_VERSION); the first build takes a few minutes."
-	@mkdir -p $(TOR_DIR)/obj
+	@rm -rf $(TOR_DIR)/obj && mkdir $(TOR_DIR)/obj
 	@cd $(TOR_DIR)/obj && ../src/configure $(TOR_CONFIGURE) CFLAGS=-O2 >configure.log 2>&1 || \
 	  { tail configure.log; exit 1; }
 	@touch $@
