@@ -128,6 +128,12 @@ def test_every_audited_log_format_is_still_in_tor():
     assert [line for line in formats if line.encode() + b"\0" not in program] == []
 
 
+def test_the_metrics_name_tors_version(lab):
+    version = re.search(r"(?m)^tor version (\S+)", (ROOT / "upstream.lock").read_text())[1]
+    metrics = lab.node("relay").start().metrics()
+    assert re.search(rf'(?m)^tor_build_info{{version="{version}".*}} 1$', metrics)
+
+
 def test_tor_is_built_with_its_hardening():
     command = ["readelf", "--wide", "--segments", "--dynamic", "--dyn-syms", OUR_TOR]
     shown = subprocess.check_output(command, text=True)

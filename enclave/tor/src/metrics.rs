@@ -15,7 +15,8 @@ const COUNT_STEP: i64 = 16;
 const BYTE_STEP: i64 = 1 << 20;
 
 /// What the log, the directory or the times of the host's files show already.
-const PUBLIC: [&str; 9] = [
+const PUBLIC: [&str; 10] = [
+    "tor_build_info",
     "tor_relay_flag",
     "tor_relay_signing_cert_expiry_timestamp",
     "tunic_bootstrapped",
