@@ -6,7 +6,7 @@
 #include "tunic/module.h"
 
 #include "app/config/config.h"
-#include "core/mainloop/mainloop.h"
+#include "feature/relay/relay_periodic.h"
 #include "feature/relay/router.h"
 #include "feature/relay/routermode.h"
 #include "lib/fs/files.h"
@@ -78,7 +78,13 @@ tunic_descriptor_add_evidence(smartlist_t *chunks)
 bool
 tunic_descriptor_awaits_evidence(void)
 {
-  return upload_is_put_off = tunic_node_awaits_quote();
+  if (!tunic_enclave_mode())
+    return false;
+  tunic_evidence_t *current = tunic_own_evidence();
+  upload_is_put_off =
+      tunic_node_awaits_quote() || !tunic_evidence_eq(current, published);
+  tunic_evidence_free(current);
+  return upload_is_put_off;
 }
 
 /** Add our evidence to the <b>chunks</b> of our vote. */
