@@ -61,7 +61,7 @@ def test_it_takes_only_a_simulated_root(lab):
         ("emulated/tor.manifest.sgx", -1, "SGX_INVALID_MEASUREMENT"),
         ("emulated/tor.sig", 970, "SGX_INVALID_SIGNATURE"),
         ("emulated/tor.sig", 1100, "SGX_INVALID_SIGNATURE"),
-        ("bin/tor", 100_000, "Accessing file 'image/bin/tor' is denied"),
+        ("bin/tor", 100_000, "init_exec_handle: Operation not permitted"),
     ],
 )
 def test_a_changed_image_does_not_start(lab, file, at, error):
