@@ -114,6 +114,11 @@ static int
 take_options(void *arg)
 {
   const tunic_options_t *o = arg;
+  /* Neither can change while tor runs, so only a start fails here. */
+  if (o->TestingSGXOneCPU && !get_options()->TestingTorNetwork) {
+    tunic_log(LOG_ERR, "TestingSGXOneCPU needs TestingTorNetwork 1.");
+    return -1;
+  }
   current_options = *o;
   if (tunic_enclave_mode()) {
     /* tor is about to load its keys, if it has not yet. */

@@ -72,7 +72,6 @@ void tunic_vote_note_link(const char *identity,
 /* path.c */
 /** Starts the family ID that authorities give all relays on one CPU. */
 #define TUNIC_CPU_FAMILY "sgx-cpu:"
-bool tunic_cpu_is_family(void);
 bool tunic_relay_has_flag(const char *identity);
 
 /* link.c */

@@ -35,21 +35,12 @@ tunic_path_allows_node(const node_t *node)
          node_is_a_configured_bridge(node);
 }
 
-/** Return true iff relays on one CPU are one family, and never share a circuit.
- * Only a test network can say otherwise, so as to fit on one machine. */
-bool
-tunic_cpu_is_family(void)
-{
-  return !(tunic_options()->TestingSGXOneCPU &&
-           get_options()->TestingTorNetwork);
-}
-
 /** Return the allocated name of the CPU on which the authorities have verified
  * that <b>identity</b> runs, or NULL. */
 static char *
 get_cpu(const char *identity)
 {
-  if (!tunic_cpu_is_family() || !tunic_relay_has_flag(identity))
+  if (tunic_options()->TestingSGXOneCPU || !tunic_relay_has_flag(identity))
     return NULL;
   const node_t *node = node_get_by_id(identity);
   if (node->md && node->md->family_ids) {

@@ -119,7 +119,7 @@ appraise_relay(routerinfo_t *ri, strmap_t *n_on_cpu)
     refusal = "cpu-limit: it answers from another CPU than it publishes";
   else if (!take_place(n_on_cpu, cpu))
     refusal = "cpu-limit: its CPU runs as many relays as the policy allows";
-  else if (tunic_cpu_is_family())
+  else if (!tunic_options()->TestingSGXOneCPU)
     join_cpu_family(ri, cpu);
 
   /* Where plain relays are welcome, they are not worth a line each. */
