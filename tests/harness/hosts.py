@@ -32,12 +32,13 @@ ENVIRONMENT = {
 # What asks systemd to power off.
 POWER_OFF = signal.SIGRTMIN + 4
 
-# nspawn leaves a reboot to its caller, with status 133.
+# nspawn leaves a reboot to its caller, with status 133. systemd enforces a unit's device policy
+# with BPF.
 BOOT = """
 for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
 while
   systemd-nspawn --quiet --boot --register=no --keep-unit --console=pipe --link-journal=no \
-    --resolv-conf=off --timezone=off --capability=CAP_NET_ADMIN \
+    --resolv-conf=off --timezone=off --capability=CAP_NET_ADMIN --system-call-filter=bpf \
     --directory=/run/host/root --machine="$NAME" --uuid="$UUID" $BINDS
   [ $? = 133 ]
 do :; done
