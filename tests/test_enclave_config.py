@@ -6,7 +6,17 @@ import subprocess
 
 import pytest
 from harness.lab import Lab
-from harness.tools import OUR_TOR, ROOT, curl, free_port, is_listening, refusal, tunic
+from harness.tools import (
+    OUR_TOR,
+    ROOT,
+    curl,
+    faketime,
+    free_port,
+    is_listening,
+    refusal,
+    tunic,
+    wait_for,
+)
 
 HOSTILE = {
     "ControlPort 9051": "ControlPort",
@@ -102,6 +112,30 @@ def test_a_signal_cannot_turn_on_debug_logging(tmp_path):
     assert is_listening(relay.or_port)
     relay.stop()
     assert not re.search(r"\[(debug|info)\]", relay.log)
+
+
+def test_a_repeated_warning_does_not_count_its_events(tmp_path):
+    """tor appends to a rate-limited line how often it was suppressed."""
+    lab, offset, port = Lab.create(tmp_path / "lab", "native"), tmp_path / "offset", free_port()
+    client = lab.node("client", "client", [f"SocksPort {port}"])
+    client.start().stop()
+    offset.write_text("+0")
+    movable = {"FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_CACHE_DURATION": "1"}
+    since = len(client.log)
+    client.launch_bare(env={"LD_PRELOAD": faketime("")["LD_PRELOAD"], **movable})
+
+    def warnings_after_one_more():
+        curl("http://some.exit/", port)
+        return client.log.count("notation is disabled")
+
+    try:
+        client.wait_log("Running in the", since)
+        assert [warnings_after_one_more() for _ in range(3)] == [1, 1, 1]
+        offset.write_text("+1h")
+        wait_for(lambda: warnings_after_one_more() == 2, "the warning to be repeated")
+        assert "suppressed" not in client.log
+    finally:
+        lab.close()
 
 
 @pytest.mark.parametrize(
