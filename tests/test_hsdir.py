@@ -3,12 +3,16 @@
 import base64
 import contextlib
 import ctypes
+import itertools
 import os
 import re
 from pathlib import Path
 
 import pytest
+from harness import cells
+from harness.cells import Closed
 from harness.hsdir import (
+    NO_SUCH_PAGE,
     DirectoryCircuit,
     Service,
     padded,
@@ -20,7 +24,7 @@ from harness.lab import DESERTED, Lab, adding_tor_options
 from harness.processes import family
 from harness.tools import DEBIAN_TOR, wait_for
 
-MAX_QUEUED, MAX_QUEUED_PER_CIRCUIT = 128, 4
+MAX_QUEUED = 128
 FIT_IN_2_MB = 24
 # tor's smallest, both sides of the store's block boundaries, and the largest that tor accepts.
 SIZES = [14_200, 16_892, 16_893, 33_788, 33_789, 49_999]
@@ -119,25 +123,89 @@ def test_a_lookup_over_one_hop_is_refused(ours):
         assert DirectoryCircuit(ours).ask(lookup(Service().key)).status == 503
 
 
-def test_lookups_leave_no_trace_and_save_no_descriptor_from_eviction(lab, debian):
+@pytest.mark.parametrize("second", ["private", "plain", "upload"])
+@pytest.mark.parametrize("first", ["private", "malformed", "plain", "upload"])
+def test_a_circuit_gets_one_request_of_any_kind(debian, ours, first, second):
+    requests = {
+        "private": private_lookup(Service().key),
+        "malformed": private_lookup(b""),
+        "plain": plain_lookup(Service().key),
+        "upload": upload(Service().descriptor()),
+    }
+    circuit = DirectoryCircuit(debian, ours)
+    assert circuit.ask(requests[first]).status == {"malformed": 400, "plain": 404}.get(first, 200)
+    assert circuit.ask(NO_SUCH_PAGE).status == 404
+    with pytest.raises(Closed):
+        circuit.ask(requests[second])
+
+
+def cells_until_destroyed(circuit):
+    """What the relay before the HSDir sees: each cell's command, and a DESTROY's reason."""
+    seen = []
+    while (cell := circuit.link.receive())[1] != cells.DESTROY:
+        seen += [cell[1]] * (cell[0] == circuit.id)
+    return [*seen, cell[2][0]]
+
+
+def test_a_circuit_ends_alike_after_a_hit_and_a_miss(ask, debian, ours):
+    hit, miss = publish(ask)[0], Service().key
+    ends = set()
+    for first, second in itertools.product([hit, miss], repeat=2):
+        circuit = DirectoryCircuit(debian, ours)
+        response = circuit.ask(private_lookup(first))
+        assert (response.body == padded()) == (first == miss)
+        assert circuit.ask(NO_SUCH_PAGE).status == 404
+        # Sent right behind BEGIN_DIR, the request would race the answer to that.
+        circuit.send(cells.DATA, private_lookup(second), circuit.open_stream(cells.BEGIN_DIR))
+        ends.add((response.cells, *cells_until_destroyed(circuit)))
+    assert len(ends) == 1
+
+
+def test_a_second_lookup_closes_the_circuit_before_the_store_is_asked(ask, debian, ours):
+    key, descriptor = publish(ask)
+    circuit = DirectoryCircuit(debian, ours)
+    with workers_stopped(ours):
+        circuit.request(private_lookup(key))
+        with pytest.raises(Closed):
+            circuit.ask(private_lookup(key))
+    assert ask(private_lookup(key)).body == padded(descriptor)
+
+
+def test_no_limit_on_directory_streams_lets_the_operator_refuse_lookups(lab, ask, debian):
+    harshest = ["DoSBeginDirBurst 1", "DoSBeginDirRate 1", "DoSBeginDirDefenseType 3"]
+    stingy, service = lab.node("stingy", lines=harshest).start(), Service()
+    descriptor = service.descriptor()
+    assert ask(upload(descriptor), stingy).status == 200
+    for _ in range(10):
+        assert ask(private_lookup(service.key), stingy).body == padded(descriptor)
+
+    circuit = DirectoryCircuit(debian, stingy)
+    with pytest.raises(Closed):
+        for _ in range(10):
+            circuit.request(NO_SUCH_PAGE)
+        for _ in range(10):
+            circuit.next_response()
+
+
+def test_lookups_leave_no_trace_and_save_no_descriptor_from_eviction(lab, ask):
     """Two small HSDirs get the same uploads, and only one of them any lookups."""
     watched = lab.node("watched")
     nodes = [watched, lab.node("twin")]
     small_cache = adding_tor_options("MaxHSDirCacheBytes 2 MB")
     for node in nodes:
         lab.sign(small_cache, out=lab.dir / "small.json").rename(node.dir / "policy.json")
-    circuits = [DirectoryCircuit(debian, node.start()) for node in nodes]
+        node.start()
+        assert ask(NO_SUCH_PAGE, node).status == 404
     logged = len(watched.log)
 
     services = [Service() for _ in range(2 * FIT_IN_2_MB)]
     for number, service in enumerate(services):
         request = upload(service.descriptor())
-        assert [circuit.ask(request).status for circuit in circuits] == [200, 200]
+        assert [ask(request, node).status for node in nodes] == [200, 200]
         if number % 8 in (0, 7):
-            client = DirectoryCircuit(debian, watched)
             for lookup in (private_lookup, private_lookup, plain_lookup):
-                assert client.ask(lookup(service.key)).status == 200
-    survivors = [[c.ask(plain_lookup(s.key)).status == 200 for s in services] for c in circuits]
+                assert ask(lookup(service.key), watched).status == 200
+    survivors = [[ask(plain_lookup(s.key), n).status == 200 for s in services] for n in nodes]
     assert survivors[0] == survivors[1]
     assert sum(survivors[0]) == FIT_IN_2_MB
 
@@ -183,35 +251,37 @@ def workers_stopped(node):
         yield
 
 
-def test_overload_is_refused_while_relaying_goes_on(lab, debian):
+def test_overload_is_refused_while_relaying_goes_on(lab, ask, debian):
     busy = lab.node("busy").start()
-    circuits = [DirectoryCircuit(debian, busy) for _ in range(MAX_QUEUED // MAX_QUEUED_PER_CIRCUIT)]
-    wanted = [publish(circuit.ask) for circuit in circuits]
-    latecomer, refusal = DirectoryCircuit(debian, busy), "503 Too many lookups; try another HSDir"
+    wanted = [publish(lambda request: ask(request, busy)) for _ in range(8)]
+    # A circuit's handshake needs a worker too.
+    circuits = [DirectoryCircuit(debian, busy) for _ in range(MAX_QUEUED + 20)]
+    refusal, waiting = ["HTTP/1.0 503 Too many lookups; try another HSDir"], []
+
+    def queue_one():
+        circuit, (key, descriptor) = circuits.pop(), wanted[len(circuits) % len(wanted)]
+        circuit.request(private_lookup(key))
+        assert circuit.ask(NO_SUCH_PAGE).status == 404
+        waiting.append((circuit, descriptor))
 
     with workers_stopped(busy):
-        for circuit, (key, _) in zip(circuits, wanted, strict=True):
-            for _ in range(MAX_QUEUED_PER_CIRCUIT + 1):
-                circuit.request(private_lookup(key))
-            assert circuit.next_response().head == [f"HTTP/1.0 {refusal}"]
-        for lookup in (private_lookup, plain_lookup):
-            assert latecomer.ask(lookup(wanted[0][0])).head == [f"HTTP/1.0 {refusal}"]
+        for _ in range(MAX_QUEUED):
+            queue_one()
+        for lookup in [private_lookup, plain_lookup] * 8:
+            assert circuits.pop().ask(lookup(wanted[0][0])).head == refusal
 
         descriptor, through_it = Service().descriptor(), DirectoryCircuit(busy, debian)
         assert through_it.ask(upload(descriptor)).status == 200
-        assert latecomer.ask(upload(descriptor)).status == 200
+        assert circuits.pop().ask(upload(descriptor)).status == 200
         metrics = metrics_of(busy)
-        assert (metrics["queue_length"], metrics["refused_total"]) == (MAX_QUEUED, 32)
+        assert (metrics["queue_length"], metrics["refused_total"]) == (MAX_QUEUED, 16)
 
-        # Of these two, the first has a lookup with the worker. They make room, and harm nobody.
-        for circuit in (circuits[0], circuits[-1]):
+        # Of these two, the first has its lookup with the worker. The last makes room.
+        for circuit, _ in (waiting.pop(0), waiting.pop()):
             circuit.give_up()
-            assert circuit.ask(upload(Service().descriptor())).status == 200
-        for _ in range(MAX_QUEUED_PER_CIRCUIT + 1):
-            latecomer.request(private_lookup(wanted[0][0]))
-        assert latecomer.next_response().status == 503
+            assert circuit.ask(NO_SUCH_PAGE).status == 404
+        queue_one()
+        assert circuits.pop().ask(private_lookup(wanted[0][0])).head == refusal
 
-    served = [*list(zip(circuits, wanted, strict=True))[1:-1], (latecomer, wanted[0])]
-    for circuit, (_, descriptor) in served:
-        for _ in range(MAX_QUEUED_PER_CIRCUIT):
-            assert circuit.next_response().body == padded(descriptor)
+    for circuit, descriptor in waiting:
+        assert circuit.next_response().body == padded(descriptor)

@@ -3,11 +3,13 @@
 import base64
 import datetime
 import re
+import time
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from harness.authority import with_consensus
-from harness.hsdir import REPLY_LEN
+from harness.hsdir import NO_SUCH_PAGE, REPLY_LEN, DirectoryCircuit
+from harness.lab import adding_tor_options
 from harness.lookups import WITHHELD, Client, log_requests, missing_address, saw, trust_lines
 from harness.tools import DEBIAN_TOR, curl, tunic, wait_for
 
@@ -19,6 +21,8 @@ PLAIN = ["plain1", "plain2", "plain3"]
 # A test network's time period is 24 votes long, and starts half-way between two of these.
 PERIOD = 240
 AUTHORISED_CLIENTS = 300
+# The directory streams that a relay takes from one circuit in a burst.
+BEGIN_DIR_BURST = 60
 
 
 def fingerprints(net, names):
@@ -34,6 +38,19 @@ def vouched_for(net, client):
 
 def base32(key):
     return base64.b32encode(key).decode().rstrip("=")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_stream_per_circuit(net):
+    """All here runs under the strictest limit on directory streams that a consensus can set."""
+    net.sign(adding_tor_options("ConsensusParams DoSBeginDirLimitEnabled=1"))
+
+    def refuses_a_second(name):
+        circuit = DirectoryCircuit(net["plain1"], net[name])
+        assert circuit.ask(NO_SUCH_PAGE).status == 404
+        return not circuit.ask(NO_SUCH_PAGE).text
+
+    wait_for(lambda: all(map(refuses_a_second, ATTESTED)), "the limit to be in force")
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +141,41 @@ def test_a_missing_service_is_sought_at_attested_hsdirs_only(net, strict):
     wait_for(lambda: len(strict.events("FAILED", address)) >= 3, "three answers")
     assert {event.reason for event in strict.events("FAILED", address)} == {"NOT_FOUND"}
     assert_was_private(net, strict, address)
+
+
+def test_many_lookups_in_a_row_at_one_hsdir_are_all_answered(net, strict, services, first_lookup):
+    hsdir, address = net["relay2"], services["open"]
+    wait_for(lambda: strict.ask(hsdir, address) == "RECEIVED", "the descriptor")
+    since = len(strict.seen)
+    asked = [address if n % 16 else missing_address() for n in range(BEGIN_DIR_BURST + 5)]
+    assert {strict.ask(hsdir, one) for one in asked} == {"RECEIVED", "FAILED"}
+    failures = [event for event in strict.seen[since:] if event.action == "FAILED"]
+    assert {event.reason for event in failures} <= {"NOT_FOUND", "QUERY_NO_HSDIR"}
+    assert_was_private(net, strict, address)
+
+
+def test_a_client_keeps_its_circuit_as_long_after_a_hit_as_after_a_miss(net, services):
+    hsdir, lifetime, streams, closed = net["relay2"], 10, [], {}
+
+    def note_circuit(event):
+        if event.status == "CLOSED":
+            closed[event.id] = (event.reason, time.time())
+
+    with Client(net, "brief", "PrivateLookups 1", f"MaxCircuitDirtiness {lifetime}") as client:
+        client.wait_to_know(hsdir)
+        wait_for(lambda: client.ask(hsdir, services["open"]) == "RECEIVED", "the descriptor")
+        client.controller.add_event_listener(streams.append, "STREAM")
+        client.controller.add_event_listener(note_circuit, "CIRC")
+        started, circuits = time.time(), []
+        for address, outcome in [(services["open"], "RECEIVED"), (missing_address(), "FAILED")]:
+            since = len(streams)
+            assert client.ask(hsdir, address) == outcome
+            begun = [e for e in streams[since:] if e.status == "SENTCONNECT"]
+            circuits.append([e.circ_id for e in begun if hsdir.fingerprint in e.target][-1])
+        assert len(set(circuits)) == 2
+        for circuit in circuits:
+            reason, when = wait_for(lambda it=circuit: closed.get(it), "the circuit's end")
+            assert reason == "FINISHED" and when > started + lifetime - 1
 
 
 def test_not_even_a_controller_gets_the_key_to_a_plain_hsdir(net, strict):

@@ -12,6 +12,7 @@ import statistics
 import struct
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.cells import Closed
@@ -24,10 +25,10 @@ from harness.tools import DEBIAN_TOR, PLATFORM, ROOT, wait_for
 
 # At most eight HSDirs, so that each holds every service's descriptor.
 PLAN = "--require none --authorities 1 --relays 4 --with plain,plain"
-DESCRIPTORS, UPLOADS_AT_ONCE = 1702, 100
+DESCRIPTORS, UPLOADS_AT_ONCE = 1702, 8
 SIZES, SHARES = [14_200, 27_700, 41_300], [81, 7, 12]
 SERVICES = 11
-CPU_ROUNDS, CIRCUITS_PER_ROUND, LOOKUPS_PER_CIRCUIT = 5, 4, 9
+CPU_ROUNDS, LOOKUPS_PER_ROUND = 5, 36
 
 # For each way: the HSDir, and whether the lookup is private.
 WAYS = {"debian": ("plain1", False), "plain": ("relay1", False), "private": ("relay1", True)}
@@ -47,23 +48,23 @@ def fill(net: Network) -> list[bytes]:
     """Uploads the same descriptors to both HSDirs. Returns the keys of the smallest."""
     sizes = random.Random(0).choices(SIZES, SHARES, k=DESCRIPTORS)
     services = [(Service(), size) for size in sizes]
-    for at in range(0, DESCRIPTORS, UPLOADS_AT_ONCE):
-        requests = [upload(s.descriptor(size)) for s, size in services[at : at + UPLOADS_AT_ONCE]]
+
+    def publish(descriptor: bytes) -> None:
         for name in ("plain1", "relay1"):
-            circuit = circuit_to(net, name)
-            for request in requests:
-                circuit.request(request)
-            assert all(circuit.next_response().status == 200 for _ in requests)
+            assert circuit_to(net, name).ask(upload(descriptor)).status == 200
+
+    with ThreadPoolExecutor(UPLOADS_AT_ONCE) as pool:
+        list(pool.map(publish, (service.descriptor(size) for service, size in services)))
     return [service.key for service, size in services if size == SIZES[0]]
 
 
 def cost(net: Network, way: str, keys: list[bytes]) -> tuple[float, int]:
     """The HSDir's CPU milliseconds for a lookup, and the bytes of its stream's cells."""
     name, is_private = WAYS[way]
-    circuits = [circuit_to(net, name) for _ in range(CIRCUITS_PER_ROUND)]
+    circuits = [circuit_to(net, name) for _ in range(LOOKUPS_PER_ROUND)]
     processes, cells = family(net[name].pid), []
     before = cpu_seconds(processes)
-    for circuit in circuits * LOOKUPS_PER_CIRCUIT:
+    for circuit in circuits:
         sent = circuit.request(
             (private_lookup if is_private else plain_lookup)(random.choice(keys))
         )

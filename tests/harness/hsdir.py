@@ -16,6 +16,8 @@ from harness.node import Outside
 
 REPLY_LEN = 50_004
 CELL_LEN, DATA_LEN = 514, 498
+# A directory request that is not for the HSDir.
+NO_SUCH_PAGE = b"GET /tor/nothing HTTP/1.0\r\n\r\n"
 
 
 def unpadded(data):
@@ -89,7 +91,7 @@ class Response:
 
 
 class DirectoryCircuit(Circuit):
-    """Many directory streams at once. It sends no SENDME, so it is good for 1,000 cells."""
+    """Directory streams, of which our tor lets one be for its HSDir. It sends no SENDME."""
 
     def __init__(self, first, last=None):
         super().__init__(Link.open(first.or_port))

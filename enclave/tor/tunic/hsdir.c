@@ -19,8 +19,6 @@
 #include "app/config/config.h"
 #include "core/mainloop/connection.h"
 #include "core/mainloop/cpuworker.h"
-#include "core/or/connection_edge.h"
-#include "core/or/edge_connection_st.h"
 #include "feature/dircommon/dir_connection_st.h"
 #include "feature/dircommon/directory.h"
 #include "feature/hs/hs_descriptor.h"
@@ -29,10 +27,9 @@
 #include "lib/evloop/compat_libevent.h"
 #include "lib/evloop/workqueue.h"
 
-/** This many lookups may be unanswered: in all, and from one circuit. tor
- * builds a circuit for each lookup, so only a flood meets the second limit. */
+/** This many lookups may be unanswered. Each has cost its sender a circuit:
+ * before it calls us, tor closes one that has had an HSDir request already. */
 #define MAX_QUEUED 128
-#define MAX_QUEUED_PER_CIRCUIT 4
 
 #define MAX_BATCH 32
 
@@ -45,8 +42,6 @@ typedef struct lookup_t {
   bool is_private;
   /** The connection may close while we wait. */
   uint64_t conn_id;
-  /** Only compared. */
-  uintptr_t circuit;
 } lookup_t;
 
 /** The unanswered lookups, oldest first. */
@@ -155,12 +150,7 @@ start_job(void)
 static void
 enqueue(dir_connection_t *conn, const void *key, bool is_private)
 {
-  const uintptr_t circuit =
-      (uintptr_t)TO_EDGE_CONN(conn->base_.linked_conn)->on_circuit;
-  size_t n_from_circuit = 0;
-  for (size_t i = 0; i < n_queued; ++i)
-    n_from_circuit += queue[i].circuit == circuit;
-  if (n_queued == MAX_QUEUED || n_from_circuit == MAX_QUEUED_PER_CIRCUIT) {
+  if (n_queued == MAX_QUEUED) {
     ++n_refused;
     write_short_http_response(conn, 503, "Too many lookups; try another HSDir");
     return;
@@ -170,7 +160,6 @@ enqueue(dir_connection_t *conn, const void *key, bool is_private)
   memcpy(&lookup->key, key, sizeof(lookup->key));
   lookup->is_private = is_private;
   lookup->conn_id = conn->base_.global_identifier;
-  lookup->circuit = circuit;
   ++*(is_private ? &n_private : &n_plain);
   start_job();
 }
