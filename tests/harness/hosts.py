@@ -32,8 +32,10 @@ ENVIRONMENT = {
 # What asks systemd to power off.
 POWER_OFF = signal.SIGRTMIN + 4
 
-# nspawn leaves a reboot to its caller, with status 133. systemd enforces a unit's device policy
-# with BPF.
+# In a container, systemd can enforce a unit's device policy only with cgroup v2 and BPF.
+UNIFIED = {"SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"}
+
+# nspawn leaves a reboot to its caller, with status 133.
 BOOT = """
 for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
 while
@@ -202,7 +204,7 @@ class Host:
         with self.console.open("ab") as console:
             self.nspawn = subprocess.Popen(
                 [*self.outside, *self.emulator, "sh", "-c", BOOT, "sh", *self.cgroups],
-                env=ENVIRONMENT | {"NAME": self.name, "UUID": self.id, "BINDS": self.binds},
+                env=ENVIRONMENT | UNIFIED | {"NAME": self.name, "UUID": self.id, "BINDS": self.binds},
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
