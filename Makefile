@@ -68,7 +68,6 @@ check: build $(VENV) | setup-test ## The two-minute subset: the Rust tests and t
 	$(PYTEST) $(QUICK:%=tests/test_%.py)
 
 test: lint test-parts ## Lint and run all tests [PLATFORM=...] [LANES=3] [PYTEST_ARGS=...]
-	@$(MAKE) -s check-pin || echo "A build that differs from the pin fails no test."
 	$(RUST_TESTS)
 	$(PYTEST)
 

@@ -9,7 +9,7 @@ GRAMINE_VERSION=1.9
 # root, so a change to it cannot change a release.
 # shellcheck disable=SC2034 # The scripts use it.
 SOURCES=(. ':!manifests/release.pin' ':!manifests/release.packages' ':!docs'
-  ':(exclude,glob)*.md' ':(exclude,glob)tests/test_*.py')
+  ':(exclude,glob)**/*.md' ':(exclude,glob)tests/**/*.py')
 
 # Usage: entries packages|ours|gramine|measurements [RECORD]
 # Print one part of a record, or of what `describe` prints. The packages and the

@@ -124,6 +124,8 @@ fn take_state(
         *policy_version = verifier.policy().policy().version.min(*policy_version);
     }
     state.origin.was_on(giver.fmspc, giver.cpu_svn);
+    // tor obeys other files in its data directory too, such as an authority's `approved-routers`.
+    state.data.retain(|name, _| keys::LASTING_DATA.contains(&name.as_str()));
     keys::rotate(&mut state.keys, &mut state.data);
     record.stage = Stage::Dormant;
     record.origin = Some(state.origin);

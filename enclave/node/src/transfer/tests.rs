@@ -103,7 +103,7 @@ impl World {
             identity: Identity::default(),
             policy: verifier.policy().as_bytes().to_vec().into(),
             keys: Files::new(),
-            data: Files::new(),
+            data: ["sr-state", "approved-routers"].map(|it| (it.into(), vec![1].into())).into(),
             passphrase: None,
             tunnel_key: None,
         };
@@ -147,6 +147,18 @@ fn state_counts_only_with_evidence_for_that_very_parcel() {
     forged.evidence = genuine.evidence.clone();
     assert_refused(&mut taker, &forged, &verifier, "for another parcel");
     assert!(take(&mut taker, &genuine, Some(&verifier), Some(&NoTor), NOW).is_ok());
+}
+
+#[test]
+fn even_an_accepted_predecessor_plants_no_file_in_the_data_directory() {
+    let world = World::new();
+    let (giver, mut taker) = (world.giver(born(1, 0, 5)), world.vault("taker", world.cpu(1, 5)));
+    let mut parcel = world.forge(&taker);
+    let claims = Claims { parcel_digest: Some(parcel.digest()), ..base_claims(&giver, 1).unwrap() };
+    parcel.evidence = Some(Evidence::issue(&*giver.platform, &claims).unwrap());
+    take(&mut taker, &parcel, Some(&world.verifier(1)), Some(&NoTor), NOW).unwrap();
+    let data = taker.data_folder();
+    assert_eq!(files::list(&data).unwrap(), [data.join("sr-state")]);
 }
 
 #[test]
