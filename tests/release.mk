@@ -8,7 +8,9 @@ ON_EMULATED := admission enclave_config gateway handover import life_cycle links
 .PHONY: test-release test-emulated test-mtcp
 
 # MTCP_DIR changes the images, so only one step sees it, and the next builds them again without.
-STEP = env -u MTCP_DIR $(MAKE) NO_SKIPS=1 MTCP_DIR= PLATFORM=
+# Nor may a leftover variable narrow a step.
+UNSET := MTCP_DIR PYTEST_ADDOPTS TUNIC_TEST_PLATFORM TUNIC_EMULATOR_TSC
+STEP = env $(UNSET:%=-u %) $(MAKE) NO_SKIPS=1 MTCP_DIR= PLATFORM= PYTEST_ARGS=
 
 test-release: ## Run everything, and fail on any skip; needs root, Gramine and MTCP_DIR
 	@[ -n "$(MTCP_DIR)" ] || { echo "error: mTCP's tests need MTCP_DIR; see docs/mtcp.md." >&2; exit 1; }

@@ -52,7 +52,7 @@ def test_it_runs_an_honest_torrc_and_keeps_its_paths_to_itself(lab):
     relay.launch_bare().wait_log("Tunic: Running in the relay role")
     assert curl(f"http://127.0.0.1:{port}/", timeout=60) == b"This is an exit."
     assert "KeyDirectory is set aside" in relay.log
-    assert {p.name for p in (relay.dir / "output").iterdir()} == {
+    assert {p.name for p in (relay.dir / "output").iterdir()} - {"quoting.json"} == {
         "evidence",
         "response.json",
         "status.json",

@@ -1,7 +1,5 @@
 """A test network fits on one CPU. test_admission.py shows that no other network does."""
 
-import subprocess
-
 from harness.tools import OUR_TOR
 
 NETWORK = "--authorities 1 --relays 3 --cpus one"
@@ -14,8 +12,7 @@ def test_relays_on_one_cpu_are_no_family_and_share_circuits(net):
     net.assert_fetches(net["client1"])
 
 
-def test_only_a_test_network_can_ask_for_that(tmp_path):
-    torrc = f"DataDirectory {tmp_path}/data\nDisableNetwork 1\nTestingSGXOneCPU 1\n"
-    command = [OUR_TOR, "--defaults-torrc", "/dev/null", "-f", "-"]
-    done = subprocess.run(command, input=torrc, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 1 and "TestingSGXOneCPU needs TestingTorNetwork 1" in done.stdout
+def test_only_a_test_network_can_ask_for_that(net):
+    lines = ["DisableNetwork 1", "SocksPort 0", "TestingSGXOneCPU 1"]
+    assert "Ignoring TestingSGXOneCPU" in net.outside("ordinary").start(OUR_TOR, lines).log
+    assert "Ignoring TestingSGXOneCPU" not in net["client1"].log

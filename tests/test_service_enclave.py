@@ -41,14 +41,16 @@ def relay(request, tmp_path_factory):
             host.run("systemctl", "daemon-reload")
         host.put(lab.policy, "/etc/tunic/policy.json")
         relay = Instance(host, "first").create(lab, VERSION, 443, platform)
-        relay.restart()
+        assert relay.status["platform"] == platform
         yield relay
 
 
 def test_a_relay_is_quoted_serves_reloads_and_drains_in_the_sandbox(relay):
     host = relay.host
-    assert "Gramine detected" in relay.log and "no new evidence" not in relay.log
-    assert relay.status["platform"] in ("sgx", "emulated")
+    evidence = f"{relay.home}/current/output/evidence"
+    host.run("rm", evidence)
+    relay.restart()
+    relay.wait(lambda: host.path(evidence).exists(), "a quote")
     Circuit(Link.open(443, host.address))
     host.write(relay.torrc, host.read(relay.torrc) + "ORPort 9001\n")
     relay.systemctl("reload")

@@ -89,6 +89,20 @@ def test_three_relays_on_one_cpu_earn_the_flag_and_carry_a_circuit(net):
         relay.stop()
 
 
+def test_a_descriptor_waits_for_a_slow_quote(net, monkeypatch):
+    """Or the authority would refuse it, and the relay lose an hour."""
+    relay, fault = net.folder("patient"), net.dir / "aesmd-fault"
+    relay.write_torrc(relay.relay_lines())
+    init(net, relay)
+    monkeypatch.setenv("TUNIC_EMULATOR_AESMD_FAULT", str(fault))
+    fault.touch()
+    start(net, relay).wait_log("Bootstrapped 100%")
+    fault.unlink()
+    net.wait_flag(relay)
+    assert "Refused relay patient" not in net["auth1"].log
+    relay.stop()
+
+
 def test_the_web_server_serves_and_proves_where_its_key_is(net, tmp_path):
     (tmp_path / "file").write_bytes(content := os.urandom(1 << 20))
     net.started.append(server := Server(net.dir / "site"))

@@ -204,7 +204,9 @@ class Host:
         with self.console.open("ab") as console:
             self.nspawn = subprocess.Popen(
                 [*self.outside, *self.emulator, "sh", "-c", BOOT, "sh", *self.cgroups],
-                env=ENVIRONMENT | UNIFIED | {"NAME": self.name, "UUID": self.id, "BINDS": self.binds},
+                env=ENVIRONMENT
+                | UNIFIED
+                | {"NAME": self.name, "UUID": self.id, "BINDS": self.binds},
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,

@@ -6,7 +6,9 @@ from ..queries import JOB, THRESHOLDS, time_left
 WHERE = {"node": "Node", "instance": "Host"}
 UP: Words = {"1": ("up", "green"), "0": ("DOWN", "red")}
 YES: Words = {"1": ("yes", "green"), "0": ("no", "red")}
-SIMULATED: Words = {name: (f"{name}: SIMULATED", "orange") for name in ("direct", "native")}
+SIMULATED: Words = {
+    name: (f"{name}: SIMULATED", "orange") for name in ("emulated", "direct", "native")
+}
 
 
 def count(query: str) -> str:
@@ -57,7 +59,7 @@ TOP_ROW: dict[str, list[Panel]] = {
 SIMULATED_NODES = Stat(
     "SIMULATED nodes",
     "Nodes on a platform that protects nothing. Their attestation is simulated.",
-    count('tunic_node_info{@scope,platform=~"direct|native"}'),
+    count('tunic_node_info{@scope,platform=~"emulated|direct|native"}'),
     colours=zero_is_good("orange"),
 )
 POLICY = soonest("policy", "Time until the first policy in force expires.")

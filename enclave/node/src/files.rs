@@ -106,7 +106,7 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// Replaces a file so that a reader, or a crash, sees the old content or the new.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let temporary = path.with_extension("tmp");
+    let temporary = path.with_added_extension("tmp");
     write(&temporary, bytes)?;
     fs::rename(&temporary, path)
         .and_then(|()| path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all()))

@@ -40,7 +40,7 @@ pub fn new_policy(
             !is_real || !offered.policy().trusted_path.iter().any(TrustedPath::is_simulated),
             "it trusts the simulated firmware, and this enclave is real"
         );
-        // On real hardware, its quotes would verify under Intel's root.
+        // So it serves in no real network, even if a signer has listed its measurement by mistake.
         ensure!(
             vault.kind != PlatformKind::Emulated || offered.policy().is_simulated(),
             "it trusts Intel's root, and the emulated platform takes only a simulated one"

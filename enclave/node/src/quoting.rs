@@ -87,3 +87,25 @@ impl QuotingEnclave for Host {
 fn no_quote(cause: anyhow::Error) -> PlatformError {
     PlatformError::NoQuote(format!("{cause:#}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_to_an_earlier_question_does_not_count() {
+        let folder = tempfile::tempdir().unwrap();
+        let answer = |id, content: u8| {
+            let json = serde_json::to_vec(&Answer { id, result: Ok(vec![content]) }).unwrap();
+            files::replace(&folder.path().join(layout::QUOTING_ANSWER), &json).unwrap();
+        };
+        answer(vec![0; 16], 1);
+        std::thread::scope(|scope| {
+            let asking = scope.spawn(|| Host::new(folder.path()).target_info());
+            let path = folder.path().join(layout::QUOTING_QUESTION);
+            let json = wait(TIMEOUT, || std::fs::read(&path).ok()).unwrap();
+            answer(serde_json::from_slice::<Question>(&json).unwrap().id, 2);
+            assert_eq!(asking.join().unwrap().unwrap(), [2]);
+        });
+    }
+}

@@ -114,12 +114,12 @@ static int
 take_options(void *arg)
 {
   const tunic_options_t *o = arg;
-  /* Neither can change while tor runs, so only a start fails here. */
-  if (o->TestingSGXOneCPU && !get_options()->TestingTorNetwork) {
-    tunic_log(LOG_ERR, "TestingSGXOneCPU needs TestingTorNetwork 1.");
-    return -1;
-  }
   current_options = *o;
+  /* To fail here would end tor, and no policy may do that to a node. */
+  if (o->TestingSGXOneCPU && !get_options()->TestingTorNetwork) {
+    tunic_log(LOG_WARN, "Ignoring TestingSGXOneCPU: this is no test network.");
+    current_options.TestingSGXOneCPU = 0;
+  }
   if (tunic_enclave_mode()) {
     /* tor is about to load its keys, if it has not yet. */
     if (!get_my_v3_authority_cert() && tunic_voting_cert_renew(time(NULL)) < 0)

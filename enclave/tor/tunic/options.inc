@@ -38,6 +38,6 @@ CONF_VAR(SGXCollateralFile, FILENAME, 0, NULL)
 CONF_VAR(TestingSGXEvidenceFile, FILENAME, 0, NULL)
 
 /** On a test network: relays on one CPU may be unrelated, and share a path. */
-CONF_VAR(TestingSGXOneCPU, BOOL, CFLG_IMMUTABLE, "0")
+CONF_VAR(TestingSGXOneCPU, BOOL, 0, "0")
 
 END_CONF_STRUCT(tunic_options_t)

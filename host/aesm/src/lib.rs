@@ -3,11 +3,11 @@
 pub mod message;
 
 use std::io::{self, ErrorKind};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use message::{GetQuoteEx, InitQuoteEx, Request, Response};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 /// Where Intel's aesmd listens.
 pub const SOCKET: &str = "/var/run/aesmd/aesm.socket";
@@ -25,7 +25,7 @@ const QUOTE_BUFFER_LEN: u32 = 8192;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// Nobody takes the connection.
-    #[error("aesmd is not running, or is closed to this user ({0})")]
+    #[error("aesmd takes no connection ({0})")]
     Unreachable(io::Error),
     /// It takes the request, and then says nothing.
     #[error("aesmd gave no answer in {} seconds", .0.as_secs())]
@@ -41,17 +41,23 @@ pub enum Error {
     Failed(u32),
 }
 
-/// The address of a socket: a path, or @ and an abstract name.
-pub fn address(socket: &str) -> io::Result<SocketAddr> {
-    match socket.strip_prefix('@') {
-        Some(name) => SocketAddr::from_abstract_name(name),
-        None => SocketAddr::from_pathname(socket),
-    }
+/// Connects to a socket: a path, or @ and an abstract name. It fails at once where a frozen aesmd
+/// has let its queue fill up.
+pub fn connect(socket: &str) -> io::Result<UnixStream> {
+    let address = match socket.strip_prefix('@') {
+        Some(name) => SocketAddrUnix::new_abstract_name(name.as_bytes()),
+        None => SocketAddrUnix::new(socket),
+    }?;
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let stream = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    net::connect(&stream, &address)?;
+    let stream = UnixStream::from(stream);
+    stream.set_nonblocking(false).map(|()| stream)
 }
 
 /// The aesmd at a socket.
 pub struct Aesmd<'a> {
-    /// As [`address`] takes it.
+    /// As [`connect`] takes it.
     pub socket: &'a str,
     /// How long it may take over one request.
     pub timeout: Duration,
@@ -80,8 +86,7 @@ impl Aesmd<'_> {
 
     fn ask(&self, request: &Request) -> Result<Vec<u8>, Error> {
         const NO_PLATFORM_CERT_DATA: u32 = 44;
-        let stream = address(self.socket).and_then(|it| UnixStream::connect_addr(&it));
-        let mut stream = stream.map_err(Error::Unreachable)?;
+        let mut stream = connect(self.socket).map_err(Error::Unreachable)?;
         let mut exchange = || {
             stream.set_read_timeout(Some(self.timeout))?;
             message::write(&mut stream, request)?;
@@ -109,3 +114,6 @@ fn key_id() -> Vec<u8> {
     id[154] = 2;
     id
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,9 @@
 //! Stands in for Intel's aesmd and its quoting enclave: turns this CPU's reports into quotes.
 
 use std::fs::{self, Permissions};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -16,7 +17,11 @@ use crate::keys;
 const UNEXPECTED_ERROR: u32 = 1;
 
 pub fn listen(socket: &str) -> Result<UnixListener> {
-    let listener = tunic_aesm::address(socket).and_then(|it| UnixListener::bind_addr(&it));
+    let address = match socket.strip_prefix('@') {
+        Some(name) => SocketAddr::from_abstract_name(name),
+        None => SocketAddr::from_pathname(socket),
+    };
+    let listener = address.and_then(|it| UnixListener::bind_addr(&it));
     let listener = listener.with_context(|| format!("cannot listen on {socket}"))?;
     if listener.local_addr()?.as_pathname().is_some() {
         fs::set_permissions(socket, Permissions::from_mode(0o777))?;

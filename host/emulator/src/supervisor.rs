@@ -196,7 +196,13 @@ impl Loader {
     }
 
     fn ioctl(&mut self, machine: &Machine, thread: Thread, r: &Registers) -> io::Result<i64> {
+        let is_new = self.enclave.is_none();
         driver::ioctl(&mut self.enclave, &self.memory, &machine.cpu, r.rsi as u32, r.rdx)?;
+        if let Some(enclave) = self.enclave.as_ref().filter(|_| is_new) {
+            // Gramine zeroes hundreds of megabytes as it starts, which is slow in small pages.
+            let advice = [enclave.base, enclave.size, libc::MADV_HUGEPAGE as u64, 0, 0, 0];
+            return thread.call_instead(libc::SYS_madvise, advice).map(|_| 0);
+        }
         let is_launched = self.enclave.iter().any(|it| it.identity.flags & FLAG_INIT != 0);
         if !is_launched || machine.cpuid.tsc != Tsc::Faults {
             return Ok(0);

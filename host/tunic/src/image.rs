@@ -105,7 +105,7 @@ impl Image {
             PlatformKind::Native => {}
             PlatformKind::Sgx if !Path::new(DEVICE).exists() => bail!(
                 "this host has no SGX ({DEVICE} is missing); `tunic doctor` says why. To simulate \
-                 an enclave, which protects nothing, ask for --platform emulated, direct or native"
+                 an enclave, which protects nothing, ask for --platform direct or --platform native"
             ),
             _ if !self.has_gramine() => bail!(
                 "the {platform} platform needs an image built with Gramine: run `make \

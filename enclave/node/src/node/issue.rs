@@ -9,6 +9,9 @@ use crate::files;
 use crate::parcel::Parcel;
 use crate::vault::Vault;
 
+/// Seconds between attempts while the disk or the platform fails.
+pub(super) const RETRY_INTERVAL: u64 = 60;
+
 /// Evidence on its way into a file. The platform limits how long that takes.
 pub(super) struct Issue(JoinHandle<Result<Evidence>>);
 

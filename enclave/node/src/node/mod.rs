@@ -65,6 +65,7 @@ pub struct Node {
     logged_of_clock: timekeeping::Logged,
     /// The tunnel that this process has joined.
     tunnel: Option<tunic_attest::Tunnel>,
+    unoffered: Option<tunnel::Unoffered>,
 }
 
 impl Node {
@@ -101,6 +102,7 @@ impl Node {
             publication: publish::Publication::default(),
             logged_of_clock: timekeeping::Logged::default(),
             tunnel: None,
+            unoffered: None,
         };
         let next = match node.obey_at_start(request.order, now) {
             Ok(Some(errand)) => {
@@ -120,6 +122,7 @@ impl Node {
                 .and_then(|()| self.issue_evidence()?.finish())
                 .map(|_| Next::Done),
             _ => self.commit_keys().map(|()| {
+                self.offer_tunnel_if_due(now);
                 quoting::wait(START_PATIENCE, || {
                     self.evidence(now);
                     self.finish_deferred();
@@ -141,6 +144,7 @@ impl Node {
         self.commit_keys_if_due(now);
         self.report_on_clock(now);
         self.finish_deferred();
+        self.offer_tunnel_if_due(now);
         // A request that cannot be read has no id to answer to.
         let request = read_request(&self.vault.folder).ok().flatten();
         let Some(request) = request.filter(|request| request.id != self.request_id) else {
@@ -173,7 +177,7 @@ impl Node {
             (Some(id), result) if id == self.request_id => {
                 self.respond(result.map(|_| Next::Continue), Next::Continue);
             }
-            (None, Err(error)) => self.warn(&error.context(tunnel::NO_OFFER)),
+            (None, result) => self.note_tunnel_offer(result.map(drop)),
             // Whoever asked has given up, and a response would replace another's.
             _ => {}
         }

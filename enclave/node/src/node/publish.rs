@@ -4,13 +4,10 @@ use anyhow::{Result, ensure};
 use tunic_attest::{Claims, Evidence, Origin, Role};
 
 use super::Node;
-use super::issue::Issue;
+use super::issue::{Issue, RETRY_INTERVAL};
 use crate::files::{self, Secret};
 use crate::mailbox::Status;
 use crate::{Identity, Severity, Stage, Standing, keys, layout, transfer};
-
-/// Seconds between attempts while the disk or the platform fails.
-const RETRY_INTERVAL: u64 = 60;
 
 /// Seconds between commits that no new claim prompts. They erase the keys that tor has expired.
 const COMMIT_INTERVAL: u64 = 10 * 60;

@@ -7,11 +7,17 @@ use anyhow::{Context, Result, ensure};
 use tunic_attest::{Claims, Role, SignedPolicy, Tunnel, TunnelKey};
 
 use super::Node;
-use super::issue::Issue;
+use super::issue::{Issue, RETRY_INTERVAL};
 use crate::tunnel::{self, Key};
 use crate::{Severity, Stage, layout, transfer};
 
-pub(super) const NO_OFFER: &str = "there is no offer for the gateway";
+/// A tunnel that the node has joined, and for which it has yet to write an offer.
+pub(super) struct Unoffered {
+    gateway: TunnelKey,
+    addresses: BTreeSet<IpAddr>,
+    /// When it last tried.
+    at: Option<u64>,
+}
 
 impl Node {
     /// Joins the tunnel, if the host asks for one. The program must have no socket yet.
@@ -25,12 +31,30 @@ impl Node {
         self.tunnel = Some(as_shown_by(self.vault.record().setup.role, joined));
         self.program
             .log(Severity::Notice, &format!("On secureTCP as {key}, to the gateway {gateway}."));
-        // The gateway may hold an earlier offer, so a platform that gives no quote stops nothing.
-        match self.offer_tunnel(gateway, settings.addresses().collect()) {
-            Ok(issue) => self.deferred = Some((None, issue)),
-            Err(error) => self.warn(&error.context(NO_OFFER)),
-        }
+        self.unoffered =
+            Some(Unoffered { gateway, addresses: settings.addresses().collect(), at: None });
         Ok(())
+    }
+
+    /// Offers the key of the tunnel that the node has joined, until that has worked. The gateway
+    /// may hold an earlier offer, so a platform that gives no quote stops nothing.
+    pub(super) fn offer_tunnel_if_due(&mut self, now: u64) {
+        let is_due = |at: u64| now.abs_diff(at) >= RETRY_INTERVAL;
+        let due = self.unoffered.as_mut().filter(|it| it.at.is_none_or(is_due));
+        let Some(due) = due.filter(|_| self.deferred.is_none()) else { return };
+        due.at = Some(now);
+        let (gateway, addresses) = (due.gateway, due.addresses.clone());
+        match self.offer_tunnel(gateway, addresses) {
+            Ok(issue) => self.deferred = Some((None, issue)),
+            Err(error) => self.note_tunnel_offer(Err(error)),
+        }
+    }
+
+    pub(super) fn note_tunnel_offer(&mut self, result: Result<()>) {
+        match result {
+            Ok(()) => self.unoffered = None,
+            Err(error) => self.warn(&error.context("there is no offer for the gateway for now")),
+        }
     }
 
     /// Writes evidence for the key. It names no identity, of which a gateway need learn nothing.

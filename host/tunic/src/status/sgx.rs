@@ -1,6 +1,5 @@
 //! The host's SGX support.
 
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -23,7 +22,7 @@ impl Sgx {
     pub fn probe() -> Self {
         let sgx::Cpu { sgx: cpu, enabled, flc, epc_bytes, .. } = sgx::Cpu::probe();
         let device = Path::new(sgx::DEVICE).exists();
-        let aesmd = UnixStream::connect(tunic_aesm::SOCKET).is_ok();
+        let aesmd = tunic_aesm::connect(tunic_aesm::SOCKET).is_ok();
         Self { cpu, enabled, flc, device, aesmd, epc_bytes }
     }
 
