@@ -158,13 +158,29 @@ def test_scribbling_ends_in_a_clean_stop_or_does_no_harm():
     assert any("helper stops: its shared memory is corrupt" in stop for stop in stops)
 
 
-def test_a_host_cannot_hold_the_coarse_clock_still(layer):
-    program = layer.start("scenes.py", "frozen_pulse")
-    assert program.stdout.readline() == "ready\n"
+def without_pulse(layer, scene):
+    """Starts a scene of clocks.py, and stops the helper once that is ready."""
+    program = layer.start("clocks.py", scene)
+    assert program.stdout.readline() == "ready\n", program.stderr.read()
     layer.helper.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, layer.helper.pid, os.WSTOPPED)
+    return program
+
+
+@pytest.mark.parametrize("scene", ["bounded_uses", "sleeps", "other_threads", "exact_readings"])
+def test_a_host_cannot_hold_the_coarse_clock_still(layer, scene):
+    assert without_pulse(layer, scene).communicate("\n", timeout=60) == ("", "")
+
+
+def test_a_host_cannot_hold_the_exact_clock_still(layer):
+    program = without_pulse(layer, "quick_pulse")
     struct.pack_into("Q", layer.memory, HELPER_PULSE, 7)
-    assert 0 < int(program.communicate("\n")[0]) <= 512
+    assert program.communicate("\n", timeout=60) == ("", "")
+
+
+@pytest.mark.parametrize("scene", ["round_trips", "seconds", "pulse"])
+def test_the_clocks_keep_up(layer, scene):
+    assert layer.run("clocks.py", scene) == ""
 
 
 def test_a_program_stops_with_the_cause_when_its_helper_dies(layer):

@@ -20,6 +20,8 @@ use crate::{Backend, Fault};
 
 /// The longest sleep of either side.
 pub const MAX_SLEEP_MS: i32 = 1000;
+/// The longest sleep of a helper that has lately been busy. It is the tick of Debian's kernel.
+pub const QUICK_PULSE_MS: i32 = 4;
 /// How long a side sleeps while it waits for room in its ring.
 const BACKLOG_SLEEP_MS: i32 = 1;
 /// More than the windows let an honest peer cause.
@@ -48,15 +50,21 @@ pub struct Memory {
     helper: Half,
 }
 
-/// The number of the batch that a busy helper is at. It may have any value.
+/// Beats before each of the helper's batches. It may have any value.
 #[derive(Clone, Copy)]
 pub struct Pulse<'m>(&'m AtomicU64);
 
 impl Pulse<'_> {
-    /// `None` while the helper is not working in batches.
+    /// Differs from one beat to the next.
     #[inline]
-    pub fn batch(self) -> Option<u64> {
-        Some(self.0.load(Relaxed)).filter(|batch| *batch != 0)
+    pub fn beat(self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Whether the next beat is due within [`QUICK_PULSE_MS`].
+    #[inline]
+    pub fn is_quick(self) -> bool {
+        self.beat() & 1 == 1
     }
 }
 
@@ -107,9 +115,9 @@ impl<'m> HelperEnd<'m> {
         Self::new(&memory.helper, &memory.enclave)
     }
 
-    /// Names the batch that lasts for the next few milliseconds, or none.
-    pub fn beat(&self, batch: Option<u64>) {
-        self.ours.pulse.store(batch.unwrap_or(0), Relaxed);
+    /// Announces a batch, and whether the next follows within [`QUICK_PULSE_MS`].
+    pub fn beat(&self, batch: u64, is_quick: bool) {
+        self.ours.pulse.store(batch << 1 | u64::from(is_quick), Relaxed);
     }
 }
 

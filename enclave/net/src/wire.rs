@@ -131,10 +131,10 @@ impl<'m> Wire<'m> {
         self.stack.advance(self.now);
     }
 
-    /// Gives the stack a batch of packets. `false` if none had come.
-    pub fn receive(&mut self) -> bool {
+    /// Gives the stack a batch of packets.
+    pub fn receive(&mut self) {
         if !self.port.has_packets() {
-            return false;
+            return;
         }
         if self.port.start_batch(BATCH) == Err(Malformed) {
             self.refusals[Refusal::Malformed as usize] += 1;
@@ -151,7 +151,6 @@ impl<'m> Wire<'m> {
                 Err(refusal) => self.refusals[refusal as usize] += 1,
             }
         }
-        true
     }
 
     /// Sends what the stack has, as far as there are keys and room.

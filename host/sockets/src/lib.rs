@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tunic_net::channel::{HelperEnd, Memory, Urgency};
+use tunic_net::channel::{HelperEnd, Memory, QUICK_PULSE_MS, Urgency};
 
 use crate::bell::Bell;
 use crate::pace::Pace;
@@ -65,16 +65,16 @@ fn map(file: BorrowedFd) -> Result<&'static Memory> {
 
 /// Moves batches until the enclave hangs up.
 fn relay(table: &mut Table, bell: &Bell) -> Result<()> {
-    let mut pace = Pace::new(Instant::now());
+    let (mut pace, mut is_quick) = (Pace::new(Instant::now()), false);
     for batch in 1.. {
         let pause = pace.pause(Instant::now(), std::mem::take(&mut table.moved));
-        table.channel.beat(pause.map(|_| batch));
         if table.channel.must_wake_peer(Urgency::Low) {
             bell.ring();
         }
         let timeout = match pause {
             _ if table.has_work() => 0,
             Some(pause) => bell.wait(pause).map(|()| 0)?,
+            None if is_quick => table.channel.fall_asleep(Urgency::Low)?.min(QUICK_PULSE_MS),
             None => table.channel.fall_asleep(Urgency::Low)?,
         };
         let rang = table.wait(timeout)?;
@@ -82,6 +82,8 @@ fn relay(table: &mut Table, bell: &Bell) -> Result<()> {
         if rang && !bell.silence() {
             break;
         }
+        is_quick = pace.is_lively();
+        table.channel.beat(batch, is_quick);
         table.obey()?;
         table.work();
     }

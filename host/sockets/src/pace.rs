@@ -37,6 +37,11 @@ impl Pace {
         Self { start: now, bytes: 0, was_busy: false }
     }
 
+    /// Whether this period or the last has been busy.
+    pub fn is_lively(&self) -> bool {
+        self.was_busy || self.bytes >= BUSY_BYTES
+    }
+
     /// How long to pause after a batch of `bytes`. `None` means: sleep until something happens.
     pub fn pause(&mut self, now: Instant, bytes: usize) -> Option<Duration> {
         let elapsed = now - self.start;
@@ -67,7 +72,9 @@ mod tests {
         assert_eq!(pace.pause(start + PERIOD, 514), Some(PAUSE));
         assert_eq!(pace.pause(start + PERIOD, 0), None);
         assert_eq!(pace.pause(start + PERIOD, window::MAX), Some(Duration::ZERO));
+        assert!(pace.is_lively());
         assert_eq!(pace.pause(start + 9 * PERIOD, 514), None);
+        assert!(!pace.is_lively());
         assert_eq!(pace.pause(start + 10 * PERIOD, 514), None);
     }
 

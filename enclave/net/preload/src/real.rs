@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_ulong, c_void};
 
 use libc::{
     addrinfo, epoll_event, fd_set, ifaddrs, iovec, msghdr, nfds_t, pollfd, sigset_t, sockaddr,
-    socklen_t, timeval,
+    socklen_t, timespec, timeval,
 };
 
 tunic_dlsym::hidden! {
@@ -24,8 +24,12 @@ tunic_dlsym::hidden! {
     fn setsockopt(fd: c_int, level: c_int, name: c_int, from: *const c_void, len: u32) -> c_int;
     fn fcntl(fd: c_int, command: c_int, argument: usize) -> c_int;
     fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_int) -> c_int;
-    fn clock_gettime(clock: libc::clockid_t, to: *mut libc::timespec) -> c_int;
+    fn clock_gettime(clock: libc::clockid_t, to: *mut timespec) -> c_int;
     fn time(to: *mut libc::time_t) -> libc::time_t;
+    fn nanosleep(length: *const timespec, left: *mut timespec) -> c_int;
+    fn clock_nanosleep(
+        clock: libc::clockid_t, flags: c_int, length: *const timespec, left: *mut timespec
+    ) -> c_int;
     fn getifaddrs(list: *mut *mut ifaddrs) -> c_int;
     fn getaddrinfo(
         name: *const c_char, service: *const c_char, hints: *const addrinfo,

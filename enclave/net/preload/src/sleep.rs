@@ -8,6 +8,7 @@ use tunic_net::channel::Urgency;
 use tunic_net::message::{Answer, NO_SOCKET};
 use tunic_net::{Backend, Command, Errno};
 
+use crate::clock::{self, across};
 use crate::layer::{Guard, Layer, helper_is_gone, lock, sound, stop};
 use crate::tunnel::Tunnel;
 use crate::{checked, real};
@@ -28,7 +29,7 @@ pub type Rang = [bool; 2];
 pub fn wait_for(bells: Bells, timeout: c_int) -> Result<Rang, Errno> {
     let mut entries = bells.map(|fd| pollfd { fd, events: POLLIN, revents: 0 });
     // SAFETY: there are this many entries.
-    checked(unsafe { real::poll(entries.as_mut_ptr(), entries.len() as _, timeout) })?;
+    checked(across(|| unsafe { real::poll(entries.as_mut_ptr(), entries.len() as _, timeout) }))?;
     Ok(entries.map(|entry| entry.revents != 0))
 }
 
@@ -54,7 +55,8 @@ pub fn sleep(
         _ => FOLLOWER_SLEEP_MS,
     };
     drop(layer);
-    let rang = wait(if timeout < 0 { longest } else { timeout.min(longest) });
+    let rang = across(|| wait(if timeout < 0 { longest } else { timeout.min(longest) }));
+    clock::claim();
     let mut layer = lock().ok_or(libc::EBADF)?;
     if is_leader {
         layer.has_sleeper = false;
@@ -136,7 +138,8 @@ impl Layer {
                 }
                 return answer;
             }
-            if asked.get_or_insert_with(Instant::now).elapsed() > ANSWER_TIMEOUT {
+            let now = clock::coarse();
+            if now.saturating_sub(*asked.get_or_insert(now)) > ANSWER_TIMEOUT {
                 stop("the socket helper does not answer");
             }
             self.nap();

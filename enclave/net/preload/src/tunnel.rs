@@ -5,7 +5,7 @@
 //! and its replies carry the acknowledgements. Any other program gets one at each call.
 
 use std::ffi::c_int;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tunic_net::wire::Wire;
 use tunic_net::{Backend, Command, Event, Fault, Id};
@@ -21,11 +21,9 @@ const LOOK_OUTSIDE_AFTER: Duration = Duration::from_millis(1);
 pub struct Tunnel {
     pub wire: Wire<'static>,
     pub bell: PacketBell,
-    origin: Instant,
     /// Whether the program waits with `epoll`, and so will soon wait again.
     has_event_loop: bool,
     calls_left: u32,
-    rounds: u64,
     looked_outside: Duration,
     /// Whether the thread that sleeps has been rung for since it fell asleep.
     has_rung: bool,
@@ -36,18 +34,11 @@ impl Tunnel {
         Self {
             wire,
             bell,
-            origin: Instant::now(),
             has_event_loop: false,
             calls_left: 0,
-            rounds: 0,
             looked_outside: Duration::ZERO,
             has_rung: false,
         }
-    }
-
-    /// The time of the last round.
-    pub fn now(&self) -> Instant {
-        self.origin + self.wire.now()
     }
 
     /// Makes the next call run a round.
@@ -72,11 +63,10 @@ impl Tunnel {
             return;
         }
         // This is the program's `clock_gettime`, and so the trusted clock when that is on.
+        // Reading it renews the coarse clock.
         self.wire.advance(clock::monotonic());
         self.wire.transmit();
-        let is_busy = self.wire.receive() && self.has_event_loop;
-        self.rounds += 1;
-        clock::beat(is_busy.then_some(self.rounds));
+        self.wire.receive();
         self.calls_left = if self.has_event_loop { MOST_CALLS } else { 0 };
     }
 
@@ -98,7 +88,6 @@ impl Tunnel {
 
     /// Asks to be woken, and returns for how many milliseconds the caller may sleep.
     pub fn fall_asleep(&mut self) -> c_int {
-        clock::beat(None);
         self.wire.fall_asleep().as_micros().div_ceil(1000) as c_int
     }
 

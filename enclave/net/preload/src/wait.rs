@@ -3,7 +3,7 @@
 //! The C library waits for the others and for the bells. Our sockets never reach it.
 
 use std::ffi::c_int;
-use std::time::Instant;
+use std::time::Duration;
 
 use libc::{
     EBADF, EFAULT, EINVAL, POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI, epoll_event,
@@ -12,6 +12,7 @@ use libc::{
 use tunic_net::Errno;
 use tunic_net::channel::Urgency;
 
+use crate::clock::{self, across};
 use crate::layer::{self, Layer, with};
 use crate::sleep::{Bells, sleep};
 use crate::tunnel::Tunnel;
@@ -24,20 +25,19 @@ const BELLS: [u64; 2] = [0xbe11_be11_be11_be11, 0xbe11_be11_be11_be12];
 /// the other descriptors. In a tunnel, the time decides.
 const LOOK_OUTSIDE_EVERY: u32 = 8;
 
-/// Counts a timeout down. It reads the clock only if there is a sleep, and no stack that has just
-/// read it.
+/// Counts a timeout down by the coarse clock, whose readings the program needs anyway.
 struct Deadline {
     timeout: c_int,
-    start: Option<Instant>,
+    start: Option<Duration>,
 }
 
 impl Deadline {
-    fn remaining(&mut self, layer: &mut Layer) -> c_int {
+    fn remaining(&mut self) -> c_int {
         if self.timeout <= 0 {
             return self.timeout;
         }
-        let now = layer.tunnel().map_or_else(Instant::now, |tunnel| tunnel.now());
-        let elapsed = now.duration_since(*self.start.get_or_insert(now));
+        let now = clock::coarse();
+        let elapsed = now.saturating_sub(*self.start.get_or_insert(now));
         (self.timeout as u128).saturating_sub(elapsed.as_millis()) as _
     }
 }
@@ -118,7 +118,7 @@ unsafe extern "C" fn epoll_pwait(
 ) -> c_int {
     if !descriptors::is_epoll(epoll) || events.is_null() || limit <= 0 {
         // SAFETY: the caller keeps this same function's contract.
-        return unsafe { real::epoll_pwait(epoll, events, limit, timeout, mask) };
+        return across(|| unsafe { real::epoll_pwait(epoll, events, limit, timeout, mask) });
     }
     // SAFETY: the caller has room for `limit` events.
     let events = unsafe { std::slice::from_raw_parts_mut(events, limit as usize) };
@@ -155,7 +155,7 @@ fn wait_for_events(
         return Ok(count);
     }
     loop {
-        let remaining = if only_look { 0 } else { deadline.remaining(&mut layer) };
+        let remaining = if only_look { 0 } else { deadline.remaining() };
         let (mut count, mut timed_out) = (0, false);
         layer.skipped_waits = 0;
         layer = sleep(layer, remaining, |timeout| {
@@ -203,7 +203,7 @@ fn poll_entries(entries: &mut [pollfd], timeout: c_int) -> Result<c_int, Errno> 
         if timed_out || (count > 0 && (has_looked || !has_others)) {
             return Ok(count);
         }
-        let remaining = if count > 0 { 0 } else { deadline.remaining(&mut layer) };
+        let remaining = if count > 0 { 0 } else { deadline.remaining() };
         layer = sleep(layer, remaining, |timeout| {
             // SAFETY: the list has this many entries.
             let ready = unsafe { real::poll(others.as_mut_ptr(), others.len() as _, timeout) };
@@ -225,7 +225,7 @@ unsafe extern "C" fn poll(fds: *mut pollfd, count: nfds_t, timeout: c_int) -> c_
                 return returned(poll_entries(entries, timeout));
             }
         }
-        real::poll(fds, count, timeout)
+        across(|| real::poll(fds, count, timeout))
     }
 }
 
@@ -257,7 +257,7 @@ unsafe extern "C" fn select(
         let entries = (0..count).map(|fd| pollfd { fd, events: asked(fd), revents: 0 });
         let mut entries: Vec<_> = entries.filter(|entry| entry.events != 0).collect();
         if entries.iter().all(|entry| descriptors::socket(entry.fd).is_none()) {
-            return real::select(count, read, write, except, timeout);
+            return across(|| real::select(count, read, write, except, timeout));
         }
         let timeout = timeout.as_ref().map_or(-1, |time| {
             let ms = time.tv_sec.saturating_mul(1000).saturating_add((time.tv_usec + 999) / 1000);
