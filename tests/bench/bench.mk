@@ -1,10 +1,13 @@
 # Each benchmark prints a table, and writes its medians to $(BUILD)/bench/NAME.json.
 
-.PHONY: bench-attest bench-smm bench-tcp bench-tls
+.PHONY: bench-attest bench-exits bench-smm bench-tcp bench-tls
 
 bench-attest: build $(VENV) | setup-test ## Measure what verification and attested links cost
 	$(CARGO) build --release --locked -p tunic-attest --example bench_verify
 	PYTHONPATH=tests $(ISOLATED) $(PYTHON) tests/bench/attest.py
+
+bench-exits: build emulator $(VENV) | setup-test ## Count enclave exits with and without a usable TSC, emulated [BENCH_ARGS=...]
+	PYTHONPATH=tests $(ISOLATED) $(PYTHON) -m bench.exits $(BENCH_ARGS)
 
 bench-smm: build guest $(VENV) ## Measure the firmware's clock, in QEMU
 	PYTHONPATH=tests $(ISOLATED) $(PYTHON) tests/bench/smm.py

@@ -18,7 +18,10 @@ from harness.network import Network
 from harness.tools import DEBIAN_TOR, wait_for
 from stem.control import EventType
 
+EXIT_LINES = ["ExitRelay 1", "ExitPolicy accept *:*", "OutboundBindAddressExit 127.0.0.1"]
 BLOCK = bytes(16 << 10)
+# What one cell carries. A stream of less than a block a second comes in these.
+CELL = bytes(498)
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,11 @@ def serve(listener: socket.socket) -> None:
         with connection, contextlib.suppress(OSError, struct.error):
             (rate,) = struct.unpack(">I", connection.recv(4))
             due = time.monotonic()
+            piece = BLOCK * 16 if not rate else CELL if rate < len(BLOCK) else BLOCK
             while True:
-                connection.sendall(BLOCK if rate else BLOCK * 16)
+                connection.sendall(piece)
                 if rate:
-                    due += len(BLOCK) / rate
+                    due += len(piece) / rate
                     time.sleep(max(0, due - time.monotonic()))
 
     while True:
@@ -51,8 +55,7 @@ class Traffic:
         self.listener = socket.create_server(("127.0.0.1", 0))
         threading.Thread(target=serve, args=[self.listener], daemon=True).start()
         self.guard, self.exit = net.outside("guard"), net.outside("exit")
-        policy = ["ExitRelay 1", "ExitPolicy accept *:*", "OutboundBindAddressExit 127.0.0.1"]
-        for relay, lines in ((self.guard, ["ExitRelay 0"]), (self.exit, policy)):
+        for relay, lines in ((self.guard, ["ExitRelay 0"]), (self.exit, EXIT_LINES)):
             relay.start(DEBIAN_TOR, [*net.tor_options, *relay.relay_lines(), *lines])
         own_paths = ["__LeaveStreamsUnattached 1", "LearnCircuitBuildTimeout 0"]
         self.client = net.client("downloader", DEBIAN_TOR, own_paths)
@@ -67,12 +70,15 @@ class Traffic:
             self.controller.attach_stream(event.id, next(self.circuits))
 
     @contextlib.contextmanager
-    def through(self, fingerprint: str, count: int = 1) -> Iterator[list[str]]:
-        """Builds circuits with this middle, and uses them."""
+    def through(
+        self, fingerprint: str, count: int = 1, as_exit: bool = False
+    ) -> Iterator[list[str]]:
+        """Builds circuits with this middle or exit, and uses them."""
+        rest = [fingerprint, self.exit.fingerprint]
+        path = [self.guard.fingerprint, *(reversed(rest) if as_exit else rest)]
 
         def build() -> str | None:
             with contextlib.suppress(stem.ControllerError):
-                path = [self.guard.fingerprint, fingerprint, self.exit.fingerprint]
                 return str(self.controller.new_circuit(path, await_build=True))
             return None
 

@@ -35,8 +35,8 @@ def print_row(label: str, name: str, row: Figures, spread: list[float]) -> None:
     print(f"{label:>6} {name:8}{cells}    {low:.2f} to {high:.2f}", flush=True)
 
 
-def save(name: str, figures: Figures) -> None:
+def save(name: str, figures: Figures, lacks: str = "enclave exits or memory encryption") -> None:
     report = ROOT / f"build/bench/{name}.json"
     report.parent.mkdir(parents=True, exist_ok=True)
     report.write_text(json.dumps(figures, indent=2) + "\n")
-    print(f"SIMULATED: without enclave exits or memory encryption. Written to {report}")
+    print(f"SIMULATED: without {lacks}. Written to {report}")
