@@ -20,6 +20,7 @@ use tunic_node::layout;
 use tunic_node::mailbox::{Order, Request, Response, Status};
 use tunic_node::platform::PlatformKind;
 
+use super::clock::Clock;
 use super::folder::Folder;
 use super::helper::Helper;
 use super::quoter::Quoter;
@@ -37,6 +38,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 /// An enclave's process, and what serves it for as long as it lives.
 pub struct Enclave {
     pub process: Child,
+    pub clock: Option<Clock>,
     _quoter: Option<Quoter>,
 }
 
@@ -115,6 +117,7 @@ impl Folder {
         let mut command = image.command(platform, &aesmd)?;
         let quoter = platform.is_signed().then(|| Quoter::start(&self.path(""), aesmd));
         let quoter = quoter.transpose()?;
+        let clock = platform.is_signed().then(|| Clock::serve(&mut command)).transpose()?;
         // Its own process group keeps Ctrl-C, which would kill Gramine, away from it.
         command.current_dir(self.path("")).stdin(Stdio::from(lock)).process_group(0);
         if let Some(log) = log {
@@ -122,7 +125,8 @@ impl Folder {
         }
         helper.inspect(|helper| helper.share_with(&mut command));
         let process = process::die_with_parent(&mut command).spawn();
-        Ok(Enclave { process: process.context("cannot start the enclave")?, _quoter: quoter })
+        let process = process.context("cannot start the enclave")?;
+        Ok(Enclave { process, clock, _quoter: quoter })
     }
 
     /// Starts tor, with its log on our standard output, and returns once it has its keys.

@@ -1,5 +1,6 @@
 //! The commands that look after one node.
 
+mod clock;
 pub mod console;
 mod enclave;
 pub mod folder;

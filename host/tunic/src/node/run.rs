@@ -13,6 +13,8 @@ use tunic_common::Outcome;
 use tunic_node::mailbox::Order;
 use tunic_node::platform::PlatformKind;
 
+use super::clock::{Clock, TooFarAhead};
+use super::enclave::Enclave;
 use super::folder::{CHAIN, COLLATERAL, Folder, POLICY};
 use super::helper::Helper;
 use crate::process::{self, Interrupted};
@@ -44,8 +46,13 @@ impl Args {
         let is_native = folder.settings.platform == PlatformKind::Native;
         let (mut enclave, helper) = folder.start(!is_native && !self.no_socket_helper)?;
         folder.drop_unused_inputs()?;
-        let exit = match supervise(&folder, &mut enclave.process, &hung_up, trust) {
+        let exit = match supervise(&folder, &mut enclave, &hung_up, trust) {
             Err(error) if error.is::<Interrupted>() => drain(&folder, &mut enclave.process),
+            Err(error) if error.is::<TooFarAhead>() => {
+                drain(&folder, &mut enclave.process)?;
+                helper.map_or(Ok(()), Helper::finish)?;
+                return Err(error);
+            }
             result => result,
         }?;
         helper.map_or(Ok(()), Helper::finish)?;
@@ -63,10 +70,10 @@ fn trust_versions(folder: &Folder) -> TrustVersions {
         .map(|name| folder.path(name).metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec())))
 }
 
-/// Passes on reloads until the enclave exits or we are interrupted.
+/// Passes on reloads until the enclave exits, we are interrupted, or its clock is too far off.
 fn supervise(
     folder: &Folder,
-    enclave: &mut Child,
+    enclave: &mut Enclave,
     hung_up: &AtomicBool,
     mut trust: TrustVersions,
 ) -> Result<ExitStatus> {
@@ -80,7 +87,10 @@ fn supervise(
                 Err(error) => eprintln!("tunic: the node runs on without this change: {error:#}"),
             }
         }
-        Ok(enclave.try_wait()?)
+        let exit = enclave.process.try_wait()?;
+        // Second, so that a step that has ended the enclave is logged too.
+        let clock = enclave.clock.as_ref().map_or(Ok(()), Clock::check);
+        if exit.is_some() { Ok(exit) } else { clock.map(|()| None) }
     })?;
     exit.context("the wait for the enclave ended")
 }
