@@ -14,6 +14,9 @@ from harness.tools import HAS_GRAMINE
 USER = "_tunic-first"
 SETTINGS = "/etc/sgx_default_qcnl.conf"
 IMAGE = f"/usr/lib/tunic/{releases.VERSION}/image"
+CHRONY = "/etc/chrony/chrony.conf"
+# It has no server, and -x keeps it from the clock, which the container shares with us.
+START_CHRONY = "systemd-run --collect -u time-daemon -p Type=exec /usr/sbin/chronyd -n -x"
 CERTIFICATES = "/etc/ssl/certs"
 # These depend on the machine that runs the tests, and on its build.
 NOT_STAGED = {"cpu", "bios", "flc"} | (set() if HAS_GRAMINE else {"gramine"})
@@ -37,7 +40,10 @@ def host(tmp_path_factory):
             mkdir /etc/tunic/instances/first
             install -m 660 -g sgx /dev/null /dev/sgx_enclave
             systemctl start aesmd
+            apt-get install --yes --no-install-recommends chrony
         """)
+        host.write(CHRONY, "makestep 1 3\nleapsecmode slew\n")
+        host.sh(START_CHRONY)
         yield host
 
 
@@ -149,6 +155,31 @@ def test_what_it_cannot_make_sure_of_is_a_warning(host):
     unchecked = editing(SETTINGS, 's,// Ours,"use_secure_cert": false\\,,')
     with while_broken(host, *both(unchecked, hiding(CERTIFICATES))):
         assert examine(host)["pccs"]["state"] == "warning"
+
+
+def running(name):
+    """A stand-in for a daemon, which the doctor knows by its name."""
+    start = f"cp /bin/sleep /opt/{name}; systemd-run -u other -p Type=exec /opt/{name} infinity"
+    return start, "systemctl stop other"
+
+
+NO_CHRONY = ("systemctl stop time-daemon", START_CHRONY)
+STEPPING = {
+    "makestep": (editing(CHRONY, "s/1 3/1 -1/"), "long after boot", "makestep 1 3"),
+    "leap second": (editing(CHRONY, "/leapsec/d"), "leap second", "leapsecmode slew"),
+    "unreadable": (editing(CHRONY, "s/makestep/nonsense/"), "cannot be read", "chronyd -p"),
+    "timesyncd": (running("systemd-timesyncd"), "systemd-timesyncd steps", "install chrony"),
+    "ntpd": (both(NO_CHRONY, running("ntpd")), "ntpd may step", "tinker step 0"),
+    "no daemon": (NO_CHRONY, "no time daemon", "tunic.fleet.prepare"),
+}
+
+
+@pytest.mark.parametrize("case", STEPPING)
+def test_a_clock_that_may_step_is_a_warning_with_its_fix(host, case):
+    steps, detail, fix = STEPPING[case]
+    with while_broken(host, *steps):
+        clock = examine(host)["clock"]
+    assert clock["state"] == "warning" and detail in clock["detail"] and fix in clock["fix"], clock
 
 
 def test_options_name_another_user_and_another_pccs(host):

@@ -92,6 +92,7 @@ def host(maker, stranger, tmp_path_factory):
             "prepare_intel_url": f"{url}/genuine.tgz",
             "prepare_intel_fingerprints": [maker.fingerprint],
             "prepare_users": ["nobody"],
+            "prepare_time_servers": [site.gateway],
             "tunic_pccs_url": pccs.url,
             "tunic_pccs_ca": pccs.certificate.name,
         }
@@ -147,6 +148,8 @@ def test_a_prepared_host_satisfies_the_doctor_and_a_second_run_changes_nothing(h
     assert {"sgx", "sgx_prv"} <= set(host.run("id", "-nG", "aesmd").stdout.split())
     assert host.run("id", "-nG", "nobody").stdout.split() == ["nogroup", "sgx"]
     assert host.run("systemctl", "is-enabled", "aesmd").stdout == "enabled\n"
+    assert host.run("systemctl", "is-enabled", "chrony", "chrony-wait").stdout == "enabled\n" * 2
+    assert "leapsecmode slew" in host.run("/usr/sbin/chronyd", "-p").stdout
 
     host.install(*releases.current().debs)
     report = json.loads(host.run("tunic", "doctor", "--json", check=False).stdout)
@@ -157,3 +160,15 @@ def test_a_prepared_host_satisfies_the_doctor_and_a_second_run_changes_nothing(h
     second = host.prepare()
     assert second.changed == 0 and second.returncode != 0, second.output
     assert "This host is not ready for SGX" in second.output
+
+
+def test_a_chrony_that_would_step_is_made_to_slew(host):
+    """Its unit does not start in a container, so the test reads the settings that it would have."""
+    host.run("apt-get", "install", "--yes", "--no-install-recommends", "chrony")
+    host.write("/etc/chrony/chrony.conf", "makestep 1 -1\nleapsecmode step\n")
+    done = host.prepare(prepare_doctor=False)
+    assert done.returncode == 0, done.output
+    lines = host.run("/usr/sbin/chronyd", "-p").stdout.splitlines()
+    last = dict(line.split(maxsplit=1) for line in lines)
+    server = f"{hosts.Site.gateway} iburst"
+    assert last == {"makestep": "1 3", "leapsecmode": "slew", "server": server}

@@ -19,4 +19,6 @@ prepare_upgrade: false
 prepare_register: false
 prepare_pccs_verify: true
 prepare_users: []
+prepare_slew_clock: true
+prepare_time_servers: []
 prepare_doctor: true

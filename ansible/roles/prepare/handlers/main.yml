@@ -8,3 +8,9 @@
     name: aesmd
     state: restarted
   when: not ansible_check_mode
+
+- name: Restart chrony
+  ansible.builtin.systemd_service:
+    name: chrony
+    state: restarted
+  when: not ansible_check_mode

@@ -5,6 +5,7 @@ argument_specs:
     description:
       - Installs Gramine and Intel's DCAP packages from their makers' repositories, under pinned keys.
       - Starts aesmd, points it at a PCCS, and makes the groups that own the SGX devices.
+      - Makes the clock slew, as a backward step disturbs an enclave.
     options:
       tunic_pccs_url:
         description: The PCCS that knows this host's CPU, such as C(https://pccs.example.org:8081).
@@ -71,6 +72,17 @@ argument_specs:
         default: false
       prepare_users:
         description: Existing users who may start enclaves, besides those of the instances.
+        type: list
+        elements: str
+        default: []
+      prepare_slew_clock:
+        description: >-
+          Have chrony slew the clock, leap seconds included. It replaces systemd-timesyncd; a host with ntpd is left
+          as it is.
+        type: bool
+        default: true
+      prepare_time_servers:
+        description: NTP servers for chrony, besides those in its own files. Name any that only systemd-timesyncd knew.
         type: list
         elements: str
         default: []

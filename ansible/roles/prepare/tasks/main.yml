@@ -48,6 +48,10 @@
 - name: Set up quoting
   ansible.builtin.import_tasks: quoting.yml
 
+- name: Keep the clock from stepping back
+  ansible.builtin.import_tasks: clock.yml
+  when: prepare_slew_clock
+
 - name: Restart what has changed
   ansible.builtin.meta: flush_handlers
 

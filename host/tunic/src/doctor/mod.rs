@@ -3,6 +3,7 @@
 //! Gramine reports most faults as a missing driver or as a bare number from aesmd. So each has a
 //! check of its own here, and a check whose fault follows from an earlier one is skipped.
 
+mod clock;
 mod finding;
 mod forwarder;
 mod hardware;
@@ -72,6 +73,7 @@ impl Args {
             ("pccs", pccs),
             ("registration", quoting::check_registration(&answer)),
             ("gramine", check_gramine()),
+            ("clock", clock::check()),
         ];
         let forwarder = forwarder::check(Path::new(users::INSTANCES), &users)?;
         let findings =
