@@ -20,7 +20,7 @@ use crate::{Backend, Fault};
 
 /// The longest sleep of either side.
 pub const MAX_SLEEP_MS: i32 = 1000;
-/// The longest sleep of a helper that has lately been busy. It is the tick of Debian's kernel.
+/// The longest sleep of a helper whose pulse is quick. It is the tick of Debian's kernel.
 pub const QUICK_PULSE_MS: i32 = 4;
 /// How long a side sleeps while it waits for room in its ring.
 const BACKLOG_SLEEP_MS: i32 = 1;
@@ -115,7 +115,12 @@ impl<'m> HelperEnd<'m> {
         Self::new(&memory.helper, &memory.enclave)
     }
 
-    /// Announces a batch, and whether the next follows within [`QUICK_PULSE_MS`].
+    /// Whether the enclave is at work, or has been rung for.
+    pub fn is_peer_awake(&self) -> bool {
+        self.theirs.sleep.load(Relaxed) == 0
+    }
+
+    /// Names the present batch, and says whether the next follows within [`QUICK_PULSE_MS`].
     pub fn beat(&self, batch: u64, is_quick: bool) {
         self.ours.pulse.store(batch << 1 | u64::from(is_quick), Relaxed);
     }

@@ -65,10 +65,15 @@ fn map(file: BorrowedFd) -> Result<&'static Memory> {
 
 /// Moves batches until the enclave hangs up.
 fn relay(table: &mut Table, bell: &Bell) -> Result<()> {
-    let (mut pace, mut is_quick) = (Pace::new(Instant::now()), false);
+    let mut pace = Pace::new(Instant::now());
     for batch in 1.. {
-        let pause = pace.pause(Instant::now(), std::mem::take(&mut table.moved));
-        if table.channel.must_wake_peer(Urgency::Low) {
+        let now = Instant::now();
+        let pause = pace.pause(now, std::mem::take(&mut table.moved));
+        let must_ring = table.channel.must_wake_peer(Urgency::Low);
+        // A quick pulse is free between batches, and worth its wake-ups during a burst.
+        let is_quick = pause.is_some() || (pace.had_burst(now) && table.channel.is_peer_awake());
+        table.channel.beat(batch - 1, is_quick);
+        if must_ring {
             bell.ring();
         }
         let timeout = match pause {
@@ -82,7 +87,6 @@ fn relay(table: &mut Table, bell: &Bell) -> Result<()> {
         if rang && !bell.silence() {
             break;
         }
-        is_quick = pace.is_lively();
         table.channel.beat(batch, is_quick);
         table.obey()?;
         table.work();

@@ -14,6 +14,9 @@ const PAUSE: Duration = Duration::from_millis(2);
 const PERIOD: Duration = Duration::from_millis(10);
 /// The bytes of a period, in and out, from which on it is busy: 3.3 MB a second.
 const BUSY_BYTES: usize = 32 << 10;
+/// The bytes of a period that make a burst, and for how long one counts.
+const BURST_BYTES: usize = 2 * BUSY_BYTES;
+const BURST_TIME: Duration = Duration::from_millis(100);
 /// From this many sockets on, a read counts as at least [`LEAST_READ`] bytes.
 const CROWD: usize = 16;
 const LEAST_READ: usize = 4 << 10;
@@ -30,16 +33,17 @@ pub struct Pace {
     start: Instant,
     bytes: usize,
     was_busy: bool,
+    burst: Option<Instant>,
 }
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
-        Self { start: now, bytes: 0, was_busy: false }
+        Self { start: now, bytes: 0, was_busy: false, burst: None }
     }
 
-    /// Whether this period or the last has been busy.
-    pub fn is_lively(&self) -> bool {
-        self.was_busy || self.bytes >= BUSY_BYTES
+    /// Whether the enclave may still be working on a burst.
+    pub fn had_burst(&self, now: Instant) -> bool {
+        self.burst.is_some_and(|burst| now - burst < BURST_TIME)
     }
 
     /// How long to pause after a batch of `bytes`. `None` means: sleep until something happens.
@@ -47,9 +51,12 @@ impl Pace {
         let elapsed = now - self.start;
         if elapsed >= PERIOD {
             let was_busy = self.bytes >= BUSY_BYTES && elapsed < 2 * PERIOD;
-            *self = Self { start: now, bytes: 0, was_busy };
+            *self = Self { start: now, bytes: 0, was_busy, ..*self };
         }
         self.bytes += bytes;
+        if self.bytes >= BURST_BYTES {
+            self.burst = Some(now);
+        }
         match bytes {
             0 => None,
             _ if !self.was_busy => None,
@@ -72,10 +79,19 @@ mod tests {
         assert_eq!(pace.pause(start + PERIOD, 514), Some(PAUSE));
         assert_eq!(pace.pause(start + PERIOD, 0), None);
         assert_eq!(pace.pause(start + PERIOD, window::MAX), Some(Duration::ZERO));
-        assert!(pace.is_lively());
         assert_eq!(pace.pause(start + 9 * PERIOD, 514), None);
-        assert!(!pace.is_lively());
         assert_eq!(pace.pause(start + 10 * PERIOD, 514), None);
+    }
+
+    #[test]
+    fn a_burst_counts_for_a_while() {
+        let start = Instant::now();
+        let mut pace = Pace::new(start);
+        pace.pause(start, BURST_BYTES - 1);
+        assert!(!pace.had_burst(start));
+        pace.pause(start, 1);
+        pace.pause(start + PERIOD, 0);
+        assert!(pace.had_burst(start + PERIOD) && !pace.had_burst(start + BURST_TIME));
     }
 
     #[test]
