@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tunic_net::channel::{HelperEnd, Memory, Urgency};
+use tunic_net::channel::{HelperEnd, Memory, QUICK_PULSE_MS, Urgency};
 
 use crate::bell::Bell;
 use crate::pace::Pace;
@@ -67,14 +67,19 @@ fn map(file: BorrowedFd) -> Result<&'static Memory> {
 fn relay(table: &mut Table, bell: &Bell) -> Result<()> {
     let mut pace = Pace::new(Instant::now());
     for batch in 1.. {
-        let pause = pace.pause(Instant::now(), std::mem::take(&mut table.moved));
-        table.channel.beat(pause.map(|_| batch));
-        if table.channel.must_wake_peer(Urgency::Low) {
+        let now = Instant::now();
+        let pause = pace.pause(now, std::mem::take(&mut table.moved));
+        let must_ring = table.channel.must_wake_peer(Urgency::Low);
+        // A quick pulse is free between batches, and worth its wake-ups during a burst.
+        let is_quick = pause.is_some() || (pace.had_burst(now) && table.channel.is_peer_awake());
+        table.channel.beat(batch - 1, is_quick);
+        if must_ring {
             bell.ring();
         }
         let timeout = match pause {
             _ if table.has_work() => 0,
             Some(pause) => bell.wait(pause).map(|()| 0)?,
+            None if is_quick => table.channel.fall_asleep(Urgency::Low)?.min(QUICK_PULSE_MS),
             None => table.channel.fall_asleep(Urgency::Low)?,
         };
         let rang = table.wait(timeout)?;
@@ -82,6 +87,7 @@ fn relay(table: &mut Table, bell: &Bell) -> Result<()> {
         if rang && !bell.silence() {
             break;
         }
+        table.channel.beat(batch, is_quick);
         table.obey()?;
         table.work();
     }
