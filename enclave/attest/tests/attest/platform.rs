@@ -12,7 +12,16 @@ use crate::world::*;
 #[test]
 fn hardware_never_opens_outside_an_enclave() {
     assert!(!Path::new("/dev/attestation").exists());
-    assert!(matches!(Hardware::open(), Err(PlatformError::NoSgx)));
+    struct Unasked;
+    impl platform::QuotingEnclave for Unasked {
+        fn target_info(&self) -> Result<Vec<u8>, PlatformError> {
+            unreachable!()
+        }
+        fn quote(&self, _: Vec<u8>) -> Result<Vec<u8>, PlatformError> {
+            unreachable!()
+        }
+    }
+    assert!(matches!(Hardware::open(Box::new(Unasked)), Err(PlatformError::NoSgx)));
 }
 
 #[test]
