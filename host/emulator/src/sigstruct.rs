@@ -26,7 +26,10 @@ impl Sigstruct {
     pub fn admit(&self, enclave: Identity) -> Result<Identity, &'static str> {
         let field = |at: usize, len: usize| number(&self.0[at..at + len]);
         let differs = |value: u64, at, mask, len| (value ^ field(at, len)) & field(mask, len) != 0;
-        if self.0[..16] != HEADER || self.0[24..40] != HEADER2 || field(512, 4) != u64::from(EXPONENT) {
+        if self.0[..16] != HEADER
+            || self.0[24..40] != HEADER2
+            || field(512, 4) != u64::from(EXPONENT)
+        {
             return Err("SGX_INVALID_SIG_STRUCT");
         }
         if !self.is_signed().unwrap_or(false) {
