@@ -51,6 +51,7 @@ def test_a_relay_is_quoted_serves_reloads_and_drains_in_the_sandbox(relay):
     host.run("rm", evidence)
     relay.restart()
     relay.wait(lambda: host.path(evidence).exists(), "a quote")
+    assert "will end this enclave" not in relay.log
     Circuit(Link.open(443, host.address))
     host.write(relay.torrc, host.read(relay.torrc) + "ORPort 9001\n")
     relay.systemctl("reload")

@@ -77,8 +77,9 @@ def skip_unless_possible():
     if not BASE.exists() or not shutil.which("systemd-nspawn"):
         pytest.skip("the test hosts are not built: run `make test-hosts`")
     cgroups = list(own_cgroups())
-    if not cgroups or not all(os.access(folder, os.W_OK) for folder in cgroups):
-        pytest.skip("the test hosts need a writable /sys/fs/cgroup")
+    has_v2 = any((folder / "cgroup.controllers").exists() for folder in cgroups)
+    if not has_v2 or not all(os.access(folder, os.W_OK) for folder in cgroups):
+        pytest.skip("the test hosts need a writable cgroup v2 under /sys/fs/cgroup")
 
 
 class Site:

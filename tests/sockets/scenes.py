@@ -216,15 +216,6 @@ def coarse_clock():
     assert readings == sorted(readings)
 
 
-def frozen_pulse():
-    """The host says for ever that the same batch lasts."""
-    print("ready")
-    sys.stdin.readline()
-    first = time.clock_gettime(CLOCK_MONOTONIC_COARSE)
-    time.sleep(0.05)
-    print([time.clock_gettime(CLOCK_MONOTONIC_COARSE) for _ in range(2000)].count(first))
-
-
 def send_and_exit(port):
     ours = layer_socket()
     ours.connect(("127.0.0.1", int(port)))
