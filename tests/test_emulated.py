@@ -3,7 +3,6 @@
 import re
 import subprocess
 import time
-from types import SimpleNamespace
 
 import pytest
 from harness import emulator
@@ -11,11 +10,11 @@ from harness.cells import Circuit, Link
 from harness.gateway import Gateway
 from harness.lab import Lab
 from harness.tools import IMAGE, TUNIC, refusal, tunic, wait_for
+from harness.tunnel import tunnel
 from harness.web import WEB_IMAGE
 
 # aesmd's own number for a PCCS that does not know the platform.
 UNKNOWN_PLATFORM = "44"
-SOME_KEY = "Q" * 43 + "="
 
 
 @pytest.fixture
@@ -120,16 +119,16 @@ def test_a_relay_relays_while_aesmd_hangs_and_each_wait_ends(lab, aesmd_fault):
 
 
 def test_a_node_on_securetcp_offers_its_key_once_aesmd_is_back(lab, aesmd_fault, tmp_path):
-    node, peer = lab.node("relay"), SimpleNamespace(public_key=SOME_KEY, endpoint="192.0.2.1:51820")
-    Gateway(lab, peer, tmp_path / "gateway").assign(node, "198.51.100.2")
-    (offer := node.dir / "output/tunnel-offer").unlink()
-    node.write_torrc(
-        [line.replace("ORPort 127.0.0.1", "ORPort 0.0.0.0") for line in node.relay_lines()]
-    )
-    aesmd_fault.write_text(UNKNOWN_PLATFORM)
-    node.start().wait_log("there is no offer for the gateway for now")
-    aesmd_fault.unlink()
-    wait_for(offer.exists, "the next try")
+    node, address = lab.node("relay"), "198.51.100.2"
+    node.write_torrc([f"Address {address}", f"ORPort {address}:{node.or_port}", "SocksPort 0"])
+    with tunnel(tmp_path) as path:
+        gateway = Gateway(lab, path.gateway, tmp_path / "admission")
+        gateway.assign(node, address, socket=path.forwarder.socket)
+        (offer := node.dir / "output/tunnel-offer").unlink()
+        aesmd_fault.write_text(UNKNOWN_PLATFORM)
+        node.start().wait_log("there is no offer for the gateway for now")
+        aesmd_fault.unlink()
+        wait_for(offer.exists, "the next try")
 
 
 def test_a_relay_starts_while_aesmd_hangs_and_publishes_once_it_answers(lab, aesmd_fault):

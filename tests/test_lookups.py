@@ -146,11 +146,15 @@ def test_a_missing_service_is_sought_at_attested_hsdirs_only(net, strict):
 def test_many_lookups_in_a_row_at_one_hsdir_are_all_answered(net, strict, services, first_lookup):
     hsdir, address = net["relay2"], services["open"]
     wait_for(lambda: strict.ask(hsdir, address) == "RECEIVED", "the descriptor")
-    since = len(strict.seen)
+    since, period = len(strict.seen), period_of(strict)
     asked = [address if n % 16 else missing_address() for n in range(BEGIN_DIR_BURST + 5)]
     assert {strict.ask(hsdir, one) for one in asked} == {"RECEIVED", "FAILED"}
     failures = [event for event in strict.seen[since:] if event.action == "FAILED"]
-    assert {event.reason for event in failures} <= {"NOT_FOUND", "QUERY_NO_HSDIR"}
+    reasons = [
+        event.reason for event in failures if event.reason not in ("NOT_FOUND", "QUERY_NO_HSDIR")
+    ]
+    # tor cannot decrypt an answer if a new time period has begun since it asked.
+    assert reasons == [] or (reasons == ["BAD_DESC"] and period_of(strict) > period)
     assert_was_private(net, strict, address)
 
 

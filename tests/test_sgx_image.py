@@ -96,7 +96,7 @@ def test_a_descriptor_waits_for_a_slow_quote(net, monkeypatch):
     init(net, relay)
     monkeypatch.setenv("TUNIC_EMULATOR_AESMD_FAULT", str(fault))
     fault.touch()
-    start(net, relay).wait_log("Bootstrapped 100%")
+    start(net, relay).wait_log("Bootstrapped 75%")
     fault.unlink()
     net.wait_flag(relay)
     assert "Refused relay patient" not in net["auth1"].log

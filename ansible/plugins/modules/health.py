@@ -28,18 +28,22 @@ def metrics(port: int) -> list[str]:
         connection.close()
 
 
-def has_started(node: Node) -> bool:
-    """For a node without a MetricsPort: whether its evidence is from this run."""
+def is_from_this_run(node: Node, output: str) -> bool:
     show = ["show", "--timestamp=unix", "--value", "--property=ExecMainStartTimestamp", node.unit]
     started = run("systemctl", *show).stdout.strip().removeprefix("@")
-    evidence = node.home / "current/output/evidence"
+    file = node.home / "current/output" / output
     with as_owner_of(node.home):
-        return started.isdigit() and evidence.exists() and evidence.stat().st_mtime >= int(started)
+        return started.isdigit() and file.exists() and file.stat().st_mtime >= int(started)
 
 
 def shortfall(node: Node, port: int, needs_circuit: bool) -> str | None:
+    # A node serves before its quotes have come.
+    is_tunnelled = (node.configuration / "tunnel.toml").exists()
+    if is_tunnelled and node.home.exists() and not is_from_this_run(node, "tunnel-offer"):
+        return "it has made no offer for its gateway"
     if not port:
-        return None if node.home.exists() and has_started(node) else "it has not started"
+        has_started = node.home.exists() and is_from_this_run(node, "evidence")
+        return None if has_started else "it has not started"
     lines = metrics(port)
     if not lines:
         return f"its MetricsPort {port} does not answer"
