@@ -92,6 +92,15 @@ def test_state_from_another_cpu_stops_the_node(lab):
     assert_stops_untouched(node, "another CPU")
 
 
+def test_init_keeps_the_cpu_to_which_a_node_is_sealed(lab):
+    node = lab.node("relay")
+    fingerprint = node.fingerprint
+    assert "another CPU" in refusal("init", node.dir, "--cpu", lab.new_cpu("other"))
+    assert node.init()["fingerprint"] == fingerprint
+    lab.simulate("set-tcb", "--cpu", lab.dir / "relay.cpu", "--tcb-level", 6)
+    assert node.init("--cpu", lab.dir / "relay.cpu")["fingerprint"] == fingerprint
+
+
 def test_state_from_another_build_stops_the_node(lab):
     node, (image, _) = lab.node("relay"), lab.other_release()
     shutil.rmtree(node.dir / "image")

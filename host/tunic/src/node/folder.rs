@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::simulation::Vendor;
-use tunic_attest::{Collateral, PolicyRoot, Role, SignedPolicy};
+use tunic_attest::{Collateral, PolicyRoot, Role, SignedPolicy, SimulatedCpu};
 use tunic_common::files;
 use tunic_node::mailbox::{Setup, Status};
 use tunic_node::platform::PlatformKind;
@@ -152,6 +152,7 @@ impl Folder {
 
     /// Copies the files that `new` names into the folder.
     pub fn copy_in(&self, new: &NewNode) -> Result<()> {
+        new.cpu.as_deref().map_or(Ok(()), |cpu| self.require_own_cpu(cpu))?;
         for (what, from, to, limit) in [
             ("policy", &new.policy, POLICY, SignedPolicy::MAX_LEN),
             ("collateral", &new.collateral, COLLATERAL, Collateral::MAX_LEN),
@@ -169,6 +170,24 @@ impl Folder {
             simulate::save_vendor(&self.path("vendor"), &vendor)?;
             simulate::save_cpu(&self.path(CPU), &vendor.new_cpu(0, Vendor::CURRENT_LEVEL))?;
         }
+        Ok(())
+    }
+
+    /// The node's file may be the only copy of the CPU to which its state is sealed.
+    fn require_own_cpu(&self, offered: &Path) -> Result<()> {
+        let secret = |path: &Path| {
+            let cpu: SimulatedCpu = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+            Some(cpu.secret().to_vec())
+        };
+        let own = secret(&self.path(CPU)).filter(|_| self.path(layout::RECORD).exists());
+        ensure!(
+            own.is_none() || own == secret(offered),
+            Refused(format!(
+                "{} is another CPU than this node's state is sealed to; drop --cpu, or move the \
+                 node with `tunic handover`",
+                offered.display()
+            ))
+        );
         Ok(())
     }
 
