@@ -5,7 +5,6 @@ import http.client
 import http.server
 import os
 import re
-import signal
 import socket
 import socketserver
 
@@ -308,9 +307,6 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
     foreign = tmp_path / "foreign.csr"
     openssl("req", *NEW_KEY, "-subj", "/CN=x", "-keyout", tmp_path / "key", "-out", foreign)
     header = b"-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC," + b"0" * 32 + b"\n\n"
-    # `tunic run` would ask for reloads of its own.
-    tunic("reload", server.dir)
-    server.process.send_signal(signal.SIGSTOP)
     for said, pem in {
         "for another key": (tmp_path / "key").read_bytes() + ca.sign(foreign),
         "must come first": issuer + leaf,
