@@ -1,6 +1,7 @@
 //! What every command shares: exit statuses, reports and careful file handling.
 
 pub mod files;
+pub mod text;
 
 use std::fmt::Display;
 use std::io::{self, Write};
