@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 from harness.collection import plugin
+from harness.tools import TUNIC
 
 FleetError = plugin("module_utils.system").FleetError
 Instance, Record = plugin("plugin_utils.instances").Instance, plugin("plugin_utils.records").Record
@@ -64,9 +65,17 @@ def test_no_copy_is_purged_while_the_original_is_outside_the_play():
 )
 def test_the_gate_wants_this_node_on_the_new_build(shown, check):
     step = object.__new__(plugin("action.attest").ActionModule)
-    step.builds = {"a": "new"}
+    step.plan = {"builds": {"a": "new"}}
     verdict = {"check": None, "fingerprint": "AA", "role": "relay", "measurement": "new"}
     assert step.held_against(verdict | shown, RELAY)["check"] == check
+
+
+def test_a_controller_that_lacks_a_release_refuses(tmp_path):
+    settings = dict.fromkeys(["collateral", "controller_pccs_url", "pccs_url"])
+    settings |= {"records": tmp_path, "package_dir": tmp_path, "command": str(TUNIC)}
+    controller = plugin("plugin_utils.controller").Controller(settings, tmp_path, [])
+    with pytest.raises(FleetError, match="put tunic-0.0.1_0.0.1_amd64.deb in tunic_package_dir"):
+        controller.measurement("0.0.1", "tor")
 
 
 @pytest.mark.parametrize(

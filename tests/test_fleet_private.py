@@ -11,7 +11,6 @@ from harness.lab import listing
 from harness.pccs import Pccs
 from harness.tools import wait_for
 
-SWITCHES = ["EnableRemoteAttest 1", "RelaySGXOnly 1", "LinkSGXOnly 1", "AuthoritySGXOnly 1"]
 RELAYS = ["auth-a", "exit-a", "relay-a", "auth-b", "exit-b"]
 HOMES = dict.fromkeys(RELAYS[:3], "alpha") | dict.fromkeys([*RELAYS[3:], "shop"], "beta")
 
@@ -64,13 +63,8 @@ def test_deploy_refuses_until_the_policy_names_the_authorities(fleet):
 
 
 def test_a_private_network_is_founded_in_two_steps(fleet):
-    output = " ".join(fleet.play("authorities").output.split())
-    lines = re.findall(r"DirAuthority \w+ orport=\S+ no-v2 v3ident=\w+ \S+ \w+", output)
-    assert len(set(lines)) == 2
+    assert len(fleet.found_network()) == 2
     assert not fleet.starts()
-    fleet.tor_options += sorted(set(lines))
-    # Among five relays, a node that keeps to a guard which is restarting waits for minutes.
-    fleet.set_tor_options([*fleet.tor_options, *SWITCHES, "UseEntryGuards 0"])
 
     assert fleet.play("deploy").output.count("SIMULATED") == len(HOMES)
     fleet.identities = {name: fleet.record(name)["identity"] for name in HOMES}
@@ -140,6 +134,10 @@ def test_an_upgrade_keeps_every_identity(fleet):
 def test_a_rollback_undoes_it_even_for_a_node_that_cannot_hand_back(fleet):
     fleet.hosts["alpha"].run("systemctl", "stop", "tunic@exit-a")
     fleet.hosts["alpha"].sh("echo damaged >/var/lib/tunic/exit-a/current/seal/record")
+    package = fleet.dir / "packages" / fleet.release.package.name
+    package.rename(package.with_suffix(".aside"))
+    assert f"the controller lacks release {fleet.release.version}" in fleet.refusal("rollback")
+    package.with_suffix(".aside").rename(package)
     output = fleet.play("rollback").output
     assert re.findall(r"(\S+) goes back to its state from before", output) == ["exit-a"]
     assert_runs(fleet, fleet.release)

@@ -7,7 +7,7 @@ import time
 import pytest
 from harness import plain_network
 from harness.collection import HOSTILE, Unsafe
-from harness.fleet import fleet_in, in_order  # noqa: F401
+from harness.fleet import WEB_NAME, WEB_PORT, fleet_in, in_order  # noqa: F401
 from harness.lab import setting
 from harness.plain_network import debian_tor, relay_lines
 from harness.tools import curl, wait_for
@@ -37,10 +37,10 @@ def torrc(fleet, host, name):
     return fleet.hosts[host].read(f"/etc/tunic/instances/{name}/torrc")
 
 
-def assert_exits(fleet):
+def assert_exits(fleet, **what):
     # This authority tests nobody, so it goes on listing the relays that the story has stopped.
     path = ["EntryNodes stranger0", "MiddleNodes stranger1"]
-    fleet.assert_carries(*path, f"ExitNodes {fleet.fingerprint('exit')}")
+    fleet.assert_carries(*path, f"ExitNodes {fleet.fingerprint('exit')}", **what)
 
 
 def test_a_fault_on_one_host_stops_the_run_before_any_is_touched(fleet):
@@ -75,6 +75,11 @@ def test_deploy_brings_up_a_relay_an_exit_and_a_bridge(fleet):
         fleet.fingerprint("bridge") not in (fleet.dir / "records/rsa-fingerprint.txt").read_text()
     )
     assert_exits(fleet)
+
+
+def test_the_exit_has_got_a_resolver_of_its_own(fleet):
+    assert_exits(fleet, url=f"http://{WEB_NAME}:{WEB_PORT}/")
+    assert not fleet.hosts["alpha"].path("/usr/sbin/unbound").exists()
 
 
 def test_the_bridge_carries_traffic_through_obfs4(fleet):

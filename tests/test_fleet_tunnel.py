@@ -11,18 +11,15 @@ import pytest
 from harness import hosts, releases
 from harness.fleet import GATEWAY, fleet_in, in_order  # noqa: F401
 from harness.monitoring import panels_of, verdicts, wait_equal
+from harness.node import claims_in, evidence_in
 from harness.prometheus import RULES, exporter, prometheus
 from harness.tools import tunic, wait_for
 from harness.web import NAME, Authority
 
 NETWORK, RELAY, SITE = "203.0.113.0/28", "203.0.113.1", "203.0.113.2"
+ONION = "203.0.113.3"
 PAGE = "".join(f"line {number}\n" for number in range(30_000))
 NOBODY = f"DirAuthority nobody orport=1 v3ident={'A' * 40} {GATEWAY}:2 {'B' * 40}"
-
-
-def accept_web(fleet, release):
-    measurement = release.measurement(image="image-web")
-    fleet.sign(lambda draft: f'{draft}\n[[programs.web]]\nmeasurement = "{measurement}"\n')
 
 
 def add_host(fleet, name, forwarder_address, instances):
@@ -41,7 +38,7 @@ def fleet(tmp_path_factory):
         if not fleet.release.forwarder.exists():
             pytest.skip("the forwarder is not built: run `make deb`")
         fleet.set_tor_options([*fleet.tor_options, NOBODY])
-        accept_web(fleet, fleet.release)
+        fleet.accept_web(fleet.release)
         fleet.authority = Authority(fleet.dir / "ca")
         gate = fleet.add("gate", {"tunic_gateway_networks": [NETWORK]})
         gate.allow_routing()
@@ -154,10 +151,27 @@ def test_every_panel_of_the_tunnels_gets_data(fleet):
             assert len(server.query("tunic_tunnel_up == 1")) == 2
 
 
+def test_an_onion_node_gets_its_peer_by_evidence_that_the_gateway_never_sees(fleet):
+    services = [{"name": "web", "ports": ["80"]}]
+    onion = {"name": "onion", "address": ONION, "role": "onion", "services": services}
+    fleet.of("alpha")["tunic_instances"].append(onion)
+    fleet.play("deploy", "--limit", "alpha")
+    assert f"{ONION}/32" in peers(fleet)
+    output = fleet.hosts["alpha"].path("/var/lib/tunic/onion/current/output")
+    offer = fleet.hosts["gate"].path("/etc/tunic/offers/onion")
+    owner, running, offered = (
+        claims_in(evidence_in(file))
+        for file in (output / "tunnel-owner", output / "evidence", offer)
+    )
+    assert owner["onion_addresses"] == [fleet.record("onion")["identity"]["onion_services"]["web"]]
+    assert owner["tunnel"]["key"] == offered["tunnel_offer"]["key"]
+    assert "onion_addresses" not in running | offered
+
+
 def test_a_removed_node_is_struck_off_at_a_gateway_outside_the_play(fleet):
-    fleet.play("remove", "--limit", "alpha", tunic_remove="relay")
+    fleet.play("remove", "--limit", "alpha", tunic_remove="relay,onion")
     assert peers(fleet) == [f"{SITE}/32"] and fleet.record("relay")["listed_at"] == []
-    del fleet.of("alpha")["tunic_instances"][0]
+    del fleet.of("alpha")["tunic_instances"][::2]
 
 
 def assert_serves(fleet, key, release):
@@ -177,7 +191,7 @@ def key(fleet):
 
 def test_an_upgrade_keeps_key_and_chain_and_shows_the_gateway_the_new_build(fleet, key):
     release = releases.variant(fleet.dir, "0.2.0", complete=True)
-    accept_web(fleet, release)
+    fleet.accept_web(release)
     fleet.use(release)
     fleet.play("upgrade")
     assert_serves(fleet, key, release)

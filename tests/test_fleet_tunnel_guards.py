@@ -2,6 +2,7 @@
 
 import tomllib
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 from harness.collection import HOSTILE, plugin
@@ -89,12 +90,16 @@ def test_an_address_or_a_port_has_one_node(tmp_path, listed, fields, problem):
         (["198.51.100.1"], {}, False),
         (["198.51.100.1", "127.0.0.53"], {}, True),
         ([], {}, True),
+        (["198.51.100.1", "8.8.4.4"], {}, True),
+        (["2606:4700:4700::1111"], {}, True),
         (["::1"], {"ServerDNSResolvConfFile": "/etc/tunnel-resolv.conf"}, False),
     ],
 )
-def test_an_exit_in_a_tunnel_may_not_ask_its_host_for_names(resolvers, options, is_refused):
+def test_an_exit_in_a_tunnel_asks_neither_its_host_nor_a_large_provider(
+    resolvers, options, is_refused
+):
     instance = Instance("a", exit=True, options=options)
-    assert any(tunnels.resolver_problems(instance, resolvers)) == is_refused
+    assert any(plugin("plugin_utils.dns").tunnel_problems(instance, resolvers)) == is_refused
 
 
 @pytest.mark.parametrize("text", [HOSTILE, "\x7f\0\r", "🧅", '"""\n[gateway]'])
@@ -120,10 +125,67 @@ def test_a_host_cannot_claim_an_address_for_another_enclave(evidence, offer, pro
     step = object.__new__(plugin("action.offers").ActionModule)
     step.controller = SimpleNamespace(verify=lambda verdict: verdict)
     record = records.Record("a", "alpha", "relay", {"relay": {"fingerprint": "aa"}}, "born")
-    step.require_own_offer(record, {"problem": None, "evidence": OWN, "tunnel_offer": OFFER})
+    step.judge_offer(record, {"problem": None, "evidence": OWN, "tunnel_offer": OFFER})
     node = {"problem": None, "evidence": OWN | evidence, "tunnel_offer": OFFER | offer}
     with pytest.raises(FleetError, match=problem):
-        step.require_own_offer(record, node)
+        step.judge_offer(record, node)
+
+
+def judge_onion(owner):
+    step = object.__new__(plugin("action.offers").ActionModule)
+    step.controller = SimpleNamespace(verify=lambda verdict: verdict)
+    identity = {"relay": None, "onion_services": {"web": "ours.onion"}}
+    evidence = OWN | {"fingerprint": None, "role": "onion"}
+    node = {"problem": None, "evidence": evidence, "tunnel_offer": OFFER}
+    node["tunnel_owner"] = owner and evidence | {"claims": owner}
+    return step.judge_offer(records.Record("a", "alpha", "onion", identity, "born"), node)
+
+
+def test_nor_for_another_onion_enclave():
+    assert judge_onion({"onion_addresses": ["ours.onion"], "tunnel": {"key": "k"}}) is None
+    for owner in [
+        {"onion_addresses": ["theirs.onion"], "tunnel": {"key": "k"}},
+        {"onion_addresses": ["ours.onion"], "tunnel": {"key": "other"}},
+        # The evidence of `tunic init`, and that of a running node.
+        {"onion_addresses": ["ours.onion"]},
+        {"tunnel": {"key": "k"}},
+    ]:
+        with pytest.raises(FleetError, match="not that of the running a"):
+            judge_onion(owner)
+
+
+@pytest.mark.parametrize("held", [{}, {"a": {"key": None}}, {"a": {"key": "j"}, "b": {"key": "k"}}])
+def test_an_onion_node_that_shows_no_owner_can_only_keep_its_peer(monkeypatch, held):
+    peers, unproven = plugin("modules.peers"), {"a": judge_onion(None)}
+    monkeypatch.setattr(peers.gateway, "sync", lambda: {"a": {"key": "k"}})
+    peers.require_held(unproven)
+    monkeypatch.setattr(peers.gateway, "sync", lambda: held)
+    with pytest.raises(FleetError, match="a has a new tunnel key"):
+        peers.require_held(unproven)
+
+
+@pytest.mark.parametrize(
+    ("node", "is_refused"),
+    [
+        ({"stage": "active"}, True),
+        ({"stage": "active", "knows_tunnels": True}, False),
+        ({"stage": "unborn"}, False),
+    ],
+)
+def test_a_node_whose_release_has_no_tunnels_is_given_none(node, is_refused):
+    assert any(tunnels.release_problems(RELAY, node | {"release": "1"})) == is_refused
+
+
+def test_nor_is_a_node_in_a_tunnel_handed_to_such_a_release(tmp_path, monkeypatch):
+    node = plugin("module_utils.node").Node("a")
+    node.home = node.configuration = tmp_path
+    (tmp_path / "tunnel.toml").touch()
+    for step in ("lay_out", "tunic", "offer", "give", "take"):
+        monkeypatch.setattr(node, step, MagicMock())
+    monkeypatch.setattr(node, "status", lambda release: {"stage": "dormant"})
+    with pytest.raises(FleetError, match="release 1 has no secureTCP"):
+        plugin("modules.switch").hand_over({node: {"release": "1", "role": "relay"}})
+    node.give.assert_not_called()
 
 
 def test_another_web_nodes_evidence_or_folder_is_not_the_one_on_record():

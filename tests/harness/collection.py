@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 import types
@@ -48,10 +49,10 @@ class Run:
 class Ansible:
     """Ansible with a home of its own, which holds nothing but what is installed into it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, tunic=TUNIC):
         self.dir = folder
         self.environment = {
-            "PATH": f"{BIN}:{TUNIC.parent}:/usr/bin:/bin",
+            "PATH": f"{BIN}:{tunic.parent}:/usr/bin:/bin",
             "HOME": str(folder),
             "LANG": "C.UTF-8",
             "PYTHONWARNINGS": "ignore",
@@ -80,6 +81,9 @@ class Ansible:
         assert not check or done.returncode == 0, done.stdout
         return Run(done.returncode, done.stdout)
 
-    def install_tarball(self):
-        self.run("ansible-galaxy", "collection", "build", "--output-path", "dist", COLLECTION)
-        self.run("ansible-galaxy", "collection", "install", *self.dir.glob("dist/*.tar.gz"))
+    def install_tarball(self, source=COLLECTION):
+        """Replaces any that is installed."""
+        shutil.rmtree(self.dir / "dist", ignore_errors=True)
+        self.run("ansible-galaxy", "collection", "build", "--output-path", "dist", source)
+        [tarball] = self.dir.glob("dist/*.tar.gz")
+        self.run("ansible-galaxy", "collection", "install", "--force", tarball)

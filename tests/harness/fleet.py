@@ -5,6 +5,7 @@ import http.server
 import itertools
 import json
 import os
+import re
 
 import pytest
 import stem.descriptor
@@ -24,6 +25,16 @@ SUDOER = """
 useradd --create-home --password '*' ops
 cp -r /root/.ssh /home/ops && chown -R ops: /home/ops
 echo 'ops ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ops
+"""
+
+# For the resolver that an exit's host gets: it knows one name, and asks nobody.
+WEB_NAME = "page.example.org"
+UNBOUND = f"""
+server:
+  local-data: "{WEB_NAME} A {GATEWAY}"
+forward-zone:
+  name: "."
+  forward-addr: 127.0.0.1@9
 """
 
 # What makes a small network quick.
@@ -52,18 +63,19 @@ TESTING = [
     "ServerDNSDetectHijacking 0",
     "ShutdownWaitLength 0",
 ]
+SWITCHES = ["EnableRemoteAttest 1", "RelaySGXOnly 1", "LinkSGXOnly 1", "AuthoritySGXOnly 1"]
 
 
 class Fleet(Lab):
-    def __init__(self, folder, site):
+    def __init__(self, folder, site, release):
         super().__init__(folder, PLATFORM, folder / "signer.key")
         self.site, self.hosts = site, {}
-        self.release = releases.current()
+        self.release = release
         self.tor_options = list(TESTING)
         self.directory_address = None
         self.clients = itertools.count()
-        self.ansible = Ansible(folder)
-        self.ansible.install_tarball()
+        self.control_with(release)
+        (folder / "packages").mkdir()
 
         tunic("simulate", "vendor", self.vendor)
         made = ["--measurement", self.release.measurement(), "--simulated-vendor", self.vendor]
@@ -71,6 +83,7 @@ class Fleet(Lab):
         self.variables = {
             "tunic_policy": "policy.json",
             "tunic_policy_root": self.root,
+            "tunic_package_dir": "packages",
             "tunic_platform": PLATFORM,
             "tunic_simulated_vendor": "vendor",
             "tunic_health_timeout": PATIENCE,
@@ -81,12 +94,20 @@ class Fleet(Lab):
 
     def use(self, release):
         self.variables["tunic_release"] = release.version
-        self.variables["tunic_package_dir"] = str(release.folder)
+        for package in release.folder.glob(f"*_{release.version}_amd64.deb"):
+            (self.dir / "packages" / package.name).unlink(missing_ok=True)
+            (self.dir / "packages" / package.name).symlink_to(package)
+
+    def control_with(self, release):
+        """Gives the controller that release's command and collection."""
+        self.ansible = Ansible(self.dir, release.tunic)
+        self.ansible.install_tarball(release.source / "ansible")
 
     def add(self, name, variables=None, **options):
         host = self.hosts[name] = self.site.add(name, **options)
-        # An exit without a resolver refuses to exit.
-        host.sh("rm -f /etc/resolv.conf; echo nameserver 127.0.0.1 >/etc/resolv.conf")
+        # As under systemd-resolved. Nothing answers there, and an exit without any would not exit.
+        host.sh("rm -f /etc/resolv.conf; echo nameserver 127.0.0.53 >/etc/resolv.conf")
+        host.write("/etc/unbound/unbound.conf.d/test.conf", UNBOUND)
         host.sh(SUDOER)
         login = host.ansible_vars | {"ansible_user": "ops"}
         self.inventory["tunic"]["hosts"][name] = login | (variables or {})
@@ -113,6 +134,19 @@ class Fleet(Lab):
 
     def set_tor_options(self, lines):
         self.sign(with_tor_options(lines))
+
+    def found_network(self):
+        """Makes the authorities, and signs a policy that names them. Returns their lines."""
+        output = " ".join(self.play("authorities").output.split())
+        lines = set(re.findall(r"DirAuthority \w+ orport=\S+ no-v2 v3ident=\w+ \S+ \w+", output))
+        self.tor_options += sorted(lines)
+        # Among five relays, a node that keeps to a guard which is restarting waits for minutes.
+        self.set_tor_options([*self.tor_options, *SWITCHES, "UseEntryGuards 0"])
+        return lines
+
+    def accept_web(self, release):
+        measurement = release.measurement(image="image-web")
+        self.sign(lambda draft: f'{draft}\n[[programs.web]]\nmeasurement = "{measurement}"\n')
 
     def microcode_update(self, host, name):
         """The file of a task that raises the TCB level of an instance's SIMULATED CPU to 6."""
@@ -181,11 +215,11 @@ class Page(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def fleet_in(folder):
+def fleet_in(folder, release=None):
     if PLATFORM in ("sgx", "emulated"):
         pytest.skip("the test hosts have no SGX, and the packages no emulator")
     with hosts.Site(folder) as site:
-        fleet = Fleet(folder, site)
+        fleet = Fleet(folder, site, release or releases.current())
         web = http.server.ThreadingHTTPServer((GATEWAY, WEB_PORT), Page)
         with background.serving(web), contextlib.closing(fleet):
             yield fleet

@@ -1,5 +1,6 @@
-"""The packages that `make deb` builds, and other releases made from them."""
+"""The packages that `make deb` builds, the last release, and other releases made from them."""
 
+import contextlib
 import functools
 import shutil
 import subprocess
@@ -11,7 +12,12 @@ import pytest
 
 from harness.tools import IMAGE, PLATFORM, ROOT, TUNIC, tunic
 
-VERSION = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
+
+def version_in(source):
+    return tomllib.loads((source / "Cargo.toml").read_text())["workspace"]["package"]["version"]
+
+
+VERSION = version_in(ROOT)
 
 CANNOT_RUN = """#!/bin/sh
 if [ "$1" = run ]; then
@@ -29,6 +35,8 @@ class Release:
     folder: Path
     # Holds the bin/tunic and image/ that they were made from.
     tree: Path
+    # The checkout that it was built from.
+    source: Path = ROOT
 
     @property
     def package(self):
@@ -70,6 +78,29 @@ def current():
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("the packages need dpkg-dev: run `make deb`")
     return Release(VERSION, ROOT / "build/deb", ROOT / "build").build()
+
+
+def previous():
+    """The last release, as `make previous-release` builds it from history."""
+    source = ROOT / "build/previous-release"
+    if not (source / "built").exists():
+        pytest.skip("the last release is not built: run `make previous-release`")
+    return Release(version_in(source), source / "build/deb", source / "build", source)
+
+
+def renamed(folder, version):
+    """The build under test, in packages of another version."""
+    return Release(version, Path(folder) / f"release-{version}", ROOT / "build").build()
+
+
+@contextlib.contextmanager
+def as_command(release):
+    """Meanwhile the harness runs that release's `tunic`, and so makes nodes of its images."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.tools.TUNIC", release.tunic)
+        patch.setattr("harness.node.TUNIC", release.tunic)
+        patch.setattr("harness.lab.IMAGE", release.image)
+        yield
 
 
 def altered(image, copy, program, version):

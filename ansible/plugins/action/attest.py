@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.node import program_of
 from ..module_utils.system import FleetError, Json
 from ..plugin_utils.instances import Instance
 from ..plugin_utils.records import Record
@@ -44,13 +43,6 @@ class ActionModule(Step):
             timeout=0 if is_report else self.settings["health_timeout"],
             settle=self.settings["health_settle"] if is_gate else 0,
         )["nodes"]
-        # The policy lists both builds of a roll, so a host could just stay on the old one.
-        targets = {
-            name: (move["release"], program_of(self.records[name].role))
-            for name, move in self.plan["moves"].items()
-        }
-        builds = {target: self.controller.measurement(*target) for target in set(targets.values())}
-        self.builds = {name: builds[target] for name, target in targets.items()}
         deadline = time.monotonic() + (0 if is_report else REACH_TIMEOUT)
         rows = [self.row(instance, nodes[instance.name], deadline) for instance in self.instances]
 
@@ -86,7 +78,8 @@ class ActionModule(Step):
     def held_against(self, verdict: Json, record: Record) -> Json:
         if not record.is_named_in(verdict):
             return {"ok": False, "check": "keys", "detail": "the evidence is another node's"}
-        if self.builds.get(record.name) not in (None, verdict["measurement"]):
+        # The policy lists both builds of a roll, so a host could just stay on the old one.
+        if self.plan["builds"].get(record.name) not in (None, verdict["measurement"]):
             return {"ok": False, "check": "measurement", "detail": "it runs another release"}
         return verdict
 

@@ -26,12 +26,12 @@ class ActionModule(Step):
         )
         for name, record in tunnelled.items():
             node = nodes[name]
-            if not self.check_mode:
-                self.require_own_offer(record, node)
+            unproven_key = None if self.check_mode else self.judge_offer(record, node)
             news[record.tunnel["gateway"]][name] = {
                 "offer": node["tunnel_offer"],
                 "addresses": record.tunnel["addresses"],
                 "program": program_of(record.role),
+                "unproven_key": unproven_key,
             }
         group = self.variables["groups"]["tunic"]
         return {"news": {gateway: nodes for gateway, nodes in news.items() if gateway in group}}
@@ -56,13 +56,20 @@ class ActionModule(Step):
             raise FleetError(f"the tunnel of {name} is refused ({why})")
         return verdict
 
-    def require_own_offer(self, record: Record, node: Json) -> None:
-        """An offer names no identity, so a host could claim the address for another enclave."""
+    def judge_offer(self, record: Record, node: Json) -> str | None:
+        """An offer names no identity, so a host could claim the address for another enclave.
+
+        Returns the offered key if nothing shows whose it is. A gateway may then only keep it.
+        """
         if node["problem"]:
             raise FleetError(f"{record.name}: {node['problem']}\n{node['log']}")
-        verdict = self.verified(record.name, node["evidence"])
+        # An onion node's ordinary evidence names no address.
+        owner = node["tunnel_owner"] if record.role == "onion" else None
+        verdict = self.verified(record.name, owner or node["evidence"])
         joined = verdict["claims"].get("tunnel")
         offered = self.verified(record.name, node["tunnel_offer"])["claims"].get("tunnel_offer")
         is_same_key = joined and offered and joined["key"] == offered["key"]
-        if not record.is_named_in(verdict) or not is_same_key:
+        lacks_addresses = owner and not record.is_served_by(verdict)
+        if not record.is_named_in(verdict) or not is_same_key or lacks_addresses:
             raise FleetError(f"the host's tunnel offer is not that of the running {record.name}")
+        return offered["key"] if record.role == "onion" and not owner else None

@@ -1,12 +1,13 @@
 """Validates the inventory against the host, the policy and the records."""
 
 import dataclasses
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..module_utils.system import FleetError, Json, is_listening
-from ..plugin_utils import planner, restoration, settings, tunnels
+from ..plugin_utils import dns, planner, restoration, settings, tunnels
 from ..plugin_utils.instances import Instance, Resolver, default_name
 from ..plugin_utils.planner import Planner
 from ..plugin_utils.step import Step
@@ -60,6 +61,8 @@ class ActionModule(Step):
             raise FleetError("Nothing was changed. " + "\n".join(self.planner.problems))
         return {
             **work,
+            "builds": self.planner.builds(work["moves"]),
+            "made_at": time.time(),
             "goal": goal,
             "settings": self.settings,
             "survey": survey,
@@ -127,9 +130,11 @@ class ActionModule(Step):
             )
         if any(instance.obfs4_port for instance in instances) and not survey["has_obfs4"]:
             packages.append({"file": None, "name": "obfs4proxy"})
+        configured = instances if goal in planner.CONFIGURING else []
         return {
             "packages": packages,
             "packages_after_gate": front if goal == "upgrade" else [],
+            "needs_unbound": dns.needs_unbound(configured, survey["listeners"]),
             "has_transport": any(instance.obfs4_port for instance in instances),
             "has_authority": any(instance.role == "authority" for instance in instances),
             "has_web": any(instance.web for instance in instances),
@@ -159,7 +164,8 @@ class ActionModule(Step):
             for instance in tunnelled:
                 found = self.gateway(instance.tunnel_gateway)
                 problems += tunnels.instance_problems(instance, forwarder, found)
-                problems += tunnels.resolver_problems(instance, survey["resolvers"])
+                problems += tunnels.release_problems(instance, self.planner.node(instance.name))
+                problems += dns.tunnel_problems(instance, survey["resolvers"])
             problems += tunnels.clashes(self.host, instances, self.records, self.inner_addresses())
         if goal in ("upgrade", "rollback", "maintain"):
             # The survey has just reached each host that is still in the play.

@@ -97,6 +97,13 @@ class Node:
             ) from error
         return status
 
+    def require_tunnels(self, release: str | None) -> None:
+        """For a folder that the plan could not judge, as it did not exist yet."""
+        if not self.status(release).get("knows_tunnels"):
+            raise FleetError(
+                f"release {release} has no secureTCP, which {self.name} needs; choose a later one"
+            )
+
     def describe(self) -> Json:
         return {
             **self.status(),

@@ -1,8 +1,8 @@
 """Waits until nodes answer and, if asked, have built a circuit and stayed up."""
 
-import http.client
 import time
 
+from ..module_utils.metrics import scrape
 from ..module_utils.node import Node
 from ..module_utils.system import Json, as_owner_of, log_of, read_as_owner, run, serve, unit_state
 
@@ -15,17 +15,6 @@ OPTIONS = {
 }
 
 POLL_INTERVAL = 0.5
-
-
-def metrics(port: int) -> list[str]:
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
-    try:
-        connection.request("GET", "/metrics")
-        return connection.getresponse().read().decode(errors="replace").splitlines()
-    except (OSError, http.client.HTTPException):
-        return []
-    finally:
-        connection.close()
 
 
 def is_from_this_run(node: Node, output: str) -> bool:
@@ -44,10 +33,10 @@ def shortfall(node: Node, port: int, needs_circuit: bool) -> str | None:
     if not port:
         has_started = node.home.exists() and is_from_this_run(node, "evidence")
         return None if has_started else "it has not started"
-    lines = metrics(port)
-    if not lines:
+    metrics = scrape(port)
+    if not metrics:
         return f"its MetricsPort {port} does not answer"
-    if needs_circuit and "tunic_bootstrapped 1" not in lines:
+    if needs_circuit and metrics.get("tunic_bootstrapped") != "1":
         return "it has built no circuit"
     if (node.configuration / "obfs4.env").exists():
         is_up = unit_state(node.transport_unit)["ActiveState"] == "active"
@@ -90,6 +79,7 @@ def watch(arguments: Json, _check_mode: bool) -> Json:
             "log": log_of(node.unit) + node.diagnosis(node.release) if problem else "",
             "obfs4": read_as_owner(node.transport_state / "obfs4_bridgeline.txt"),
             "tunnel_offer": node.read("current/output/tunnel-offer"),
+            "tunnel_owner": node.read("current/output/tunnel-owner"),
             "request": node.read("current/output/request.csr"),
             "chain": node.read("current/output/chain.pem"),
         }

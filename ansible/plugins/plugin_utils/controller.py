@@ -124,7 +124,7 @@ class Controller:
         run(self.command, "import", *options, *files, *self.trust_options())
         return base64.b64encode(parcel.read_bytes()).decode()
 
-    def measurement(self, release: str, program: str) -> str | None:
+    def measurement(self, release: str, program: str) -> str:
         """A release's measurement, from the controller's own copy of it."""
         image = RELEASES / release / ("image" if program == "tor" else f"image-{program}")
         package = Path(self.settings["package_dir"] or "", f"tunic-{release}_{release}_amd64.deb")
@@ -132,10 +132,10 @@ class Controller:
             run("dpkg-deb", "--extract", package, self.scratch / release)
             image = self.scratch / release / image.relative_to("/")
         if not image.exists():
-            self.warnings.append(
-                f"the controller lacks release {release}, so any listed build passes"
+            raise FleetError(
+                f"the controller lacks release {release}, whose build it has to measure; "
+                f"put {package.name} in tunic_package_dir, or install it on the controller"
             )
-            return None
         options = ["--platform", self.settings["platform"], "--image", str(image)]
         return run(self.command, "measure", *options).stdout.strip()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..module_utils.system import FleetError, Json
-from . import torrc
+from . import dns, torrc
 from .instances import Instance
 from .records import Record
 
@@ -55,6 +55,8 @@ def require_same_names(record: Record, old: Json) -> None:
 
 def option_problems(instance: Instance, old: Json, planner: "Planner") -> list[str]:
     new = torrc.lines_of(instance, planner.settings, [])
+    # Our default does not stand in for a resolver that the operator chose.
+    new = [line for line in new if line != (dns.OPTION, dns.FILE)]
     if not instance.exit_policy:
         new = [line for line in new if line != torrc.REDUCED_POLICY[1]]
     dropped = {name.lower() for name, value in instance.options.items() if value is None}

@@ -1,5 +1,6 @@
 """Decides what a playbook has to do on a host, and refuses what it must not. Changes nothing."""
 
+import functools
 import ipaddress
 import time
 from collections import Counter
@@ -17,8 +18,6 @@ CONFIGURING = ("deploy", "migrate", "restore")
 TRUSTING = (*CONFIGURING, "authorities", "upgrade", "rollback", "maintain", "standbys")
 
 LAST_UPGRADE = "last-upgrade"
-
-BIG_RESOLVERS = {"8.8.8.8", "8.8.4.4", "1.1.1.1", "1.0.0.1", "9.9.9.9", "208.67.222.222"}
 
 
 def accepted_measurements(policy: Json, program: str) -> list[str]:
@@ -196,11 +195,6 @@ class Planner:
             return
         if instance.is_server and not instance.contact:
             self.warnings.append(f"{instance.name} has no contact; set tunic_contact")
-        if instance.exit and BIG_RESOLVERS & set(self.survey["resolvers"]):
-            self.warnings.append(
-                f"{instance.name} would show its users' lookups to a large DNS provider; give the "
-                "host a resolver of its own"
-            )
         if instance.is_server and not ipaddress.ip_address(instance.public_address).is_global:
             self.problems.append(
                 f"{instance.name}'s address {instance.public_address} is not public"
@@ -254,6 +248,14 @@ class Planner:
                 f"nothing to roll back: the last upgrade ({last}) moved no node here"
             )
         return moves
+
+    def builds(self, moves: Json) -> dict[str, str]:
+        """The measurement that each node must show after its move."""
+        measure = functools.cache(self.controller.measurement)
+        return {
+            name: measure(move["release"], program_of(self.records[name].role))
+            for name, move in moves.items()
+        }
 
     def packages(self, release: str, name: str) -> list[Json]:
         """What apt is to install: a file that is copied first, or a name."""

@@ -55,6 +55,11 @@ class Record:
         shown = (verdict["fingerprint"], verdict["role"], claims.get("tls_key"))
         return shown == (self.fingerprint, self.role, self.identity.get("tls_key"))
 
+    def is_served_by(self, verdict: Json) -> bool:
+        """Whether verified evidence names all of this node's onion addresses."""
+        named = verdict["claims"].get("onion_addresses", [])
+        return all(address in named for address in self.identity["onion_services"].values())
+
 
 class Records:
     def __init__(self, folder: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..module_utils.system import FleetError, Json
 from ..module_utils.text import HEADER
+from . import dns
 from .instances import Instance
 from .settings import ROLE, read_file, require_form
 
@@ -90,6 +91,7 @@ def exit_lines(instance: Instance, has_notice: bool) -> Lines:
     lines = [("ExitRelay", "1"), ("IPv6Exit", "1" if has_ipv6 and instance.ipv6_exit else "0")]
     lines += [("OutboundBindAddressExit", bracketed(a)) for a in instance.exit_addresses]
     lines += [("ExitPolicy", line) for line in instance.exit_policy] or REDUCED_POLICY
+    lines += [(dns.OPTION, dns.FILE)] * dns.asks_locally(instance)
     return lines + [("DirPortFrontPage", NOTICE)] * has_notice
 
 
@@ -152,6 +154,9 @@ def files_of(instance: Instance, settings: Json, family: Lines) -> dict[str, str
     files = {
         "torrc": HEADER + "".join(f"{name} {quote(value)}\n" for name, value in lines),
         NOTICE: notice(instance, settings) if has_notice(instance, settings) else None,
+        dns.FILE: f"{HEADER}nameserver {dns.LOCAL_ADDRESS}\n"
+        if dns.asks_locally(instance)
+        else None,
         "obfs4.env": transport if instance.obfs4_port else None,
     }
     for service in instance.services:

@@ -131,6 +131,15 @@ def package_problems(instances: list[Instance], host: Json) -> Iterator[str]:
             )
 
 
+def release_problems(instance: Instance, node: Json) -> Iterator[str]:
+    """An early build ignores tunnel.toml, and would run on the host's sockets."""
+    if node["stage"] != "unborn" and not node.get("knows_tunnels"):
+        yield (
+            f"{instance.name} is on release {node['release']}, which has no secureTCP; upgrade "
+            "first, without that change to the inventory"
+        )
+
+
 def roll_problems(host: str, records: Records, absent: set[str]) -> Iterator[str]:
     """A roll needs the gateways after it has stopped the nodes, so none may be `absent`."""
     own = [record for record in records.all() if record.host == host]
@@ -138,18 +147,6 @@ def roll_problems(host: str, records: Records, absent: set[str]) -> Iterator[str
     needed |= {r.tunnel["gateway"] for r in own if r.tunnel and not r.removed}
     for gateway in sorted(needed & absent):
         yield f"the gateway {gateway} is down or outside --limit; a roll needs it in the play"
-
-
-def resolver_problems(instance: Instance, resolvers: list[str]) -> Iterator[str]:
-    """Loopback stays with the host, which would so read an exit's lookups."""
-    has_own = any(name.lower() == "serverdnsresolvconffile" for name in instance.options)
-    # With none listed, tor asks 127.0.0.1.
-    is_local = not resolvers or any(it.startswith("127.") or it == "::1" for it in resolvers)
-    if instance.exit and is_local and not has_own:
-        yield (
-            f"{instance.name} would ask this host's resolver, outside its tunnel; set the option "
-            "ServerDNSResolvConfFile to a file on the host that names one beyond the gateway"
-        )
 
 
 def clashes(

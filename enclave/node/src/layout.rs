@@ -55,6 +55,8 @@ pub const METRICS: &str = "output/metrics";
 pub const OFFER_OUT: &str = "output/offer";
 /// Evidence for the node's tunnel key, for a gateway.
 pub const TUNNEL_OFFER: &str = "output/tunnel-offer";
+/// Evidence that names an onion node's addresses beside its tunnel, for its operator alone.
+pub const TUNNEL_OWNER: &str = "output/tunnel-owner";
 /// A parcel for a successor.
 pub const PARCEL_OUT: &str = "output/parcel";
 

@@ -70,6 +70,16 @@ argument_specs:
         type: int
         default: 30
         description: Seconds that they must then stay up before a roll goes on.
+      tunic_onion_key_timeout:
+        type: int
+        default: 21600
+        description: Seconds that an upgrade or a rollback waits for the relays' new onion keys.
+      tunic_urgent:
+        type: bool
+        default: false
+        description:
+          - Whether an upgrade or a rollback goes on without that wait.
+          - Relays then fail handshakes until clients have their new keys, which can take hours.
 
       tunic_labels:
         type: dict

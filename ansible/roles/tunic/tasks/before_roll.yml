@@ -8,3 +8,9 @@
   register: tunic_trusted
   when: tunic_plan.survey.front is truthy
   any_errors_fatal: true
+
+# The policy makes each relay publish a key that may go to the new build, on all hosts at once.
+- name: Wait until clients use onion keys that survive the handover
+  tunic.fleet.onion_keys:
+  when: tunic_plan.moves | length > 0
+  any_errors_fatal: true

@@ -15,6 +15,8 @@ use crate::{Severity, Stage, layout, transfer};
 pub(super) struct Unoffered {
     gateway: TunnelKey,
     addresses: BTreeSet<IpAddr>,
+    /// The offer waits until the node has shown whose tunnel this is.
+    owner_is_due: bool,
     /// When it last tried.
     at: Option<u64>,
 }
@@ -28,11 +30,12 @@ impl Node {
         };
         let joined = self.tunnel_key()?.join(&settings).context(FAILURE)?;
         let (key, gateway) = (joined.key, joined.gateway);
-        self.tunnel = Some(as_shown_by(self.vault.record().setup.role, joined));
+        let role = self.vault.record().setup.role;
+        self.tunnel = Some(as_shown_by(role, joined));
         self.program
             .log(Severity::Notice, &format!("On secureTCP as {key}, to the gateway {gateway}."));
-        self.unoffered =
-            Some(Unoffered { gateway, addresses: settings.addresses().collect(), at: None });
+        let (addresses, owner_is_due) = (settings.addresses().collect(), role == Role::Onion);
+        self.unoffered = Some(Unoffered { gateway, addresses, owner_is_due, at: None });
         Ok(())
     }
 
@@ -44,7 +47,12 @@ impl Node {
         let Some(due) = due.filter(|_| self.deferred.is_none()) else { return };
         due.at = Some(now);
         let (gateway, addresses) = (due.gateway, due.addresses.clone());
-        match self.offer_tunnel(gateway, addresses) {
+        let issue = if due.owner_is_due {
+            self.show_tunnel_owner()
+        } else {
+            self.offer_tunnel(gateway, addresses)
+        };
+        match issue {
             Ok(issue) => self.deferred = Some((None, issue)),
             Err(error) => self.note_tunnel_offer(Err(error)),
         }
@@ -52,7 +60,11 @@ impl Node {
 
     pub(super) fn note_tunnel_offer(&mut self, result: Result<()>) {
         match result {
-            Ok(()) => self.unoffered = None,
+            Ok(()) => {
+                let unfinished = self.unoffered.take().filter(|it| it.owner_is_due);
+                self.unoffered =
+                    unfinished.map(|it| Unoffered { owner_is_due: false, at: None, ..it });
+            }
             Err(error) => self.warn(&error.context("there is no offer for the gateway for now")),
         }
     }
@@ -70,6 +82,24 @@ impl Node {
         let tunnel_offer = Some(self.tunnel_key()?.claim(gateway, addresses)?);
         let base = transfer::base_claims(&self.vault, self.policy_version())?;
         Issue::begin(&self.vault, Claims { tunnel_offer, ..base }, None, layout::TUNNEL_OFFER)
+    }
+
+    /// Ties the tunnel to the onion addresses, which neither guards nor the gateway may learn, and
+    /// so no other evidence names. By this the operator tells the node's offer from a stranger's.
+    fn show_tunnel_owner(&self) -> Result<Issue> {
+        let claims = Claims {
+            onion_addresses: self
+                .vault
+                .record()
+                .identity
+                .onion_services
+                .values()
+                .cloned()
+                .collect(),
+            tunnel: self.tunnel.clone(),
+            ..transfer::base_claims(&self.vault, self.policy_version())?
+        };
+        Issue::begin(&self.vault, claims, None, layout::TUNNEL_OWNER)
     }
 
     fn tunnel_key(&mut self) -> Result<Key> {
