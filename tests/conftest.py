@@ -10,6 +10,9 @@ from harness.network import network
 from harness.trusted_path import Machine
 from harness.web import Authority, WebLab
 
+# `make test-upgrade` runs these, as they need a build of the last release.
+collect_ignore = ["upgrade"]
+
 # These files take longest. They start first, so that all lanes end at about the same time.
 LONGEST = [
     "fleet_private",

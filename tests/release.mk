@@ -5,7 +5,11 @@ ON_EMULATED := admission enclave_config gateway handover import life_cycle links
   passphrase private_directory rogue_authority secrecy sockets tls_fronting tunnel_relay \
   verify_https web web_key
 
-.PHONY: test-release test-emulated test-mtcp
+# The last release, from which users upgrade.
+PREVIOUS_COMMIT := b29064b29cefbe1f34e142b2370177c5a5c8aea9
+PREVIOUS := $(BUILD)/previous-release
+
+.PHONY: test-release test-emulated test-mtcp test-upgrade previous-release
 
 # MTCP_DIR changes the images, so only one step sees it, and the next builds them again without.
 # Nor may a leftover variable narrow a step.
@@ -17,6 +21,7 @@ test-release: ## Run everything, and fail on any skip; needs root, Gramine and M
 	$(STEP) test-mtcp MTCP_DIR='$(MTCP_DIR)'
 	$(STEP) test PYTEST_ARGS='-m "not mtcp"'
 	$(STEP) test-emulated PYTEST_ARGS='-m "not mtcp"'
+	$(STEP) test-upgrade
 	$(STEP) test-upstream fuzz-targets
 	$(STEP) check-release
 
@@ -27,3 +32,9 @@ test-emulated: test-parts emulator ## Run the tests of nodes under Gramine's SGX
 test-mtcp: test-parts
 	$(CARGO) test --locked -p tunic-mtcp
 	$(PYTEST) -m mtcp
+
+test-upgrade: previous-release build deb test-hosts firmware-simulator $(VENV) | setup-test ## Upgrade nodes and a fleet from the last release
+	$(PYTEST) tests/upgrade
+
+previous-release: | setup
+	@tests/upgrade/build-release $(PREVIOUS_COMMIT) $(PREVIOUS)
