@@ -1,4 +1,4 @@
-"""A node's identity survives kills and updates, and damage stops it with the cause."""
+"""A node's identity survives kills and updates, and damage to its keys stops it with the cause."""
 
 import contextlib
 import os
@@ -16,7 +16,6 @@ from harness.cells import BEGIN_DIR, CREATE2, CREATED2, Circuit, Closed, Link, n
 from harness.lab import Lab, setting
 from harness.node import claims_in, evidence_in
 from harness.tools import (
-    PLATFORM,
     TUNIC,
     faketime,
     is_listening,
@@ -27,7 +26,6 @@ from harness.tools import (
 )
 
 KILLS = int(os.environ.get("TUNIC_TEST_KILLS", 20))
-needs_sealing = pytest.mark.skipif(PLATFORM == "native", reason="native seals nothing")
 
 
 def flip_a_byte(path, at=200):
@@ -112,15 +110,6 @@ def test_a_flipped_byte_in_the_record_stops_the_node(lab):
     node = lab.node("relay")
     flip_a_byte(node.dir / "seal/record")
     assert_stops_untouched(node, "damaged")
-
-
-@needs_sealing
-def test_a_flipped_byte_in_tors_state_stops_the_node(lab):
-    node = lab.node("relay")
-    node.start().kill()
-    node.start().stop()
-    flip_a_byte(next(node.dir.glob("sealed/data-*/state")))
-    assert_stops_untouched(node, "/state is damaged")
 
 
 @pytest.mark.parametrize("role", ["authority", "onion"])

@@ -1,6 +1,7 @@
 //! Sets of secret files, and the few ways in which a node touches the file system.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -60,6 +61,31 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
+/// A write has failed, for a cause that may pass.
+#[derive(Debug)]
+pub(crate) struct Unwritable(PathBuf, io::Error);
+
+impl Unwritable {
+    pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self(path.into(), cause)
+    }
+}
+
+impl fmt::Display for Unwritable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot write {}: ", self.0.display())?;
+        match self.1.kind() {
+            // Gramine reports the second as the first.
+            ErrorKind::PermissionDenied | ErrorKind::StorageFull => {
+                f.write_str("the disk is full, or takes no writes")
+            }
+            _ => self.1.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Unwritable {}
+
 /// The SHA-256 of `bytes`.
 pub fn sha256(bytes: &[u8]) -> Hex<32> {
     let mut sum = [0; 32];
@@ -93,24 +119,29 @@ pub fn read(path: &Path, limit: usize) -> Result<Option<Secret>> {
 /// Makes a folder and its parents. tor wants mode 0700, and Gramine cannot change it later.
 pub fn make_folder(path: &Path) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.with_context(|| format!("cannot make {}", path.display()))
+    Ok(made.map_err(Unwritable::at(path))?)
 }
 
 /// Writes a file through to the disk.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    path.parent().map_or(Ok(()), make_folder)?;
-    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path);
-    file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))
-        .with_context(|| format!("cannot write {}", path.display()))
+    create(path, bytes).map(drop)
 }
 
-/// Replaces a file so that a reader, or a crash, sees the old content or the new.
+fn create(path: &Path, bytes: &[u8]) -> Result<File> {
+    path.parent().map_or(Ok(()), make_folder)?;
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path);
+    let fill = |mut file: File| file.write_all(bytes).and_then(|()| file.sync_all()).map(|()| file);
+    Ok(file.and_then(fill).map_err(Unwritable::at(path))?)
+}
+
+/// Replaces a file so that a reader, or a crash, sees the old content or the new. Not for the
+/// encrypted mount, where a rename is not atomic.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let temporary = path.with_added_extension("tmp");
-    write(&temporary, bytes)?;
-    fs::rename(&temporary, path)
-        .and_then(|()| path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all()))
-        .with_context(|| format!("cannot replace {}", path.display()))
+    let file = create(&temporary, bytes)?;
+    // Gramine ignores the sync of a folder. On ext4, XFS and Btrfs, that of the file covers its name.
+    let renamed = fs::rename(&temporary, path).and_then(|()| file.sync_all());
+    Ok(renamed.map_err(Unwritable::at(path))?)
 }
 
 /// Writes a set of files under `folder`.

@@ -64,11 +64,9 @@ pub const PARCEL_OUT: &str = "output/parcel";
 pub const SEAL: &str = "seal";
 /// The record, sealed to this build on this CPU.
 pub const RECORD: &str = "seal/record";
-/// Exists from tor's start until its clean end.
-pub const RUNNING: &str = "seal/running";
 
-/// Gramine's encrypted mount: the keys and tor's data directory.
+/// Gramine's encrypted mount: the keys, and what is saved of tor's data directory.
 pub const SEALED: &str = "sealed";
 
-/// Memory only, under Gramine: the copy of the keys that tor uses.
+/// Memory only, under Gramine: the keys and the data directory that tor uses.
 pub const WORK: &str = "work";

@@ -8,11 +8,12 @@
 //!   an enclave that the sealed policy root vouches for.
 //! - One sealed record names the whole state. Each change writes new files first and replaces the
 //!   record last, so a kill leaves the old state or the new one.
-//! - State that does not match the record stops the node. It never makes a second identity.
+//! - Keys that do not match the record stop the node. It never makes a second identity.
 //!
 //! The host can still put back an older copy of the whole folder: see docs/security.md.
 
 pub mod clock;
+mod data;
 pub mod files;
 mod inputs;
 pub mod keys;

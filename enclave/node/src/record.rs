@@ -92,7 +92,7 @@ pub struct Record {
     pub tunnel_key: Option<crate::tunnel::Key>,
     /// The key of the encrypted mount.
     pub data_key: Secret,
-    /// tor's data directory, in the encrypted mount.
+    /// Where tor's data directory is saved, in the encrypted mount.
     pub data_folder: String,
     /// The folder of the keys, in the encrypted mount. It is written once.
     pub key_folder: String,

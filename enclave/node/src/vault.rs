@@ -3,8 +3,7 @@
 //! Opening reads and checks everything before it writes anything. A change becomes real when the
 //! record is renamed into place, and what the record no longer names is then removed.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use tunic_attest::platform::{birth, own_model};
 use tunic_attest::seal::{seal, unseal};
 use tunic_attest::{Hex, Origin, Passphrase, Platform, Role};
 
+use crate::data::Data;
 use crate::files::{self, Files, Secret};
 use crate::lock::{self, Lock};
 use crate::mailbox::Setup;
@@ -22,13 +22,11 @@ use crate::{Stage, keys, layout};
 
 const RESTORE: &str = "restore the node's folder from a backup, or promote its standby";
 
-/// The most that a data file may hold and still be handed over.
-const MAX_DATA_LEN: usize = 32 << 20;
-
 pub struct Vault {
     pub folder: PathBuf,
     pub kind: PlatformKind,
     pub platform: Arc<dyn Platform>,
+    pub data: Data,
     record: Record,
     /// In their locked form, while they are locked.
     keys: Files,
@@ -57,13 +55,8 @@ impl Vault {
 
         let mut vault = Self::without_keys(folder, kind, platform, record);
         vault.keys = vault.read_keys()?;
-        let torn = vault.find_torn_data()?;
 
-        let mut notices = Vec::new();
-        for path in torn {
-            notices.push(format!("Dropped {}, which a kill left half written.", path.display()));
-            files::remove(&path);
-        }
+        let mut notices = vault.data.load();
         vault.sweep();
         if let Some(earlier) = unsealed.raised_from {
             let console_key = vault.record.console_key()?.public();
@@ -132,7 +125,8 @@ impl Vault {
         platform: Arc<dyn Platform>,
         record: Record,
     ) -> Self {
-        Self { folder: folder.into(), kind, platform, record, keys: Files::new(), lock: None }
+        let data = Data::new(folder.join(layout::SEALED).join(&record.data_folder));
+        Self { folder: folder.into(), kind, platform, data, record, keys: Files::new(), lock: None }
     }
 
     /// The origin of a key that is made now.
@@ -183,19 +177,14 @@ impl Vault {
         }
     }
 
-    /// tor's data directory.
+    /// tor's data directory, which is in memory.
     pub fn data_folder(&self) -> PathBuf {
-        self.sealed(&self.record.data_folder)
+        self.folder.join(layout::WORK).join("data")
     }
 
     /// The files of the data directory that tor cannot download again.
     pub fn lasting_data(&self) -> Result<Files> {
-        let mut data = Files::new();
-        for name in keys::LASTING_DATA {
-            let bytes = files::read(&self.data_folder().join(name), MAX_DATA_LEN)?;
-            data.extend(bytes.map(|bytes| (name.to_string(), bytes)));
-        }
-        Ok(data)
+        self.data.lasting()
     }
 
     /// Commits a change to the record alone.
@@ -207,6 +196,9 @@ impl Vault {
 
     /// Commits a record together with a set of keys.
     pub fn commit(&mut self, record: Record, keys: Files) -> Result<()> {
+        // The state says when the onion key was made. With an older one, tor would replace the key
+        // again, and drop the one that clients still use.
+        self.data.save_lasting()?;
         let rewrite = keys != self.keys;
         self.finish(record, keys, rewrite)
     }
@@ -216,8 +208,11 @@ impl Vault {
         record.data_key = Secret::random(16)?;
         record.data_folder = new_folder_name("data")?;
         self.kind.set_data_key(&record.data_key)?;
-        files::write_all(&self.sealed(&record.data_folder), data)?;
-        self.finish(record, keys, true)
+        let mut saved = Data::new(self.sealed(&record.data_folder));
+        saved.write_snapshot(data.clone())?;
+        self.finish(record, keys, true)?;
+        self.data = saved;
+        Ok(())
     }
 
     fn finish(&mut self, mut record: Record, keys: Files, rewrite_keys: bool) -> Result<()> {
@@ -256,35 +251,6 @@ impl Vault {
         self.record.key_digests.iter().map(read).collect()
     }
 
-    /// Reads every data file, which makes Gramine authenticate it. Returns those that a kill has
-    /// torn; any other damage is an error.
-    fn find_torn_data(&self) -> Result<Vec<PathBuf>> {
-        let data = self.data_folder();
-        if !data.exists() {
-            return Ok(Vec::new());
-        }
-        let was_killed = self.folder.join(layout::RUNNING).exists();
-        let mut torn = Vec::new();
-        for path in files::list(&data)? {
-            let name = path.strip_prefix(&data)?.display().to_string();
-            let is_whole =
-                || File::open(&path).and_then(|mut f| io::copy(&mut f, &mut io::sink())).is_ok();
-            if name.ends_with(".tmp") {
-                torn.push(path);
-            } else if !is_whole() {
-                ensure!(
-                    was_killed && is_written_in_place(&name),
-                    "the data file {}/{}/{name} is damaged; restore it from a backup, or delete \
-                     it and tor starts it afresh",
-                    layout::SEALED,
-                    self.record.data_folder
-                );
-                torn.push(path);
-            }
-        }
-        Ok(torn)
-    }
-
     /// Removes earlier states, and later ones that were never committed.
     fn sweep(&self) {
         let current = [&self.record.key_folder, &self.record.data_folder].map(|n| self.sealed(n));
@@ -295,12 +261,4 @@ impl Vault {
             }
         }
     }
-}
-
-/// tor renames all other files into place when they are whole. Gramine's recovery covers a kill
-/// during a later write to one of these, but not during its first.
-fn is_written_in_place(name: &str) -> bool {
-    name.ends_with(".new")
-        || name.starts_with("stats/")
-        || matches!(name, "lock" | "key-pinning-journal")
 }

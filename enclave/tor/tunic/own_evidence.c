@@ -6,6 +6,7 @@
 #include "tunic/module.h"
 
 #include "app/config/config.h"
+#include "app/config/statefile.h"
 #include "feature/relay/relay_periodic.h"
 #include "feature/relay/router.h"
 #include "feature/relay/routermode.h"
@@ -48,6 +49,9 @@ tunic_own_evidence(void)
 {
   if (!tunic_enclave_mode())
     return stolen_evidence();
+  /* The node saves the state with the keys, whose age it holds. */
+  if (or_state_loaded())
+    or_state_save(time(NULL));
   tunic_evidence_t *evidence = tunic_node_evidence();
   if (tunic_own_evidence_is_public())
     return evidence;

@@ -4,6 +4,7 @@ mod console;
 mod issue;
 mod orders;
 mod publish;
+mod saving;
 mod timekeeping;
 mod tunnel;
 
@@ -62,6 +63,7 @@ pub struct Node {
     /// Signs TLS sessions for a node that has no identity on its links.
     link_key: LinkKey,
     publication: publish::Publication,
+    save_failed_at: Option<u64>,
     logged_of_clock: timekeeping::Logged,
     /// The tunnel that this process has joined.
     tunnel: Option<tunic_attest::Tunnel>,
@@ -100,6 +102,7 @@ impl Node {
             deferred: None,
             link_key: LinkKey::generate(),
             publication: publish::Publication::default(),
+            save_failed_at: None,
             logged_of_clock: timekeeping::Logged::default(),
             tunnel: None,
             unoffered: None,
@@ -141,6 +144,7 @@ impl Node {
 
     /// Answers the host's request, if there is a new one.
     pub fn poll(&mut self, now: u64) -> Next {
+        self.save_data_if_due(now);
         self.commit_keys_if_due(now);
         self.report_on_clock(now);
         self.finish_deferred();
@@ -184,15 +188,13 @@ impl Node {
     }
 
     /// Notes that tor has closed its files.
-    pub fn close(self) {
+    pub fn close(mut self) {
         if self.errand.is_some() {
             let name = self.program.name();
             let error = anyhow!("{name} cannot load the keys or start; its warnings say why");
             self.respond(Err(error), Next::Failed);
         }
-        if self.torrc.is_some() {
-            files::remove(&self.vault.folder.join(layout::RUNNING));
-        }
+        self.save_data();
         files::remove(&self.vault.folder.join(layout::WORK));
     }
 
@@ -232,6 +234,8 @@ impl Node {
     }
 
     fn respond(&self, result: Result<Next>, otherwise: Next) -> Next {
+        // A node that is to stop does so on a full disk too.
+        let otherwise = if matches!(result, Ok(Next::Done)) { Next::Done } else { otherwise };
         let status = self.write_status();
         let result = result.and_then(|next| status.map(|()| next));
         respond(&self.vault.folder, &self.program, &self.request_id, result, otherwise)
@@ -278,7 +282,9 @@ fn respond(
         format!("{error:#}")
     });
     let may_pass = result.as_ref().is_err_and(|error| {
-        clock::is_outage(error) || matches!(error.downcast_ref(), Some(PlatformError::NoQuote(_)))
+        clock::is_outage(error)
+            || error.is::<files::Unwritable>()
+            || matches!(error.downcast_ref(), Some(PlatformError::NoQuote(_)))
     });
     let written = serde_json::to_vec(&Response { id: id.into(), error, may_pass })
         .map_err(anyhow::Error::from)

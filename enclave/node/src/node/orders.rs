@@ -130,7 +130,7 @@ impl Node {
         }
         self.unlock()?;
         self.join_tunnel()?;
-        files::write(&self.vault.folder.join(layout::RUNNING), b"")?;
+        self.check_out_data()?;
         match self.configure(now) {
             // A refused policy stops no node that holds an earlier one.
             Err(error) if self.torrc.is_some() => self.warn(&error),

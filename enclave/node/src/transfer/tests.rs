@@ -157,8 +157,7 @@ fn even_an_accepted_predecessor_plants_no_file_in_the_data_directory() {
     let claims = Claims { parcel_digest: Some(parcel.digest()), ..base_claims(&giver, 1).unwrap() };
     parcel.evidence = Some(Evidence::issue(&*giver.platform, &claims).unwrap());
     take(&mut taker, &parcel, Some(&world.verifier(1)), Some(&NoTor), NOW).unwrap();
-    let data = taker.data_folder();
-    assert_eq!(files::list(&data).unwrap(), [data.join("sr-state")]);
+    assert_eq!(taker.lasting_data().unwrap().keys().collect::<Vec<_>>(), ["sr-state"]);
 }
 
 #[test]
@@ -289,29 +288,6 @@ fn a_key_file_that_reads_well_must_still_be_the_one_in_the_record() {
     files::write(&folder.join(keys::NTOR_KEY), b"older").unwrap();
     let error = world.open("node", Role::Relay, Simulated::new(cpu, BUILD)).err().unwrap();
     assert!(error.to_string().contains("secret_onion_key_ntor is damaged"), "{error}");
-}
-
-#[test]
-fn only_a_kill_excuses_a_damaged_data_file_and_only_one_that_is_written_in_place() {
-    let world = World::new();
-    let cpu = world.vendor.new_cpu(0, 5);
-    let reopen = |file: &str, was_killed: bool| {
-        let (name, platform) =
-            (format!("{file}-{was_killed}"), || Simulated::new(cpu.clone(), BUILD));
-        let vault = world.vault(&name, platform());
-        files::make_folder(&vault.data_folder()).unwrap();
-        // It cannot be read, like a file that Gramine does not authenticate.
-        std::os::unix::fs::symlink("nowhere", vault.data_folder().join(file)).unwrap();
-        if was_killed {
-            files::write(&vault.folder.join(layout::RUNNING), b"").unwrap();
-        }
-        world.open(&name, Role::Relay, platform()).map(|(_, notices)| notices)
-    };
-    assert!(reopen("key-pinning-journal", true).unwrap()[0].starts_with("Dropped"));
-    for (file, was_killed) in [("key-pinning-journal", false), ("state", true)] {
-        let error = reopen(file, was_killed).unwrap_err().to_string();
-        assert!(error.contains(&format!("/{file} is damaged")), "{error}");
-    }
 }
 
 #[test]

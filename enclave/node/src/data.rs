@@ -1,0 +1,181 @@
+//! tor's data directory. tor works on a copy in memory, and the node saves what is worth keeping.
+//!
+//! tor cannot be left to write Gramine's encrypted files itself. It replaces a file by renaming
+//! another, which Gramine does in two steps that a power cut can part. Gramine never frees the
+//! inode of a file so replaced. And its `close` hides a full disk, so that tor maps a file that
+//! was never written, and crashes. So the saved files are few, and are rewritten in place:
+//!
+//! - What tor cannot fetch again goes into two snapshots by turns, each synced before the next.
+//!   A cut can tear only the older one.
+//! - A cache is copied without a sync, and dropped if it turns out damaged.
+//! - All else, such as the diffs between consensuses, tor makes anew after a start.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::files::{self, Files, Secret, Unwritable};
+use crate::keys::LASTING_DATA;
+
+const SNAPSHOTS: [&str; 2] = ["lasting-0", "lasting-1"];
+const MAX_SNAPSHOT_LEN: usize = 256 << 20;
+
+/// The mode that marks a file of tor's as saved. tor either appends to a file, or replaces it with
+/// one that lacks the mark. File times count whole seconds, and would miss changes.
+const SAVED: u32 = 0o700;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Snapshot {
+    serial: u64,
+    files: Files,
+}
+
+pub struct Data {
+    /// The folder in the encrypted mount.
+    saved: PathBuf,
+    newest: Snapshot,
+    /// tor's copy, once there is one.
+    working: Option<PathBuf>,
+}
+
+impl Data {
+    /// Data that is saved in the folder `saved`. It is empty until it is loaded.
+    pub fn new(saved: PathBuf) -> Self {
+        Self { saved, newest: Snapshot::default(), working: None }
+    }
+
+    /// Reads the newest whole snapshot, and returns notices. Having none stops no node: the host
+    /// can delete them at will, so a refusal would protect nothing.
+    pub fn load(&mut self) -> Vec<String> {
+        let mut has_dropped = false;
+        let read = |name: &&str| {
+            let path = self.saved.join(name);
+            let json = files::read(&path, MAX_SNAPSHOT_LEN).transpose()?;
+            let snapshot = json.ok().and_then(|json| serde_json::from_slice(&json).ok());
+            if snapshot.is_none() {
+                has_dropped = true;
+                files::remove(&path);
+            }
+            snapshot
+        };
+        let newest = SNAPSHOTS.iter().filter_map(read).max_by_key(|it: &Snapshot| it.serial);
+        let notice = match newest {
+            Some(_) => "One copy of tor's state is damaged, so tor goes on from the other.",
+            None => {
+                "No copy of tor's state is whole, so tor starts it afresh: it picks new guards, \
+                 and its accounting starts from zero."
+            }
+        };
+        self.newest = newest.unwrap_or_default();
+        has_dropped.then(|| notice.into()).into_iter().collect()
+    }
+
+    /// Fills `working` for tor. Returns notices.
+    pub fn check_out(&mut self, working: PathBuf) -> Result<Vec<String>> {
+        files::write_all(&working, &self.newest.files)?;
+        let mut notices = Vec::new();
+        for name in caches_in(&self.saved) {
+            let (from, to) = (self.saved.join(&name), working.join(&name));
+            if let Ok(bytes) = fs::read(&from) {
+                files::write(&to, &bytes)?;
+                mark(&to)?;
+            } else {
+                notices.push(format!("Dropped {name}, which is damaged. tor replaces it."));
+                files::remove(&from);
+            }
+        }
+        self.working = Some(working);
+        Ok(notices)
+    }
+
+    /// The files that tor cannot fetch again.
+    pub fn lasting(&self) -> Result<Files> {
+        let Some(working) = &self.working else { return Ok(self.newest.files.clone()) };
+        let mut lasting = Files::new();
+        for name in LASTING_DATA {
+            let bytes = files::read(&working.join(name), MAX_SNAPSHOT_LEN)?;
+            lasting.extend(bytes.map(|bytes| (name.to_string(), bytes)));
+        }
+        Ok(lasting)
+    }
+
+    /// Saves all that tor has changed. Only for tor's main thread, which writes these files.
+    pub fn save(&mut self) -> Result<()> {
+        self.save_lasting()?;
+        let Some(working) = &self.working else { return Ok(()) };
+        caches_in(working).iter().try_for_each(|name| {
+            let to = self.saved.join(name);
+            to.parent().map_or(Ok(()), files::make_folder)?;
+            let saved = save_cache(&working.join(name), &to);
+            // Gramine cannot write to a damaged file, so the next attempt needs a new one.
+            Ok(saved.inspect_err(|_| files::remove(&to)).map_err(Unwritable::at(&to))?)
+        })
+    }
+
+    /// Saves the files that tor cannot fetch again, if one has changed.
+    pub fn save_lasting(&mut self) -> Result<()> {
+        let Some(working) = self.working.clone() else { return Ok(()) };
+        let has_changed = |name: &&str| {
+            let saved_len = self.newest.files.get(*name).map(|bytes| bytes.len() as u64);
+            fs::metadata(working.join(name))
+                .is_ok_and(|file| !is_marked(&file) || Some(file.len()) != saved_len)
+        };
+        if LASTING_DATA.iter().any(has_changed) {
+            self.write_snapshot(self.lasting()?)?;
+            self.newest.files.keys().try_for_each(|name| mark(&working.join(name)))?;
+        }
+        Ok(())
+    }
+
+    /// Saves `lasting` over the older snapshot.
+    pub fn write_snapshot(&mut self, lasting: Files) -> Result<()> {
+        let next = Snapshot { serial: self.newest.serial + 1, files: lasting };
+        let path = self.saved.join(SNAPSHOTS[usize::from(next.serial % 2 == 1)]);
+        let json = Secret::from(serde_json::to_vec(&next)?);
+        files::write(&path, &json).inspect_err(|_| files::remove(&path))?;
+        self.newest = next;
+        Ok(())
+    }
+}
+
+/// The names of the directory documents and the statistics in `folder`.
+fn caches_in(folder: &Path) -> Vec<String> {
+    let names = |folder: &Path| {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    };
+    let documents = names(folder).filter(|name| name.starts_with("cached-"));
+    let statistics = names(&folder.join("stats")).map(|name| format!("stats/{name}"));
+    documents.chain(statistics).filter(|name| !name.ends_with(".tmp")).collect()
+}
+
+/// Copies what `to` lacks: the end of a journal that has grown, or all of a new file.
+fn save_cache(from: &Path, to: &Path) -> io::Result<()> {
+    let file = fs::metadata(from)?;
+    let kept = if is_marked(&file) { fs::metadata(to).map_or(0, |to| to.len()) } else { 0 };
+    if is_marked(&file) && kept == file.len() {
+        return Ok(());
+    }
+    let (mut source, mut rest) = (File::open(from)?, Vec::new());
+    source.seek(SeekFrom::Start(kept))?;
+    source.read_to_end(&mut rest)?;
+    let mut target = File::options().write(true).create(true).truncate(kept == 0).open(to)?;
+    target.seek(SeekFrom::Start(kept))?;
+    target.write_all(&rest)?;
+    mark(from)
+}
+
+fn mark(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(SAVED))
+}
+
+fn is_marked(file: &Metadata) -> bool {
+    file.permissions().mode() & 0o777 == SAVED
+}
+
+#[cfg(test)]
+mod tests;
