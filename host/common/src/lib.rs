@@ -37,6 +37,15 @@ pub fn print_report(report: &(impl Serialize + Display), json: bool) -> Result<(
     }
 }
 
+/// As `eprintln!`, which panics if nobody reads the log or its disk is full. This loses the line.
+#[macro_export]
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write;
+        writeln!(std::io::stderr(), $($argument)*).ok();
+    }};
+}
+
 /// The host's clock, in seconds since 1970.
 pub fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_secs())

@@ -41,12 +41,14 @@ impl Args {
         let path = endpoint::path();
         let (listener, endpoint) = listen(endpoint::read(&path).ok())?;
         endpoint::write(&path, &endpoint)?;
-        self.devices.simulated_mailbox.inspect(|_| println!("{SIMULATED}."));
-        println!(
+        self.devices.simulated_mailbox.and_then(|_| writeln!(io::stdout(), "{SIMULATED}.").ok());
+        writeln!(
+            io::stdout(),
             "Listening on 127.0.0.1:{}; the endpoint is in {}.",
             endpoint.port,
             path.display()
-        );
+        )
+        .ok();
         notify_ready().context("cannot tell systemd that the daemon is ready")?;
         serve(&listener, endpoint.cookie, &machine);
         Ok(())

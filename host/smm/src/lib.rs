@@ -1,6 +1,9 @@
 //! `tunic smm`: the untrusted daemon between enclaves and the firmware, and the commands with
 //! which people enrol a machine. An enclave believes none of it.
 
+// These panic on a log that cannot be written, and `say!` does not.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
+
 mod bench;
 mod daemon;
 pub mod endpoint;
@@ -15,7 +18,7 @@ mod tpm;
 use anyhow::{Context, Result};
 use tunic_attest::policy::TrustedPath;
 use tunic_attest::{Refusal, SignedPolicy};
-use tunic_common::Outcome;
+use tunic_common::{Outcome, say};
 use tunic_smm::Fault;
 
 const SIMULATED: &str = "SIMULATED: this firmware is a process on the host, and protects nothing";
@@ -57,7 +60,7 @@ impl Command {
         };
         match result {
             Err(error) if is_verdict(&error) => {
-                eprintln!("tunic: {error:#}");
+                say!("tunic: {error:#}");
                 Ok(Outcome::Refused)
             }
             result => result.map(|()| Outcome::Fine),

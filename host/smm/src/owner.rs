@@ -86,7 +86,7 @@ fn note(text: &str) -> Result<u16, &'static str> {
 
 /// The melody from standard input, which no shell's history keeps.
 fn ask_melody() -> Result<Vec<u16>> {
-    eprint!("Melody, as 4 to 16 notes in Hz: ");
+    std::io::stderr().write_all(b"Melody, as 4 to 16 notes in Hz: ")?;
     let line = Zeroizing::new(std::io::stdin().lines().next().transpose()?.unwrap_or_default());
     let notes = line.split([',', ' ']).filter(|text| !text.is_empty());
     notes.map(|text| note(text).map_err(anyhow::Error::msg)).collect()

@@ -2,6 +2,9 @@
 //!
 //! The enclave trusts nothing that it does. See docs/sockets.md.
 
+// These panic on a log that cannot be written, and `say!` does not.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
+
 mod bell;
 mod commands;
 mod kernel;
@@ -16,6 +19,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tunic_common::say;
 use tunic_net::channel::{HelperEnd, Memory, QUICK_PULSE_MS, Urgency};
 
 use crate::bell::Bell;
@@ -36,7 +40,7 @@ pub fn serve(memory: BorrowedFd, mut ready: impl Write) -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     if let Some(limit) = maximum.filter(|&limit| limit < ENCLAVE_DESCRIPTORS) {
-        eprintln!(
+        say!(
             "tunic: the host allows {limit} open files, and tor counts on {ENCLAVE_DESCRIPTORS}. \
              Connections beyond that will fail; raise LimitNOFILE."
         );

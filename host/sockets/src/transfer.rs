@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::time::Instant;
 
+use tunic_common::say;
 use tunic_net::channel::Urgency::{High, Low};
 use tunic_net::window::{CONNECTION_COST, DATAGRAM_COST};
 use tunic_net::{Event, Id};
@@ -184,7 +185,7 @@ impl Table {
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 Err(error) => {
                     if self.deferred.insert(id) {
-                        eprintln!(
+                        say!(
                             "tunic: the socket helper cannot accept a connection: {error}. If \
                              this lasts, raise the limit on open files (LimitNOFILE)."
                         );

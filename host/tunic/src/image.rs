@@ -9,6 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use ring::digest::{SHA256, digest};
 use tunic_attest::{Hex, Measurement, tls};
+use tunic_common::files;
 use tunic_node::platform::{PlatformKind, executable};
 use tunic_node::{PROGRAM, layout};
 
@@ -17,6 +18,9 @@ use crate::process::output_of;
 
 /// What a node's folder calls its image. The manifest has this name in it.
 pub const IN_NODE: &str = "image";
+
+/// The extension of an image that is being copied or removed.
+const PARTIAL: &str = "partial";
 
 /// Where a SIGSTRUCT holds ENCLAVEHASH.
 const MRENCLAVE_IN_SIGSTRUCT: std::ops::Range<usize> = 960..992;
@@ -143,14 +147,25 @@ impl Image {
         Ok(Hex(hash.try_into()?))
     }
 
-    /// Makes a copy that later builds cannot change. It appears whole or not at all.
+    /// Makes a copy that later builds cannot change. It appears whole or not at all, even to a power
+    /// cut.
     pub fn copy_to(&self, folder: &Path) -> Result<Self> {
-        let partial = folder.with_extension("partial");
+        let partial = folder.with_extension(PARTIAL);
         fs::remove_dir_all(&partial).ok();
         copy_tree(&self.0, &partial)
             .and_then(|()| fs::rename(&partial, folder))
+            .and_then(|()| folder.parent().map_or(Ok(()), files::sync_folder))
             .with_context(|| format!("cannot copy the image to {}", folder.display()))?;
         Self::find(Some(folder))
+    }
+
+    /// Removes the image, whole or not at all.
+    pub fn remove(self) -> Result<()> {
+        let partial = self.0.with_extension(PARTIAL);
+        fs::remove_dir_all(&partial).ok();
+        fs::rename(&self.0, &partial)
+            .and_then(|()| fs::remove_dir_all(&partial))
+            .with_context(|| format!("cannot remove the image {}", self.0.display()))
     }
 
     /// Replaces the program, and brings the manifest for `platform` in line with it. Only a
@@ -217,7 +232,8 @@ fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {
             copy_tree(&entry.path(), &target)?;
         } else {
             fs::copy(entry.path(), &target)?;
+            fs::File::open(&target)?.sync_all()?;
         }
     }
-    Ok(())
+    files::sync_folder(to)
 }

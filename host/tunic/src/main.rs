@@ -1,5 +1,8 @@
 //! The `tunic` command. It runs on the host, so nothing that matters rests on it.
 
+// These panic on a log that cannot be written, and `say!` does not.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
+
 mod demo;
 mod doctor;
 mod image;
@@ -19,7 +22,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use tunic_common::Outcome;
+use tunic_common::{Outcome, say};
 
 use crate::image::Image;
 
@@ -129,7 +132,7 @@ fn main() -> ExitCode {
         Ok(Outcome::Fine) => 0,
         Ok(Outcome::Refused) => 1,
         Err(error) => {
-            eprintln!("tunic: {error:#}");
+            say!("tunic: {error:#}");
             if error.is::<process::Interrupted>() {
                 130
             } else if error.is::<Refused>() {

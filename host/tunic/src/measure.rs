@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 use tunic_attest::{Measurement, tls};
-use tunic_common::{Outcome, print_report};
+use tunic_common::{Outcome, print_report, say};
 use tunic_node::PROGRAM;
 use tunic_node::platform::PlatformKind;
 
@@ -63,7 +63,7 @@ impl Args {
         if let Some(platform) = self.platform {
             let measurement = image.measurement(platform)?;
             if platform != PlatformKind::Sgx {
-                eprintln!("This measurement is SIMULATED.");
+                say!("This measurement is SIMULATED.");
             }
             print_report(&measurement, self.json)?;
             return Ok(Outcome::Fine);

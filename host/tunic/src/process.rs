@@ -104,6 +104,17 @@ pub fn die_with_parent(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(arrange) }
 }
 
+/// Keeps a log that nobody reads from killing the child before it has set up its own signals.
+pub fn outlive_log(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call, which installs no handler.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+            Ok(())
+        })
+    }
+}
+
 /// Runs a tool to its end and returns what it printed. A failure quotes it.
 pub fn output_of(command: &mut Command) -> Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();

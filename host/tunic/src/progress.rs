@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
+use tunic_common::say;
 
 /// A spinner at a terminal, and a line for each step elsewhere.
 pub struct Progress {
@@ -20,7 +21,7 @@ impl Progress {
     pub fn step(&self, what: &str) {
         let line = format!("[{:>3} s] {what}", self.start.elapsed().as_secs());
         if self.spinner.is_hidden() {
-            eprintln!("{line}");
+            say!("{line}");
         } else {
             self.spinner.set_message(line);
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use tunic_attest::{Evidence, Hex};
-use tunic_common::{Outcome, files, print_report};
+use tunic_common::{Outcome, files, print_report, say};
 use tunic_node::layout;
 use tunic_node::mailbox::Order;
 
@@ -66,7 +66,7 @@ impl Command {
                 let had_one = folder.has_passphrase();
                 let status = folder.ask(Order::Passphrase)?;
                 let opens = if had_one { "with the old passphrase" } else { "without one" };
-                eprintln!("tunic: any earlier copy of this folder still opens {opens}");
+                say!("tunic: any earlier copy of this folder still opens {opens}");
                 report::print(&folder, status, json)
             }
         }
@@ -81,7 +81,7 @@ pub fn explain_prompts(folder: &Folder, sets_new: bool) {
         (false, true) => "a new passphrase, twice",
         (true, true) => "the passphrase, then a new one twice",
     };
-    eprintln!("tunic: at the machine's PS/2 keyboard, and only after your melody, type {what}");
+    say!("tunic: at the machine's PS/2 keyboard, and only after your melody, type {what}");
 }
 
 impl std::fmt::Display for Request {

@@ -11,11 +11,11 @@ use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tunic_common::files;
+use tunic_common::{files, say};
 use tunic_node::layout;
 use tunic_node::mailbox::{Order, Request, Response, Status};
 use tunic_node::platform::PlatformKind;
@@ -28,6 +28,10 @@ use crate::{Refused, process};
 
 pub const LOCK: &str = "lock";
 const MAILBOX_LOCK: &str = "input/lock";
+
+/// The request to stop. It is written before the start, so that a full disk cannot hold it up.
+const STOP_REQUEST: &str = "input/stop.json";
+const STOP_ID: &str = "stop";
 
 /// A large enclave takes a while to build on hardware.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(180);
@@ -94,11 +98,15 @@ impl Folder {
             return Ok(None);
         };
         fs::remove_file(self.path(layout::REQUEST))?;
+        // Gramine cannot sync a folder, and nothing is reported that a power cut could undo.
+        for name in [layout::SEALED, layout::SEAL, layout::OUTPUT] {
+            files::sync_folder(&self.path(name)).with_context(|| format!("cannot sync {name}"))?;
+        }
         match response.error {
             None => Ok(Some(())),
             // systemd gives up on a node that is refused.
-            Some(error) if response.may_pass => bail!(error),
-            Some(error) => Err(Refused(error).into()),
+            Some(error) if response.may_pass => Err(self.blame_disk(anyhow!(error))),
+            Some(error) => Err(self.blame_disk(Refused(error).into())),
         }
     }
 
@@ -124,7 +132,7 @@ impl Folder {
             command.stdout(log.try_clone()?).stderr(log.try_clone()?);
         }
         helper.inspect(|helper| helper.share_with(&mut command));
-        let process = process::die_with_parent(&mut command).spawn();
+        let process = process::die_with_parent(process::outlive_log(&mut command)).spawn();
         let process = process.context("cannot start the enclave")?;
         Ok(Enclave { process, clock, _quoter: quoter })
     }
@@ -142,22 +150,26 @@ impl Folder {
         let tunnel = self.stage_tunnel()?;
         let with_helper = with_helper || tunnel.is_some();
         let helper = with_helper.then(|| Helper::start(self, tunnel)).transpose()?;
+        let stop = Request { id: STOP_ID.into(), setup: None, order: Order::Stop };
+        files::write(&self.path(STOP_REQUEST), serde_json::to_vec(&stop)?)?;
         let posted = self.post(Order::Run, mailbox)?;
         if self.settings.platform.is_signed() {
-            eprintln!(
+            say!(
                 "tunic: Gramine will call two settings insecure, flock and allowed_files. Both are \
                  meant: security.md says why."
             );
         }
         let mut enclave = self.spawn(lock, None, helper.as_ref())?;
         let child = &mut enclave.process;
-        let started = process::wait_before_interrupt(ANSWER_TIMEOUT, || {
-            let exit = child.try_wait()?;
-            match (self.collect(&posted)?, exit) {
-                (None, Some(exit)) => bail!("the enclave ended ({exit}); its log above says why"),
-                (response, _) => Ok(response),
-            }
-        });
+        let started =
+            process::wait_before_interrupt(ANSWER_TIMEOUT, || {
+                let exit = child.try_wait()?;
+                match (self.collect(&posted)?, exit) {
+                    (None, Some(exit)) => Err(self
+                        .blame_disk(anyhow!("the enclave ended ({exit}); its log above says why"))),
+                    (response, _) => Ok(response),
+                }
+            });
         helper.iter().for_each(Helper::withdraw);
         match started.and_then(|started| started.context("the enclave does not answer")) {
             Ok(()) => Ok((enclave, helper)),
@@ -170,6 +182,19 @@ impl Folder {
                 Err(error)
             }
         }
+    }
+
+    /// Asks the enclave that [`Self::start`] gave to drain and exit. On a full disk it obeys and
+    /// cannot answer.
+    pub fn ask_to_stop(&self, enclave: &mut Child) -> Result<()> {
+        let posted = Posted { id: STOP_ID.into(), _mailbox: self.lock_mailbox()? };
+        fs::rename(self.path(STOP_REQUEST), self.path(layout::REQUEST))
+            .context("cannot ask the node to stop")?;
+        process::wait(Duration::MAX, || {
+            let exit = enclave.try_wait()?;
+            Ok(self.collect(&posted).transpose().map(drop).or(exit.map(drop)))
+        })
+        .map(drop)
     }
 
     /// Has the running enclave obey `order`, or starts one just for that.
@@ -187,7 +212,7 @@ impl Folder {
                 (response, _) => Ok(response),
             }
         })?;
-        answered.context("the running node does not answer")?;
+        answered.ok_or_else(|| self.blame_disk(anyhow!("the running node does not answer")))?;
         self.status().context("the enclave wrote no status")
     }
 
@@ -200,12 +225,14 @@ impl Folder {
         let text = String::from_utf8_lossy(&bytes);
         let answer = self.collect(posted);
         if let Ok(None) = answer {
-            bail!("the enclave ended ({exit}) without an answer:\n{}", text.trim_end());
+            let log = text.trim_end();
+            let error = anyhow!("the enclave ended ({exit}) without an answer:\n{log}");
+            return Err(self.blame_disk(error));
         }
         // tor's own warnings matter only as the cause of a refusal.
         let is_ours = |line: &str| line.contains("Tunic: ") && !line.contains("withheld");
         let warnings = text.lines().filter(|line| line.contains(" [warn] "));
-        warnings.filter(|line| answer.is_err() || is_ours(line)).for_each(|l| eprintln!("{l}"));
+        warnings.filter(|line| answer.is_err() || is_ours(line)).for_each(|l| say!("{l}"));
         answer.and_then(|_| self.sweep_if_idle())
     }
 

@@ -75,14 +75,16 @@ pub struct NewNode {
 
 impl NewNode {
     /// The settings that these options ask for, with those of `existing` filling the gaps.
-    fn settings(&self, existing: Option<Settings>) -> Result<Settings> {
+    fn settings(&self, existing: Option<Settings>, is_blank: bool) -> Result<Settings> {
         let policy_root = |path: &PathBuf| -> Result<PolicyRoot> {
             let bytes = files::read("policy", path, SignedPolicy::MAX_LEN)?;
             SignedPolicy::dangerously_unverified_root(&bytes)
                 .with_context(|| format!("cannot use {}", path.display()))
         };
         let in_policy = self.policy.as_ref().map(policy_root).transpose()?;
-        let root = self.root.or(existing.map(|s| s.setup.root)).or(in_policy);
+        // Options that would make a node in an empty folder mean the same in a blank one.
+        let afresh = in_policy.filter(|_| is_blank && self.role.is_some());
+        let root = self.root.or(afresh).or(existing.map(|s| s.setup.root)).or(in_policy);
         let root = root.context("a new node needs --root or --policy; see `tunic policy init`")?;
         if let Some(other) = in_policy.filter(|other| *other != root) {
             return Err(
@@ -120,10 +122,12 @@ impl Folder {
 
     /// Opens the node in `path`, making its folder first if need be. Safe to repeat after a kill.
     pub fn prepare(path: &Path, new: &NewNode) -> Result<Self> {
-        let existing =
-            Self::exists(path).then(|| Self::open(path)).transpose()?.map(|f| f.settings);
-        let settings = new.settings(existing)?;
-        if let Some(Settings { platform, setup }) = existing.filter(|old| *old != settings) {
+        let existing = Self::exists(path).then(|| Self::open(path)).transpose()?;
+        let is_blank = existing.as_ref().is_some_and(Self::is_blank);
+        let existing = existing.map(|folder| folder.settings);
+        let settings = new.settings(existing, is_blank)?;
+        let other = existing.filter(|old| *old != settings);
+        if let Some(Settings { platform, setup }) = other.filter(|_| !is_blank) {
             return Err(Refused(format!(
                 "the node in {} has the role {}, the root {} and the platform {platform} for \
                  life; use a new folder",
@@ -135,11 +139,19 @@ impl Folder {
         }
 
         let folder = Self { root: std::path::absolute(path)?, settings };
-        let image = match folder.image() {
-            Ok(_) => None,
-            Err(_) => Some(Image::find_for(settings.setup.role.program(), new.image.as_deref())?),
-        };
+        let (program, present) = (settings.setup.role.program(), folder.image().ok());
+        let is_unfit = |image: &Image| image.name() != program && folder.is_blank();
+        let starts_over = other.is_some() || present.as_ref().is_some_and(is_unfit);
+        let image = (starts_over || present.is_none())
+            .then(|| Image::find_for(program, new.image.as_deref()))
+            .transpose()?;
         image.iter().try_for_each(|image| image.require(settings.platform))?;
+        if starts_over {
+            for name in [layout::RECORD, layout::STATUS] {
+                fs::remove_file(folder.path(name)).ok();
+            }
+            present.map_or(Ok(()), Image::remove)?;
+        }
         for name in [layout::INPUT_FILES, layout::OUTPUT, layout::SEAL, layout::SEALED] {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(folder.path(name));
             made.with_context(|| format!("cannot make a node's folder in {}", path.display()))?;
@@ -147,7 +159,17 @@ impl Folder {
         image.iter().try_for_each(|image| image.copy_to(&folder.path(image::IN_NODE)).map(drop))?;
         folder.copy_in(new)?;
         files::write(&folder.path(SETTINGS), serde_json::to_string_pretty(&settings)? + "\n")?;
+        folder.root.parent().map_or(Ok(()), files::sync_folder)?;
         Ok(folder)
+    }
+
+    /// Whether nothing has come of the folder yet, as after a first `init` that failed. Such a
+    /// folder is bound to no role, root or platform.
+    fn is_blank(&self) -> bool {
+        let has_keys = fs::read_dir(self.path(layout::SEALED)).is_ok_and(|it| it.count() > 0);
+        // Without a status, the host cannot tell what a record holds.
+        let is_known = self.status().is_some() || !self.path(layout::RECORD).exists();
+        is_known && self.is_unborn() && !has_keys
     }
 
     /// Copies the files that `new` names into the folder.
@@ -217,8 +239,8 @@ impl Folder {
         self.status().is_some_and(|status| status.has_passphrase)
     }
 
-    /// Restores the mode of the sealed folders after a careless copy. tor would otherwise change
-    /// it from inside, which crashes Gramine.
+    /// Restores the mode of the sealed folders after a careless copy. In an image of release
+    /// b29064b, tor would otherwise change it from inside, which crashes Gramine.
     pub fn mend_modes(&self) {
         walk(&self.path(layout::SEALED), &|path| {
             if fs::metadata(path)

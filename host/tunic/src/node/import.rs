@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Evidence, Role};
-use tunic_common::{Outcome, files};
+use tunic_common::{Outcome, files, say};
 use tunic_node::mailbox::Order;
 use tunic_node::parcel::{Contents, Receiver};
 use tunic_node::{Files, Secret, keys, layout};
@@ -71,7 +71,7 @@ impl Args {
         if let (Some(offer), Some(out)) = (&self.offer, &self.out) {
             let NewNode { policy, root, collateral, .. } = self.new;
             seal(&contents, offer, &TrustArgs { policy, root, collateral }, self.new.role, out)?;
-            eprintln!("Carry {} to the node, for `tunic handover take`.", out.display());
+            say!("Carry {} to the node, for `tunic handover take`.", out.display());
             return Ok(Outcome::Fine);
         }
 

@@ -2,6 +2,7 @@
 
 mod clock;
 pub mod console;
+mod disk;
 mod enclave;
 pub mod folder;
 pub mod handover;

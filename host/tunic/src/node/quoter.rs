@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use tunic_aesm::Aesmd;
-use tunic_common::files;
+use tunic_common::{files, say};
 use tunic_node::layout;
 use tunic_node::quoting::{Answer, Question, TIMEOUT};
 
@@ -55,7 +55,7 @@ fn serve(events: &OwnedFd, folder: &Path, aesmd: &Aesmd) {
         };
         // An event without a name says that others were lost.
         if name.is_none_or(|name| Path::new(layout::QUOTING_QUESTION).ends_with(name)) {
-            answer(folder, aesmd).unwrap_or_else(|error| eprintln!("tunic: no quote: {error:#}"));
+            answer(folder, aesmd).unwrap_or_else(|error| say!("tunic: no quote: {error:#}"));
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::SIGHUP;
-use tunic_common::Outcome;
+use tunic_common::{Outcome, say};
 use tunic_node::mailbox::Order;
 use tunic_node::platform::PlatformKind;
 
@@ -77,15 +77,18 @@ fn supervise(
     hung_up: &AtomicBool,
     mut trust: TrustVersions,
 ) -> Result<ExitStatus> {
+    let mut awaits_room = false;
     let exit = process::wait(Duration::MAX, || {
         let with_torrc = hung_up.swap(false, Ordering::Relaxed);
         let earlier = std::mem::replace(&mut trust, trust_versions(folder));
-        if with_torrc || earlier != trust {
+        if with_torrc || earlier != trust || (awaits_room && !folder.is_disk_full()) {
             match reload(folder, with_torrc) {
-                Ok(()) => eprintln!("tunic: reloaded"),
+                Ok(()) => say!("tunic: reloaded"),
                 Err(error) if error.is::<Interrupted>() => return Err(error),
-                Err(error) => eprintln!("tunic: the node runs on without this change: {error:#}"),
+                Err(error) => say!("tunic: the node runs on without this change: {error:#}"),
             }
+            // A policy that has met a full disk is offered again.
+            awaits_room = folder.is_disk_full();
         }
         let exit = enclave.process.try_wait()?;
         // Second, so that a step that has ended the enclave is logged too.
@@ -106,6 +109,6 @@ pub fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
 /// Stops the node as tor stops on SIGINT. After another interrupt, it dies with us.
 fn drain(folder: &Folder, enclave: &mut Child) -> Result<ExitStatus> {
     process::forget_interrupt();
-    folder.ask(Order::Stop)?;
+    folder.ask_to_stop(enclave)?;
     process::wait(Duration::MAX, || Ok(enclave.try_wait()?))?.context("the enclave did not stop")
 }

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use anyhow::Result;
 use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Collateral, SignedPolicy};
-use tunic_common::files;
+use tunic_common::{files, say};
 use tunic_host_torrc::Staged;
 use tunic_node::layout;
 
@@ -37,7 +37,7 @@ impl Folder {
             Ok(json) => self.stage(layout::SMM_ENDPOINT, &json),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             Err(error) => {
-                eprintln!("tunic: cannot read {} ({error}); join its group", endpoint.display());
+                say!("tunic: cannot read {} ({error}); join its group", endpoint.display());
                 Ok(())
             }
         }
@@ -62,7 +62,7 @@ impl Folder {
             return self.stage_web_settings(is_running);
         }
         let staged = self.read_torrc()?;
-        staged.notices.iter().for_each(|notice| eprintln!("tunic: {notice}"));
+        staged.notices.iter().for_each(|notice| say!("tunic: {notice}"));
         for (name, bytes) in &staged.files {
             self.stage(&format!("{}/{name}", layout::INPUT_FILES), bytes)?;
         }

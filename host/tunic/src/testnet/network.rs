@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tunic_attest::{PolicyRoot, Role};
-use tunic_common::files;
+use tunic_common::{files, say};
 use tunic_node::platform::PlatformKind;
 
 use super::plan::Kind;
@@ -154,7 +154,7 @@ impl Temporary {
 impl Drop for Temporary {
     fn drop(&mut self) {
         if !self.kept {
-            self.network.remove().unwrap_or_else(|error| eprintln!("tunic: {error:#}"));
+            self.network.remove().unwrap_or_else(|error| say!("tunic: {error:#}"));
         }
     }
 }

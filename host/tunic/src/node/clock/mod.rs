@@ -11,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, ensure};
+use tunic_common::say;
 
 /// While it is ahead, the enclave's clock loses one second in so many.
 const SLOWNESS: u32 = 10;
@@ -84,14 +85,14 @@ impl Clock {
         let step = times.advance(elapsed, host);
         if step >= LEAST_STEP {
             let step = step.as_secs_f64();
-            eprintln!("tunic: the host's clock stepped back by {step:.3} s; see `tunic doctor`");
+            say!("tunic: the host's clock stepped back by {step:.3} s; see `tunic doctor`");
         }
         state
     }
 }
 
 fn warn(cause: anyhow::Error) {
-    eprintln!("tunic: a backward step of the host's clock will end this enclave: {cause:#}");
+    say!("tunic: a backward step of the host's clock will end this enclave: {cause:#}");
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tunic_attest::text::printable;
+use tunic_common::say;
 
 use super::Settings;
 use crate::process;
@@ -28,9 +29,9 @@ pub fn keep(settings: Settings, memory: File) -> Result<()> {
     let watch = move || {
         loop {
             let cause = read_line(&mut stream).unwrap_or_else(|error| format!("{error:#}"));
-            eprintln!("tunic: the node is cut off until the forwarder is back ({cause})");
+            say!("tunic: the node is cut off until the forwarder is back ({cause})");
             stream = attach_again(&settings, &memory);
-            eprintln!("tunic: attached to the forwarder again");
+            say!("tunic: attached to the forwarder again");
         }
     };
     thread::Builder::new().spawn(watch).map(drop).context("cannot start a thread")
@@ -44,7 +45,7 @@ fn attach_again(settings: &Settings, memory: &File) -> BufReader<UnixStream> {
             Ok(stream) => return stream,
             Err(cause) if cause == logged => {}
             Err(cause) => {
-                eprintln!("tunic: {cause}");
+                say!("tunic: {cause}");
                 logged = cause;
             }
         }

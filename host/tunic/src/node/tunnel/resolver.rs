@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
+use tunic_common::say;
 use tunic_node::layout;
 
 use crate::node::folder::Folder;
@@ -23,7 +24,7 @@ pub fn warn(folder: &Folder) {
     };
     let file = value("ServerDNSResolvConfFile ").unwrap_or_default();
     if is_exit && !names_remote_server(&read(&format!("{}/{file}", layout::INPUT_FILES))) {
-        eprintln!(
+        say!(
             "tunic: this exit will resolve no name, as secureTCP reaches no resolver on loopback; \
              name one beyond the tunnel in the ServerDNSResolvConfFile"
         );
