@@ -5,6 +5,7 @@ import socket
 
 import pytest
 from harness import emulator, tools
+from harness.disk import Disk
 from harness.lab import Lab
 from harness.network import network
 from harness.trusted_path import Machine
@@ -86,6 +87,15 @@ def lab(tmp_path):
     made = Lab.create(tmp_path / "lab")
     yield made
     made.close()
+
+
+@pytest.fixture
+def disk(lab):
+    """A file system of its own, which holds the lab's nodes."""
+    with Disk(lab.dir / "disk") as made:
+        lab.nodes_dir = made.dir
+        yield made
+        lab.close()
 
 
 @pytest.fixture(scope="module")

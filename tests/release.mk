@@ -19,7 +19,7 @@ STEP = env $(UNSET:%=-u %) $(MAKE) NO_SKIPS=1 MTCP_DIR= PLATFORM= PYTEST_ARGS=
 test-release: ## Run everything, and fail on any skip; needs root, Gramine and MTCP_DIR
 	@[ -n "$(MTCP_DIR)" ] || { echo "error: mTCP's tests need MTCP_DIR; see docs/mtcp.md." >&2; exit 1; }
 	$(STEP) test-mtcp MTCP_DIR='$(MTCP_DIR)'
-	$(STEP) test PYTEST_ARGS='-m "not mtcp"'
+	TUNIC_TEST_CUTS=200 $(STEP) test PYTEST_ARGS='-m "not mtcp"'
 	$(STEP) test-emulated PYTEST_ARGS='-m "not mtcp"'
 	$(STEP) test-upgrade
 	$(STEP) test-upstream fuzz-targets

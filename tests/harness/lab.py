@@ -7,12 +7,22 @@ import subprocess
 import pytest
 
 from harness.node import Node, Outside
-from harness.tools import IMAGE, PLATFORM, tunic, tunic_json
+from harness.tools import IMAGE, PLATFORM, free_port, tunic, tunic_json
 
 # A private network whose one authority never answers.
 DESERTED = [
     "TestingTorNetwork 1",
     f"DirAuthority nobody orport=1 v3ident={'A' * 40} 127.0.0.1:2 {'B' * 40}",
+]
+
+HASTY = [
+    "TestingTorNetwork 1",
+    "TestingV3AuthInitialVotingInterval 5",
+    "TestingV3AuthInitialVoteDelay 2",
+    "TestingV3AuthInitialDistDelay 2",
+    "V3AuthVotingInterval 10",
+    "V3AuthVoteDelay 2",
+    "V3AuthDistDelay 2",
 ]
 
 
@@ -22,6 +32,8 @@ class Lab:
         self.policy, self.collateral = folder / "policy.json", folder / "collateral.json"
         self.vendor = folder / "vendor"
         self.started = []
+        # Where new nodes go. Their logs stay with the lab.
+        self.nodes_dir = folder
 
     @classmethod
     def create(cls, folder, platform=PLATFORM):
@@ -87,7 +99,8 @@ class Lab:
 
     def folder(self, name):
         """A node that does not exist yet."""
-        self.started.append(Node(self.dir / name))
+        self.started.append(Node(self.nodes_dir / name))
+        self.started[-1].log_file = (self.dir / name).with_suffix(".log")
         return self.started[-1]
 
     def new_node_options(self, name, cpu=None):
@@ -100,6 +113,17 @@ class Lab:
         node = self.folder(name)
         node.write_torrc([*(node.relay_lines() if role in ("relay", "bridge") else []), *lines])
         node.init("--role", role, *self.new_node_options(name, cpu), *options)
+        return self.follow(node)
+
+    def lone_authority(self, name):
+        """An authority that is a network by itself, with a consensus every ten seconds."""
+        node = self.folder(name)
+        role = ["AuthoritativeDirectory 1", "V3AuthoritativeDirectory 1", "ContactInfo none"]
+        dir_port = f"127.0.0.1:{free_port()}"
+        node.write_torrc([*node.relay_lines(), *role, f"DirPort {dir_port}", "ExitRelay 0"])
+        report = node.init("--role", "authority", *self.new_node_options(name))
+        names = f"v3ident={report['identity']['authority']} {dir_port} {report['fingerprint']}"
+        self.sign(with_tor_options([*HASTY, f"DirAuthority {name} orport={node.or_port} {names}"]))
         return self.follow(node)
 
     def follow(self, node):
