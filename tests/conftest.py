@@ -82,6 +82,12 @@ def tunic():
 
 
 @pytest.fixture
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TUNIC_POLICY_ROOT", raising=False)
+
+
+@pytest.fixture
 def lab(tmp_path):
     """A policy root of its own, without a network."""
     made = Lab.create(tmp_path / "lab")

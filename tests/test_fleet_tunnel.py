@@ -67,7 +67,7 @@ def fetch(fleet):
 
 
 def verify(fleet, *subject):
-    trust = ["--policy", fleet.policy, "--collateral", fleet.dir / "records/collateral.json"]
+    trust = [*fleet.trust, "--collateral", fleet.dir / "records/collateral.json"]
     return json.loads(tunic("verify", *subject, *trust, "--json").stdout)
 
 

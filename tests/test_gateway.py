@@ -81,7 +81,7 @@ def test_an_offer_is_for_one_gateway_and_names_no_identity(lab, gateway):
     offer = gateway.dir / "onion"
     assert node.claims["onion_addresses"]
     assert not {"onion_addresses", "relay", "tunnel"} & set(claims_in(evidence_in(offer)))
-    shown = tunic("verify", "--policy", lab.policy, "--evidence", offer).stdout
+    shown = tunic("verify", *lab.trust, "--evidence", offer).stdout
     assert f"offers tunnel      {key}" in shown and gateway.wireguard.public_key in shown
     assert f"inner address      {INNER}" in shown
 

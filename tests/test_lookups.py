@@ -108,9 +108,7 @@ def test_debians_service_is_found_in_private(net, strict, services, first_lookup
 def test_the_ability_is_in_the_evidence_and_in_the_microdescriptor(net, strict):
     assert net["relay1"].claims["pir"] is True
     assert "pir" not in net["onion1"].claims
-    report = tunic(
-        "verify", "--policy", net.policy, "--relay", f"127.0.0.1:{net['relay1'].or_port}"
-    )
+    report = tunic("verify", *net.trust, "--relay", f"127.0.0.1:{net['relay1'].or_port}")
     assert re.search(r"private lookups +yes", report.stdout)
     assert vouched_for(net, strict) == ATTESTED
 

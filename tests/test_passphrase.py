@@ -48,7 +48,7 @@ def test_an_onion_service_starts_only_with_its_passphrase(lab, machine):
     node, key = locked_node(lab, machine, "onion")
     address = node.status["identity"]["onion_services"]["shop"]
     assert_locked(node)
-    said = tunic("verify", "--policy", lab.policy, "--evidence", node.dir / "output/evidence")
+    said = tunic("verify", *lab.trust, "--evidence", node.dir / "output/evidence")
     assert address in said.stdout and "under a passphrase since birth" in said.stdout
 
     machine.type("wrong", PASSPHRASE.lower(), "")

@@ -41,7 +41,7 @@ def test_published_descriptors_tell_the_enclaves_from_the_rest(net):
 
 
 def test_a_plain_tor_can_use_the_node_list(net):
-    node_list = tunic("verify", "--policy", net.policy, "--descriptors", descriptors(net)).stdout
+    node_list = tunic("verify", *net.trust, "--descriptors", descriptors(net)).stdout
     client = net.client("picky", DEBIAN_TOR, node_list.splitlines())
     net.assert_fetches(client)
     with client.controller() as controller:

@@ -4,50 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
+from harness.signers import BUILD, DRAFT, KEY, POLICY, edit, fails, policy
 
-BUILD = "ab" * 32
-POLICY, DRAFT, KEY = "net/policy.json", Path("net/policy.toml"), "net/signer.key"
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
-@pytest.fixture
-def policy(tunic):
-    """Runs a policy command, and returns its report."""
-
-    def run(*args, status=0):
-        result = tunic("policy", *args, "--json", check=False)
-        assert result.returncode == status, result.stdout + result.stderr
-        return json.loads(result.stdout)
-
-    return run
-
-
-@pytest.fixture
-def fails(tunic):
-    """Runs a command that must stop with these words, and change no file."""
-
-    def files():
-        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-
-    def run(words, *args):
-        before = files()
-        result = tunic(*args, check=False)
-        assert result.returncode == 2 and words in result.stderr, result.stderr
-        assert files() == before
-
-    return run
-
-
-def edit(old, new):
-    assert old in DRAFT.read_text()
-    DRAFT.write_text(DRAFT.read_text().replace(old, new))
-
-
-def test_init_makes_a_valid_policy_in_one_step(tunic, policy, fails):
+def test_init_makes_a_valid_policy_in_one_step(tunic):
     root = policy("init", "net", "--measurement", BUILD)["root"]
     report = policy("show", POLICY, "--root", root)
     assert (report["version"], report["simulated"], report["root_checked"]) == (1, False, True)
@@ -61,7 +23,7 @@ def test_init_makes_a_valid_policy_in_one_step(tunic, policy, fails):
     fails("threshold is 2", "policy", "init", "other", "--threshold", "2")
 
 
-def test_a_change_needs_a_higher_version(policy, fails):
+def test_a_change_needs_a_higher_version():
     root = policy("init", "net")["root"]
     sign = ("sign", POLICY, "--key", KEY, "--draft", str(DRAFT))
     edit("allow_imported = false", "allow_imported = true")
@@ -72,7 +34,7 @@ def test_a_change_needs_a_higher_version(policy, fails):
     assert (report["ok"], report["root"], report["allow_imported"]) == (True, root, True)
 
 
-def test_two_of_three_sign_in_turn(policy, fails):
+def test_two_of_three_sign_in_turn():
     b, c, _ = (policy("keygen", name)["public_key"] for name in ("b", "c", "stranger"))
     policy("init", "net", "--signer", b, "--signer", c, "--threshold", "2")
     assert "1 of the 2" in policy("show", POLICY, status=1)["detail"]
@@ -87,7 +49,7 @@ def test_two_of_three_sign_in_turn(policy, fails):
     assert report["ok"] and sorted(report["signers"]["signed"]) == sorted([b, c])
 
 
-def test_rotation_keeps_the_root_and_retires_the_old_key(tunic, policy, fails):
+def test_rotation_keeps_the_root_and_retires_the_old_key(tunic):
     root = policy("init", "net")["root"]
     new = policy("keygen", "new")["public_key"]
     rotate = ("rotate", POLICY, "--signer", new, "--threshold", "1")
@@ -104,12 +66,14 @@ def test_rotation_keeps_the_root_and_retires_the_old_key(tunic, policy, fails):
     assert (report["ok"], report["version"], report["root"]) == (True, 3, root)
 
 
-def test_altered_and_expired_policies_are_refused(tunic, policy, fails):
-    policy("init", "net", "--measurement", BUILD)
+def test_altered_and_expired_policies_are_refused(tunic):
+    root = policy("init", "net", "--measurement", BUILD)["root"]
     Path("forged").write_text(Path(POLICY).read_text().replace(BUILD, "cd" * 32))
     assert policy("show", "forged", status=1)["check"] == "policy"
     fails("valid signatures", "policy", "show", "forged", "--draft")
-    fails("valid signatures", "verify", "--policy", "forged", "--evidence", "forged")
+    fails(
+        "valid signatures", "verify", "--policy", "forged", "--root", root, "--evidence", "forged"
+    )
 
     DRAFT.write_text("version = 2\nissued = 2020-01-01\nexpires = 2020-02-01\n")
     policy("sign", POLICY, "--key", KEY, "--draft", str(DRAFT))
@@ -126,7 +90,7 @@ def test_altered_and_expired_policies_are_refused(tunic, policy, fails):
         "version = 2\nexpires = 4102444800",
     ],
 )
-def test_ways_to_write_a_time(policy, draft):
+def test_ways_to_write_a_time(draft):
     policy("init", "net")
     DRAFT.write_bytes(draft.encode())
     assert policy("sign", POLICY, "--key", KEY, "--draft", str(DRAFT))["expires"] == 4102444800
@@ -144,27 +108,26 @@ def test_ways_to_write_a_time(policy, draft):
         ('tor_options = ["Nickname a\\nControlPort 9051"]', "one line"),
     ],
 )
-def test_a_mistake_in_a_draft_is_explained(policy, fails, line, words):
+def test_a_mistake_in_a_draft_is_explained(line, words):
     policy("init", "net")
     DRAFT.write_text(f"version = 2\nexpires = 2100-01-01\n{line}\n")
     fails(words, "policy", "sign", POLICY, "--key", KEY, "--draft", str(DRAFT))
 
 
-def test_verify_finds_collateral_beside_the_policy_and_says_what_it_rests_on(tunic, policy, fails):
+def test_verify_finds_collateral_beside_the_policy_and_says_what_it_rests_on(tunic):
     tunic("simulate", "vendor", "vendor")
     root = policy("init", "net", "--simulated-vendor", "vendor")["root"]
     assert "SIMULATED" in tunic("policy", "show", POLICY).stdout
-    verify = ("verify", "--policy", POLICY, "--evidence", str(DRAFT))
-    fails("tunic collateral", *verify)
+    verify = ("verify", "--policy", POLICY, "--evidence", str(DRAFT), "--root")
+    fails("tunic collateral", *verify, root)
     tunic("simulate", "collateral", "--vendor", "vendor", "--out", "net/collateral.json")
-    result = tunic(*verify, check=False)
+    result = tunic(*verify, root, check=False)
     assert result.returncode == 1
-    assert all(words in result.stdout for words in ("SIMULATED", "not checked", "no-evidence"))
-    assert "not checked" not in tunic(*verify, "--root", root, check=False).stdout
-    fails("policy-root", *verify, "--root", "00" * 32)
+    assert all(words in result.stdout for words in ("SIMULATED", root, "no-evidence"))
+    fails("policy-root", *verify, "00" * 32)
 
 
-def test_a_simulated_cpu_is_updated_and_revoked_by_its_own_vendor_only(tunic, fails):
+def test_a_simulated_cpu_is_updated_and_revoked_by_its_own_vendor_only(tunic):
     for vendor in ("ours", "theirs"):
         assert "SIMULATED" in tunic("simulate", "vendor", vendor).stdout
     fails("exists", "simulate", "vendor", "ours")
@@ -184,7 +147,7 @@ def test_a_simulated_cpu_is_updated_and_revoked_by_its_own_vendor_only(tunic, fa
     assert json.loads(entry["tcb_info"])["tcbEvaluationDataNumber"] == 2
 
 
-def test_one_policy_lists_the_builds_of_both_programs(tunic, policy):
+def test_one_policy_lists_the_builds_of_both_programs(tunic):
     policy("init", "net", "--program", "web", "--measurement", BUILD)
     draft = tunic("policy", "show", POLICY, "--draft").stdout
     DRAFT.write_text(f'{draft}\n[[programs.tor]]\nmeasurement = "{"cd" * 32}"\n')

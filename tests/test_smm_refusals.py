@@ -29,11 +29,11 @@ FORGED = "forged, altered, replayed or out of order"
 
 
 def status(lab):
-    return tunic_json("smm", "status", "--policy", lab.policy)
+    return tunic_json("smm", "status", *lab.trust)
 
 
 def refused(lab):
-    return refusal("smm", "status", "--policy", lab.policy)
+    return refusal("smm", "status", *lab.trust)
 
 
 def is_frame(call, kind):
@@ -283,7 +283,7 @@ def test_the_daemon_serves_only_who_knows_its_cookie(machine, monkeypatch):
 def test_the_benchmark_takes_every_measure(lab, machine):
     lab.sign(machine.terms())
     machine.stop_daemon()
-    done = tunic("smm", "bench", *machine.devices, "--policy", lab.policy, "--rounds", 5, "--json")
+    done = tunic("smm", "bench", *machine.devices, *lab.trust, "--rounds", 5, "--json")
     report = json.loads(done.stdout)
     assert report["simulated"] and sum(name.endswith("_ns") for name in report) == 5
     assert all(report.values())

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from harness.outside_tls import self_signed, serving
 from harness.pccs import Pccs
-from harness.tools import PLATFORM, ROOT, TUNIC, free_port, tunic
+from harness.tools import PLATFORM, ROOT, TUNIC, free_port, tunic, tunic_json
 
 EVIDENCE_OID = "2.25.241734499554256280687379184670223154955"
 
@@ -64,41 +64,44 @@ def test_a_stranger_who_follows_the_manual_reaches_a_verdict(site, node, tmp_pat
 def test_its_evidence_file_passes_but_not_as_tors(site, node):
     evidence = ["--evidence", node.dir / "output/evidence"]
     assert site.verify(*evidence)["claims"]["program"] == "web"
-    assert refused("--policy", site.policy, *evidence, "--program", "tor") == "program"
+    assert refused(*site.trust, *evidence, "--program", "tor") == "program"
 
 
 def test_a_plain_server_is_refused(site, tmp_path):
     with serving(self_signed(tmp_path / "plain.pem")) as server:
-        assert refused("--policy", site.policy, "--https", server) == "no-evidence"
+        assert refused(*site.trust, "--https", server) == "no-evidence"
 
 
 def test_evidence_copied_onto_another_key_is_refused(site, node, tmp_path):
     value = b"\x04\x82" + len(node.evidence).to_bytes(2) + node.evidence
     with serving(self_signed(tmp_path / "copied.pem", [(EVIDENCE_OID, value)])) as server:
-        assert refused("--policy", site.policy, "--https", server) == "keys"
+        assert refused(*site.trust, "--https", server) == "keys"
 
 
 def test_an_enclave_that_answers_only_for_the_evidence_name_is_refused(site, node, tmp_path):
     with serving(self_signed(tmp_path / "front.pem"), evidence_port=node.port) as server:
-        assert refused("--policy", site.policy, "--https", server) == "keys"
+        assert refused(*site.trust, "--https", server) == "keys"
 
 
 def test_a_build_that_is_listed_only_for_tor_is_refused(site, node):
     moved = site.sign(lambda it: it.replace("programs.web", "programs.tor"), site.dir / "tor.json")
-    assert refused("--policy", moved, "--https", address(node)) == "measurement"
+    assert (
+        refused("--policy", moved, "--root", site.root, "--https", address(node)) == "measurement"
+    )
 
 
 def test_a_node_of_other_signers_is_refused(site, node, tmp_path):
     simulated = [] if PLATFORM == "sgx" else ["--simulated-vendor", site.vendor]
     build = site.verify("--https", address(node))["measurement"]
-    tunic("policy", "init", tmp_path, "--program", "web", "--measurement", build, *simulated)
-    trust = ["--policy", tmp_path / "policy.json", "--collateral", site.collateral]
+    terms = ["--program", "web", "--measurement", build, *simulated]
+    root = tunic_json("policy", "init", tmp_path, *terms)["root"]
+    trust = ["--policy", tmp_path / "policy.json", "--root", root, "--collateral", site.collateral]
     assert refused(*trust, "--https", address(node)) == "policy-root"
 
 
 def test_a_debug_enclave_is_refused(site, tmp_path):
     node = site.server("debug", files=tmp_path, cpu=site.new_cpu("debug", "--debug")).start()
-    assert refused("--policy", site.policy, "--https", address(node)) == "debug"
+    assert refused(*site.trust, "--https", address(node)) == "debug"
 
 
 def test_what_cannot_be_checked_exits_with_2(site):
@@ -106,7 +109,7 @@ def test_what_cannot_be_checked_exits_with_2(site):
         done = tunic("verify", *args, check=False)
         assert done.returncode == 2 and words in done.stderr, done.stdout + done.stderr
 
-    policy = ["--policy", site.policy]
+    policy = site.trust
     fails("cannot connect", *policy, "--https", f"127.0.0.1:{free_port()}")
     fails("https://", *policy, "--https", "http://localhost")
     fails("--policy", "--https", "localhost")

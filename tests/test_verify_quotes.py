@@ -1,7 +1,9 @@
 """`tunic verify` on quotes and RA-TLS certificates from real SGX hardware."""
 
+import base64
 import json
 import ssl
+import struct
 
 import pytest
 from harness.outside_tls import self_signed, serving
@@ -103,6 +105,38 @@ def test_a_refusal_names_its_check(sample, check, fault):
     result = sample("--accept-tcb", SAMPLE_STATUS, **fault)
     assert result.returncode == 1
     assert result.stdout.startswith(f"REFUSED {check}: ")
+
+
+def open_enclave_report(quote):
+    return struct.pack("<IIQ", 1, 2, len(quote)) + quote
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda quote: quote.hex().encode(),
+        lambda quote: f"\ufeff0x{quote.hex().upper()}\r\n".encode(),
+        lambda quote: quote.hex("\n", -30).encode(),
+        base64.encodebytes,
+        open_enclave_report,
+        lambda quote: base64.b64encode(open_enclave_report(quote)),
+    ],
+)
+def test_a_quote_verifies_in_each_usual_form(sample, form):
+    assert sample("--accept-tcb", SAMPLE_STATUS, change=form).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [
+        (lambda quote: json.dumps({"quote": quote.hex()}).encode(), "holds no quote"),
+        (lambda quote: quote.hex()[:-1].encode(), "holds no quote"),
+        (lambda quote: quote.hex().encode("utf-16"), "UTF-16"),
+    ],
+)
+def test_another_form_gets_no_verdict(sample, form, words):
+    result = sample(change=form)
+    assert result.returncode == 2 and words in result.stderr
 
 
 def test_what_cannot_be_checked_exits_with_2(tunic, sample, tmp_path):

@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from harness.story import POLICY, Site
+from harness.story import Site
 from harness.tools import ROOT
 
 ROUNDS = 1000
@@ -14,7 +14,7 @@ AIM = 3
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, Site(Path(scratch)) as site:
         site.machine.run(f"kill {site.daemon}")
-        site.machine.run(f"tunic smm bench {POLICY} --rounds {ROUNDS} --json >/tmp/results")
+        site.machine.run(f"tunic smm bench {site.trust} --rounds {ROUNDS} --json >/tmp/results")
         results = json.loads(site.machine.run("cat /tmp/results"))
     for path in ("", "daemon_"):
         ratio = results[f"{path}authenticated_ns"] / results[f"{path}empty_smi_ns"]

@@ -60,6 +60,11 @@ class Lab:
     def root(self):
         return tunic_json("policy", "show", self.policy, check=False)["root"]
 
+    @property
+    def trust(self):
+        """The options of a command that judges by the lab's policy."""
+        return ["--policy", self.policy, "--root", self.root]
+
     def measure(self, image):
         return tunic("measure", "--platform", self.platform, "--image", image).stdout.strip()
 
@@ -137,9 +142,7 @@ class Lab:
         return self.started[-1]
 
     def verify(self, *args):
-        return tunic_json(
-            "verify", "--policy", self.policy, "--root", self.root, *args, check=False
-        )
+        return tunic_json("verify", *self.trust, *args, check=False)
 
 
 def listing(measurement, until=None):

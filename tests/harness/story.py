@@ -78,6 +78,10 @@ class Site(contextlib.ExitStack):
     def copy_policy(self):
         self.machine.copy_in(self.dir / "public", "lab")
 
+    @property
+    def trust(self):
+        return f"{POLICY} --root {self.lab.root}"
+
     def node_options(self, role):
         trust = f"{POLICY} --collateral /lab/collateral.json --cpu /lab/guest.cpu"
         return f"--role {role} --platform native {trust} --torrc /lab/{role}.torrc"
@@ -113,7 +117,7 @@ def date(seconds):
 
 
 def a_passphrase_unlocks_an_onion_service_unseen(site):
-    machine, owner = site.machine, f"{POLICY} --key /tmp/owner.key"
+    machine, owner = site.machine, f"{site.trust} --key /tmp/owner.key"
     machine.run(f"tunic smm enrol {owner} --melody {','.join(map(str, MELODY))}")
     machine.run(f"tunic smm request /onion --out /tmp/request {site.node_options('onion')}")
     machine.run(f"tunic smm allow {owner} --evidence /tmp/request")
@@ -158,7 +162,7 @@ def tor_keeps_time_after_a_reboot_a_year_back(site):
 
 def the_enrolment_outlives_the_reboot(site):
     melody = "--melody 200,200,200,200"
-    refusal = site.machine.run(f"! tunic smm enrol {POLICY} --key /tmp/thief.key {melody}")
+    refusal = site.machine.run(f"! tunic smm enrol {site.trust} --key /tmp/thief.key {melody}")
     assert "the machine has an owner" in refusal
     return "the firmware still names its owner, so root's own enrolment is refused"
 

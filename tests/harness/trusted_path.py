@@ -125,7 +125,7 @@ class Machine(contextlib.ExitStack):
 
     def as_owner(self, lab, command, *args):
         """The arguments of one of the owner's commands."""
-        return ["smm", command, "--policy", lab.policy, "--key", self.owner_key, *args]
+        return ["smm", command, *lab.trust, "--key", self.owner_key, *args]
 
     def enrol(self, lab):
         tunic(*self.as_owner(lab, "enrol"), input=" ".join(map(str, MELODY)))

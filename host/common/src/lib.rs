@@ -1,6 +1,7 @@
 //! What every command shares: exit statuses, reports and careful file handling.
 
 pub mod files;
+pub mod secret;
 pub mod text;
 
 use std::fmt::Display;

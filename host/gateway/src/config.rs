@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::PolicyRoot;
-use tunic_common::files;
+use tunic_common::text::{self, excerpt};
 
 const MAX_LEN: usize = 1 << 20;
 
 /// The most that Linux allows in an interface's name.
 const MAX_INTERFACE_LEN: usize = 15;
 const MAX_NAME_LEN: usize = 64;
+const MAX_PATH_LEN: usize = 4095;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -90,21 +91,20 @@ impl fmt::Display for Address {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = files::read("gateway's settings", path, MAX_LEN)?;
-        let mut config =
-            Self::parse(&bytes).with_context(|| format!("cannot use {}", path.display()))?;
+        let bytes = text::read("gateway's settings", path, MAX_LEN)?;
+        let unusable = || format!("cannot use {}", path.display());
+        let mut config = Self::parse(&bytes).with_context(unusable)?;
         let evidence = config.nodes.values_mut().map(|node| &mut node.evidence);
         let own = [&mut config.policy, &mut config.state].into_iter();
         for relative in own.chain(&mut config.collateral).chain(evidence) {
+            check_path(relative).with_context(unusable)?;
             *relative = path.with_file_name("").join(&relative);
         }
         Ok(config)
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let text =
-            std::str::from_utf8(bytes).context("it is not UTF-8; save it in that encoding")?;
-        let config: Self = toml::from_str(text)?;
+        let config: Self = text::parse_toml(bytes)?;
         check_name(&config.interface, MAX_INTERFACE_LEN)?;
         // To `wg show`, these are commands.
         ensure!(!["all", "interfaces"].contains(&&*config.interface), "name one interface");
@@ -128,8 +128,21 @@ fn check_name(name: &str, limit: usize) -> Result<()> {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     ensure!(
         is_plain && name.len() <= limit,
-        "{name:?} is not a name: use up to {limit} letters, digits, dots, dashes and underscores, \
-         starting with a letter or digit"
+        "`{}` is not a name: use up to {limit} letters, digits, dots, dashes and underscores, \
+         starting with a letter or digit",
+        excerpt(name)
+    );
+    Ok(())
+}
+
+/// Errors and reports show a path whole.
+fn check_path(path: &Path) -> Result<()> {
+    let text = path.to_string_lossy();
+    let is_plain = text.len() <= MAX_PATH_LEN && !text.contains(char::is_control);
+    ensure!(
+        is_plain,
+        "`{}` is not a path: it is too long, or has a control character",
+        excerpt(&text)
     );
     Ok(())
 }

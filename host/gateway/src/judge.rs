@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use tunic_attest::{Check, Claims, Evidence, Expect, ExpectKeys, Policy, Purpose};
 use tunic_attest::{Refusal, Tunnel, TunnelKey, Verifier, require};
-use tunic_common::files;
+use tunic_common::text;
 use tunic_trust::TrustArgs;
 
 use crate::Address;
@@ -81,7 +81,7 @@ impl Judge {
     /// Judges the node by its evidence file. If that cannot be checked, a peer that it has in
     /// `owned` stays, unless the evidence on which that was admitted is now refused.
     pub fn node(&self, name: &str, node: &Node, owned: &Owned) -> Judged {
-        let file = files::read("evidence", &node.evidence, MAX_FILE_LEN)
+        let file = text::read("evidence", &node.evidence, MAX_FILE_LEN)
             .map_err(|error| Refusal::new(Check::NoEvidence, format_args!("{error:#}")));
         self.node_with(name, node, file.and_then(|file| evidence_in(&file)), owned)
     }
@@ -157,10 +157,9 @@ impl Judge {
 }
 
 fn evidence_in(file: &[u8]) -> Result<Evidence, Refusal> {
-    let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
     let lacking =
         || Refusal::new(Check::NoEvidence, "the file is not an offer from `tunic tunnel`");
-    Evidence::from_document(text)?.ok_or_else(lacking)
+    Evidence::from_document(file)?.ok_or_else(lacking)
 }
 
 /// The tunnel that `claims` name, if it is `node`'s. Anyone can copy an offer, but no two nodes

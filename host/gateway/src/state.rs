@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Measurement, TunnelKey};
-use tunic_common::files;
+use tunic_common::{files, text};
 
 use crate::config::Config;
 use crate::interface::Interface;
@@ -52,9 +52,11 @@ impl State {
         let file = path("json");
         let peers = match file.try_exists()? {
             false => Owned::new(),
-            true => serde_json::from_slice(&files::read("state", &file, MAX_LEN)?).with_context(
-                || format!("{} is damaged; delete it, and restart the interface", file.display()),
-            )?,
+            true => {
+                text::parse_json(&files::read("state", &file, MAX_LEN)?).with_context(|| {
+                    format!("{} is damaged; delete it, and restart the interface", file.display())
+                })?
+            }
         };
         Ok(Self { peers, file, _lock: lock })
     }

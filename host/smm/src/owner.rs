@@ -3,15 +3,13 @@
 //! owner's key nor the melody.
 
 use std::fmt;
-use std::fs::OpenOptions;
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tunic_attest::{Evidence, Expect, ExpectKeys, Hex, Purpose, Role, SignedPolicy};
-use tunic_common::{files, now, print_report};
+use tunic_common::{now, print_report, secret, text};
 use tunic_smm::operation::Status;
 use tunic_smm::{ClientKey, Fault, Firmware};
 use tunic_trust::TrustArgs;
@@ -117,7 +115,7 @@ impl Enrol {
 impl Allow {
     pub(crate) fn run(self) -> Result<()> {
         let verifier = self.owner.trust.verifier()?;
-        let evidence = Evidence::from_document(&files::read("evidence", &self.evidence, 1 << 20)?)?;
+        let evidence = Evidence::from_document(&text::read("evidence", &self.evidence, 1 << 20)?)?;
         let fix = "that file is no request; `tunic smm request` writes one";
         let roles = &[Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client];
         let expect =
@@ -173,9 +171,9 @@ fn require_owner(firmware: &mut Firmware, key: &ClientKey) -> Result<()> {
 }
 
 fn load(path: &Path) -> Result<ClientKey> {
-    let bytes = Zeroizing::new(files::read("owner's key", path, 4096)?);
+    let bytes = Zeroizing::new(text::read("owner's key", path, 4096)?);
     let read = || {
-        let text = std::str::from_utf8(&bytes).ok()?.trim_start_matches('\u{feff}');
+        let text = std::str::from_utf8(&bytes).ok()?;
         text.trim().strip_prefix(KEY_LABEL)?.trim().parse::<Hex<32>>().ok()
     };
     let secret = read().with_context(|| format!("{} is not an owner's key", path.display()))?;
@@ -185,9 +183,7 @@ fn load(path: &Path) -> Result<ClientKey> {
 fn load_or_create(path: &Path) -> Result<ClientKey> {
     if !path.exists() {
         let text = Zeroizing::new(format!("{KEY_LABEL} {}\n", Hex(*ClientKey::generate()?.0)));
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
-        file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
-            .with_context(|| format!("cannot make the key {}", path.display()))?;
+        secret::create(path, text.as_bytes())?;
     }
     load(path)
 }

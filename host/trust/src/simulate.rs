@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tunic_attest::SimulatedCpu;
 use tunic_attest::simulation::Vendor;
-use tunic_common::{Outcome, files, now, print_report};
+use tunic_common::{Outcome, files, now, print_report, text};
 
 const VENDOR_FILE: &str = "vendor.json";
 const MAX_FILE_LEN: usize = 1 << 20;
@@ -166,9 +166,7 @@ fn load_both(dir: &Path, file: &Path) -> Result<(Vendor, SimulatedCpu)> {
 }
 
 fn load<T: serde::de::DeserializeOwned>(kind: &str, path: &Path) -> Result<T> {
-    files::read("file", path, MAX_FILE_LEN)
-        .and_then(|json| Ok(serde_json::from_slice(&json)?))
-        .with_context(|| {
-            format!("no {kind} at {}; make one with `tunic simulate {kind}`", path.display())
-        })
+    text::read("file", path, MAX_FILE_LEN).and_then(|json| text::parse_json(&json)).with_context(
+        || format!("no {kind} at {}; make one with `tunic simulate {kind}`", path.display()),
+    )
 }

@@ -1,10 +1,15 @@
 //! The options that say whom to trust.
 
+use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use tunic_attest::{Collateral, PolicyRoot, SignedPolicy, Verifier};
-use tunic_common::files;
+use tunic_common::text;
+
+/// Holds the root for whoever works under one. No file near the policy can serve, since whoever
+/// supplies the policy could supply that too.
+pub(crate) const ROOT_VARIABLE: &str = "TUNIC_POLICY_ROOT";
 
 // A doc comment here would become the help text of every command that flattens this.
 #[allow(missing_docs)]
@@ -14,7 +19,7 @@ pub struct TrustArgs {
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
 
-    /// The policy root, got from the signers by another way than the policy [default: not checked]
+    /// The policy root, got from the signers by another way than the policy [default: $TUNIC_POLICY_ROOT]
     #[arg(long, value_name = "HEX")]
     pub root: Option<PolicyRoot>,
 
@@ -28,22 +33,31 @@ impl TrustArgs {
         self.policy.as_ref().context("name the signed policy with --policy FILE")
     }
 
-    /// Loads the policy. Without a root, warns on standard error.
+    /// The variable is not clap's, where it would conflict with the options that take no policy.
+    fn root(&self) -> Result<PolicyRoot> {
+        if let Some(root) = self.root {
+            return Ok(root);
+        }
+        let given = env::var_os(ROOT_VARIABLE).filter(|it| !it.is_empty()).with_context(|| {
+            format!(
+                "no policy root was given, and anyone can make a policy; get the root from its \
+                 signers, and pass --root or set {ROOT_VARIABLE}. If you are one, `tunic policy \
+                 show` prints it from your own copy"
+            )
+        })?;
+        given
+            .to_string_lossy()
+            .trim()
+            .parse()
+            .with_context(|| format!("{ROOT_VARIABLE} is no root"))
+    }
+
+    /// Loads the policy, which must be under the root.
     pub fn signed_policy(&self) -> Result<SignedPolicy> {
         let path = self.policy_path()?;
-        let bytes = files::read("policy", path, SignedPolicy::MAX_LEN)?;
-        let policy = self
-            .root
-            .map_or_else(|| SignedPolicy::dangerously_unverified_root(&bytes), Ok)
-            .and_then(|root| SignedPolicy::verify(&bytes, &root))
-            .with_context(|| format!("cannot use {}", path.display()))?;
-        if self.root.is_none() {
-            eprintln!(
-                "warning: the policy root was not checked, and anyone can make a policy; \
-                 get the root from its signers and pass --root"
-            );
-        }
-        Ok(policy)
+        let bytes = text::read("policy", path, SignedPolicy::MAX_LEN)?;
+        SignedPolicy::verify(&bytes, &self.root()?)
+            .with_context(|| format!("cannot use {}", path.display()))
     }
 
     /// Loads the policy, as [`Self::signed_policy`] does, and the collateral.
@@ -51,7 +65,7 @@ impl TrustArgs {
         let policy = self.signed_policy()?;
         let beside = self.policy_path()?.with_file_name("collateral.json");
         let path = self.collateral.clone().unwrap_or(beside);
-        let json = files::read("collateral", &path, Collateral::MAX_LEN).context(
+        let json = text::read("collateral", &path, Collateral::MAX_LEN).context(
             "no collateral; fetch it with `tunic collateral`, or name it with --collateral",
         )?;
         let collateral =

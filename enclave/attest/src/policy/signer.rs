@@ -23,6 +23,16 @@ impl PolicyKey {
         self.0.public()
     }
 
+    /// The key with this Ed25519 seed.
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        Self(SigningKey(Zeroizing::new(*seed)))
+    }
+
+    /// The Ed25519 seed, to be kept secret.
+    pub fn seed(&self) -> &[u8; 32] {
+        &self.0.0
+    }
+
     /// One line of text, to be kept secret.
     pub fn to_file_bytes(&self) -> Zeroizing<Vec<u8>> {
         let seed = Zeroizing::new(hex::encode(self.0.0.as_slice()));

@@ -16,7 +16,7 @@ use serde::Serialize;
 use tunic_attest::quote::Processor;
 use tunic_attest::text::utc;
 use tunic_attest::{AttestationRoot, Evidence, Hex};
-use tunic_common::{Outcome, files, now, print_report};
+use tunic_common::{Outcome, now, print_report, text};
 
 pub use refresh::{API, INTEL_URL, MAX_MODELS, Request, refresh};
 
@@ -76,10 +76,10 @@ impl Args {
         let mut request = Request::new(&self.url, root);
         (request.root_crl_url, request.early) = (self.root_crl_url, self.early);
         request.tls_ca =
-            self.tls_ca.map(|path| files::read("certificate", &path, 1 << 20)).transpose()?;
+            self.tls_ca.map(|path| text::read("certificate", &path, 1 << 20)).transpose()?;
         request.required = self.fmspc;
         for path in &self.evidence {
-            let model = model_in(&files::read("evidence", path, MAX_DOCUMENT_LEN)?);
+            let model = model_in(&text::read("evidence", path, MAX_DOCUMENT_LEN)?);
             request.required.push(model.with_context(|| format!("cannot use {}", path.display()))?);
         }
         for server in &self.https {
@@ -111,9 +111,9 @@ fn model_in(document: &[u8]) -> Result<Hex<6>> {
 
 /// The models in a file of descriptors, commonest first.
 fn models_in(path: &Path) -> Result<Vec<Hex<6>>> {
-    let file = files::read("descriptor file", path, descriptor::MAX_FILE_LEN)?;
+    let file = descriptor::read(path)?;
     let mut counts = BTreeMap::<_, usize>::new();
-    for model in descriptor::split(&file).into_iter().flat_map(model_in) {
+    for model in descriptor::split(&file).flat_map(model_in) {
         *counts.entry(model).or_default() += 1;
     }
     let mut models: Vec<_> = counts.keys().copied().collect();

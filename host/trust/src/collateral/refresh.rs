@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use tunic_attest::collateral::{PckCa, QuoteCollateralV3};
 use tunic_attest::{AttestationRoot, Collateral, Hex};
-use tunic_common::files;
+use tunic_common::{files, text};
 
 use super::client::Client;
 use super::documents::root_certificate;
@@ -63,7 +63,7 @@ impl Request {
 /// On any failure the file stays as it was.
 pub fn refresh(path: &Path, request: &Request, now: u64) -> Result<(Collateral, Vec<String>)> {
     let old = match path.exists() {
-        true => Collateral::parse(&files::read("collateral", path, Collateral::MAX_LEN)?)
+        true => Collateral::parse(&text::read("collateral", path, Collateral::MAX_LEN)?)
             .with_context(|| {
                 format!("cannot refresh {}; move it away to start anew", path.display())
             })?,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, de};
 use tunic_attest::policy::{Bandwidth, BirthMinimum, Release, TrustedPath};
 use tunic_attest::text::{parse_utc, utc};
 use tunic_attest::{AttestationRoot, Measurement, Policy, TcbStatus};
+use tunic_common::text::parse_toml;
 
 use super::draft_trusted_path;
 
@@ -49,26 +50,35 @@ struct Time(u64);
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // The bounds catch a date typed as 20270131, and milliseconds.
-        const SECONDS: std::ops::Range<i64> = 1_000_000_000..253_402_300_800;
-        let calendar =
-            |text: &str| parse_utc(text).or_else(|| parse_utc(&format!("{text}T00:00:00Z")));
-        let time = match toml::Value::deserialize(deserializer)? {
-            toml::Value::Integer(seconds) if SECONDS.contains(&seconds) => seconds.try_into().ok(),
-            toml::Value::Datetime(time) => calendar(&time.to_string()),
-            toml::Value::String(text) => calendar(text.trim()),
-            _ => None,
+        let text = match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => text,
+            toml::Value::Datetime(time) => time.to_string(),
+            other => other.to_string(),
         };
-        let fix = "write a time as 2027-01-31 (midnight UTC), as 2027-01-31T12:00:00Z with its \
-                   time zone, or in seconds since 1970";
-        time.map(Self).ok_or_else(|| de::Error::custom(fix))
+        parse_time(&text).map(Self).map_err(de::Error::custom)
     }
+}
+
+/// Reads a date, an RFC 3339 time, or seconds since 1970.
+pub(super) fn parse_time(text: &str) -> Result<u64, &'static str> {
+    // The bounds catch a date typed as 20270131, and milliseconds.
+    const SECONDS: std::ops::Range<u64> = 1_000_000_000..253_402_300_800;
+    let text = text.trim();
+    let seconds = text.parse().ok().filter(|seconds| SECONDS.contains(seconds));
+    seconds.or_else(|| parse_utc(text)).or_else(|| parse_utc(&format!("{text}T00:00:00Z"))).ok_or(
+        "write a time as 2027-01-31 (midnight UTC), as 2027-01-31T12:00:00Z with its time zone, \
+         or in seconds since 1970",
+    )
+}
+
+/// Whether a draft has just the terms of `policy`.
+pub(super) fn says(bytes: &[u8], policy: &Policy) -> bool {
+    parse(bytes, policy.issued).is_ok_and(|same| same == *policy)
 }
 
 /// Reads a draft. One that gives no issue time is issued at `now`.
 pub fn parse(bytes: &[u8], now: u64) -> Result<Policy> {
-    let text = std::str::from_utf8(bytes).context("it is not UTF-8; save it in that encoding")?;
-    let draft: Draft = toml::from_str(text)?;
+    let draft: Draft = parse_toml(bytes)?;
     let seconds = |time: Option<Time>| time.map(|time| time.0);
     let release = |DraftRelease { measurement, until, note }| Release {
         measurement,

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use tunic_attest::policy::{KeySet, PolicyFile};
 use tunic_attest::{Hex, Measurement, Policy};
-use tunic_common::{Outcome, files, now, print_report};
+use tunic_common::{Outcome, files, now, print_report, say};
 
+use super::passphrase::Passphrase;
 use super::show::Report;
 use super::{draft, keys, save};
 use crate::simulate::load_vendor;
+use crate::trust_args::ROOT_VARIABLE;
 
 /// The options of `policy init`.
 #[derive(Debug, clap::Args)]
@@ -28,6 +30,8 @@ pub struct Init {
     /// Sign with this key instead of making one
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    #[command(flatten)]
+    protection: keys::Protection,
     /// Another signer's public key; repeat for more
     #[arg(long, value_name = "HEX", requires = "threshold")]
     signer: Vec<Hex<32>>,
@@ -64,17 +68,25 @@ impl Init {
 
         let dir = &self.dir;
         std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
-        let key = self.key.as_deref().map_or_else(|| keys::create(&key_path), keys::load)?;
+        let key = match &self.key {
+            Some(path) => {
+                let given = self.protection.passphrase_file.as_deref().map(Passphrase::read);
+                keys::load(path, given.transpose()?.as_slice())?
+            }
+            None => keys::create(&key_path, &self.protection)?.0,
+        };
         let mut file = PolicyFile::new(vec![key_set(key.public())?], &policy);
         file.sign(&key);
         files::write(&draft_path, draft::render(&policy))?;
         save(&policy_path, &file)?;
 
         print_report(&Report::new(&file, policy, None), self.json)?;
-        eprintln!(
-            "Wrote {}. To change it, edit {} and run `tunic policy sign --draft`.",
+        say!(
+            "Wrote {}. To change it, edit {} and run `tunic policy sign --draft`.\n\
+             To verify under it without --root: export {ROOT_VARIABLE}={}",
             policy_path.display(),
-            draft_path.display()
+            draft_path.display(),
+            file.root()
         );
         Ok(Outcome::Fine)
     }

@@ -1,18 +1,22 @@
 //! `tunic policy`: makes, signs and shows policies.
 
+mod changes;
 pub mod draft;
 mod draft_trusted_path;
 mod init;
 mod keys;
+mod passphrase;
+mod pkcs8;
 mod show;
 mod sign;
+mod withdraw;
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Policy, SignedPolicy};
-use tunic_common::{Outcome, files};
+use tunic_common::{Outcome, files, text};
 
 /// Make, sign and show policies
 #[derive(Debug, clap::Subcommand)]
@@ -21,8 +25,12 @@ pub enum Command {
     Init(init::Init),
     /// Make a signer's key
     Keygen(keys::Keygen),
+    /// Give a signer's key a passphrase, or change or remove it
+    Passphrase(keys::ChangePassphrase),
     /// Sign an edited draft, or add a signature to a policy
     Sign(sign::Sign),
+    /// Stop accepting a build, because it is retired or has leaked
+    Withdraw(withdraw::Withdraw),
     /// Hand a policy to other signers; the root stays
     Rotate(sign::Rotate),
     /// Check a policy, and show its root, signers and terms
@@ -35,7 +43,9 @@ impl Command {
         match self {
             Self::Init(command) => command.run(),
             Self::Keygen(command) => command.run(),
+            Self::Passphrase(command) => command.run(),
             Self::Sign(command) => command.run(),
+            Self::Withdraw(command) => command.run(),
             Self::Rotate(command) => command.run(),
             Self::Show(command) => command.run(),
         }
@@ -44,7 +54,7 @@ impl Command {
 
 /// Reads a policy that may lack signatures.
 pub(crate) fn load(path: &Path) -> Result<(PolicyFile, Policy)> {
-    PolicyFile::parse(&files::read("policy", path, SignedPolicy::MAX_LEN)?)
+    PolicyFile::parse(&text::read("policy", path, SignedPolicy::MAX_LEN)?)
         .and_then(|file| file.dangerously_unverified_policy().map(|policy| (file, policy)))
         .with_context(|| format!("cannot use {}", path.display()))
 }

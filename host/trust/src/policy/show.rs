@@ -97,6 +97,9 @@ pub(super) struct Report {
     rotations: usize,
     outgoing_signers: Option<Tally>,
     warnings: Vec<&'static str>,
+    /// What this version does to builds and identities, if it has just been made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    changes: Vec<String>,
     #[serde(flatten)]
     policy: Policy,
 }
@@ -132,8 +135,13 @@ impl Report {
             rotations: file.key_sets.len() - 1,
             outgoing_signers: rotation_tallies(file).map(|[old, _]| old),
             warnings: warnings.into_iter().filter_map(|(due, text)| due.then_some(text)).collect(),
+            changes: Vec::new(),
             policy,
         }
+    }
+
+    pub(super) fn with_changes(self, changes: Vec<String>) -> Self {
+        Self { changes, ..self }
     }
 }
 
@@ -165,10 +173,12 @@ impl fmt::Display for Report {
                 writeln!(f, "  {}", printable(line, SignedPolicy::MAX_LEN))?;
             }
         }
+        self.changes.iter().try_for_each(|change| writeln!(f, "Change      {change}"))?;
         self.warnings.iter().try_for_each(|warning| writeln!(f, "Warning     {warning}"))?;
         match self.check.zip(self.detail.as_ref()) {
             Some((check, detail)) => writeln!(f, "NOT VALID   {check}: {detail}"),
-            None => writeln!(f, "VALID"),
+            None if self.root_checked => writeln!(f, "VALID"),
+            None => writeln!(f, "VALID       under its own root; --root checks whose that is"),
         }
     }
 }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tunic_attest::policy::{KeySet, PolicyFile};
 use tunic_attest::{Hex, Policy, PolicyRoot, SignedPolicy};
-use tunic_common::{Outcome, files, now, print_report};
+use tunic_common::{Outcome, now, print_report, text};
 
+use super::passphrase::Passphrase;
 use super::show::{Report, rotation_tallies};
-use super::{draft, keys, load, save};
+use super::{changes, draft, keys, load, save};
 
 /// The options of `policy sign`.
 #[derive(Debug, clap::Args)]
@@ -19,6 +20,9 @@ pub struct Sign {
     /// Replace the policy's terms with this draft's
     #[arg(long, value_name = "FILE")]
     draft: Option<PathBuf>,
+    /// Let the draft lower min_birth.policy_version, which trusts identities again after a leak
+    #[arg(long, requires = "draft")]
+    lower_min_birth: bool,
 }
 
 /// The options of `policy rotate`.
@@ -35,12 +39,15 @@ pub struct Rotate {
 }
 
 #[derive(Debug, clap::Args)]
-struct Common {
+pub(super) struct Common {
     /// The policy file
     policy: PathBuf,
     /// Sign with this secret key; repeat for more
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
+    /// Read a key's passphrase from this file; repeat for more [default: ask]
+    #[arg(long, value_name = "FILE")]
+    passphrase_file: Vec<PathBuf>,
     /// Stop unless the policy has this root
     #[arg(long, value_name = "HEX")]
     root: Option<PolicyRoot>,
@@ -54,20 +61,24 @@ struct Common {
 
 impl Sign {
     pub(super) fn run(self) -> Result<Outcome> {
-        let (mut file, mut policy) = self.common.load()?;
-        if let Some(path) = &self.draft
-            && let Some(next) = read_change(path, &file, &policy)?
-        {
-            (file, policy) = (PolicyFile::new(file.key_sets, &next), next);
-        }
-        self.common.finish(file, policy)
+        let (file, held) = self.common.load()?;
+        let next = self.draft.as_ref().map(|path| read_change(path, &file, &held)).transpose()?;
+        let Some(next) = next.flatten() else { return self.common.finish(file, held, Vec::new()) };
+        let (old, new) = (held.min_birth.policy_version, next.min_birth.policy_version);
+        ensure!(
+            new >= old || self.lower_min_birth,
+            "the draft lowers min_birth.policy_version from {old} to {new}, as one from before a \
+             withdrawal does; start from `tunic policy show --draft`, or pass --lower-min-birth"
+        );
+        let changes = changes::describe(&held, &next);
+        self.common.finish(PolicyFile::new(file.key_sets, &next), next, changes)
     }
 }
 
 /// The draft's policy, or `None` if the file holds it already, signatures and all.
 fn read_change(path: &Path, file: &PolicyFile, held: &Policy) -> Result<Option<Policy>> {
-    let bytes = files::read("draft", path, SignedPolicy::MAX_LEN)?;
-    if draft::parse(&bytes, held.issued).is_ok_and(|same| same == *held) {
+    let bytes = text::read("draft", path, SignedPolicy::MAX_LEN)?;
+    if draft::says(&bytes, held) {
         return Ok(None);
     }
     let next =
@@ -97,22 +108,38 @@ impl Rotate {
         policy
             .validate()
             .context("the policy has expired; sign a draft with a later expiry first")?;
-        self.common.finish(PolicyFile::new(key_sets, &policy), policy)
+        self.common.finish(PolicyFile::new(key_sets, &policy), policy, Vec::new())
     }
 }
 
 impl Common {
-    fn load(&self) -> Result<(PolicyFile, Policy)> {
+    /// Where `policy init` puts the policy's draft, and whether the policy is to be overwritten.
+    pub(super) fn draft(&self) -> (PathBuf, bool) {
+        (
+            self.policy.with_extension("toml"),
+            self.out.as_ref().is_none_or(|out| *out == self.policy),
+        )
+    }
+
+    pub(super) fn load(&self) -> Result<(PolicyFile, Policy)> {
         let (file, policy) = load(&self.policy)?;
         let (found, wanted) = (file.root(), self.root.unwrap_or(file.root()));
         ensure!(found == wanted, "the policy has root {found}, not {wanted}; nothing was signed");
         Ok((file, policy))
     }
 
-    fn finish(self, mut file: PolicyFile, policy: Policy) -> Result<Outcome> {
+    /// Signs with each key, saves and reports.
+    pub(super) fn finish(
+        self,
+        mut file: PolicyFile,
+        policy: Policy,
+        changes: Vec<String>,
+    ) -> Result<Outcome> {
+        let passphrases = self.passphrase_file.iter().map(|path| Passphrase::read(path));
+        let passphrases = passphrases.collect::<Result<Vec<_>>>()?;
         let outgoing_needed = rotation_tallies(&file).is_some_and(|[old, _]| !old.is_met());
         for path in &self.key {
-            let key = keys::load(path)?;
+            let key = keys::load(path, &passphrases)?;
             let is_current =
                 file.key_sets.last().is_some_and(|set| set.keys.contains(&key.public()));
             ensure!(
@@ -124,7 +151,7 @@ impl Common {
             );
         }
         save(self.out.as_ref().unwrap_or(&self.policy), &file)?;
-        print_report(&Report::new(&file, policy, self.root), self.json)?;
+        print_report(&Report::new(&file, policy, self.root).with_changes(changes), self.json)?;
         Ok(Outcome::Fine)
     }
 }

@@ -1,5 +1,7 @@
 //! Server descriptors (dir-spec), as DirPorts, tor's cache and CollecTor serve them.
 
+use std::path::Path;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use openssl::rsa::{Padding, Rsa};
@@ -11,28 +13,42 @@ use super::Fingerprint;
 use super::cert::{self, Cert};
 
 /// The most bytes in a file of descriptors. The whole network with evidence takes about 80 MB.
-pub const MAX_FILE_LEN: usize = 1 << 30;
+const MAX_FILE_LEN: usize = 1 << 30;
 /// The most bytes in one descriptor. Authorities take 20,000.
 pub const MAX_LEN: usize = 100_000;
 
 const ED25519_LABEL: &[u8] = b"Tor router descriptor signature v1";
 const LAST_LINE: &[u8] = b"-----END SIGNATURE-----";
 
-/// Cuts a file into descriptors, leaving out annotations and whatever else lies between them.
-pub fn split(file: &[u8]) -> Vec<&[u8]> {
-    let (mut texts, mut start, mut offset) = (Vec::new(), None, 0);
-    for line in file.split_inclusive(|&byte| byte == b'\n') {
-        if line.starts_with(b"router ") {
-            // One that was cut short must not swallow the next.
-            texts.extend(start.replace(offset).map(|start| &file[start..offset]));
-        }
-        offset += line.len();
-        if line.starts_with(LAST_LINE) {
-            texts.extend(start.take().map(|start| &file[start..offset]));
-        }
+/// Reads a file of descriptors. Their signatures cover tor's line ends, so Windows's are undone.
+pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut file = tunic_common::text::read("descriptor file", path, MAX_FILE_LEN)?;
+    if file.split(|&byte| byte == b'\n').next().is_some_and(|line| line.ends_with(b"\r")) {
+        file.retain(|&byte| byte != b'\r');
     }
-    texts.extend(start.map(|start| &file[start..]));
-    texts
+    Ok(file)
+}
+
+/// Cuts a file into descriptors, leaving out annotations and whatever else lies between them.
+pub fn split(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut lines = file.split_inclusive(|&byte| byte == b'\n');
+    let (mut start, mut offset) = (None, 0);
+    std::iter::from_fn(move || {
+        for line in lines.by_ref() {
+            let before = offset;
+            offset += line.len();
+            let ended = if line.starts_with(b"router ") {
+                // One that was cut short must not swallow the next.
+                start.replace(before).map(|start| start..before)
+            } else {
+                start.take_if(|_| line.starts_with(LAST_LINE)).map(|start| start..offset)
+            };
+            if let Some(span) = ended {
+                return Some(&file[span]);
+            }
+        }
+        start.take().map(|start| &file[start..])
+    })
 }
 
 /// The nickname that a descriptor gives, safe to print.

@@ -17,6 +17,9 @@ use super::{Question, RELAY_ROLES};
 use crate::tor::descriptor::{self, Descriptor};
 use crate::tor::{Fingerprint, show_fingerprint};
 
+/// The most entries in a report, about ten times the public network.
+const MAX_RELAYS: usize = 100_000;
+
 /// The verdict on a file of descriptors. As text it is a valid torrc.
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -54,21 +57,24 @@ impl Report {
     /// Checks the newest signed descriptor of each relay, on all cores.
     pub fn new(basis: Basis, question: &Question, file: &[u8]) -> Result<Self> {
         let started = Instant::now();
-        let texts = descriptor::split(file);
-        ensure!(
-            !texts.is_empty(),
-            "it holds no server descriptor; get /tor/server/all from a DirPort, uncompressed \
-             (a consensus or microdescriptors carry no evidence)"
-        );
         let mut histories = BTreeMap::<Fingerprint, History>::new();
         let mut unreadable = Vec::new();
-        for text in texts {
+        for text in descriptor::split(file) {
             let nickname = descriptor::nickname(text);
             match Descriptor::parse(text) {
                 Ok(one) => histories.entry(one.fingerprint).or_default().push((one, nickname)),
                 Err(refusal) => unreadable.push(Relay::new(&nickname, None, &Err(refusal))),
             }
+            ensure!(
+                histories.len() + unreadable.len() <= MAX_RELAYS,
+                "it holds more than the limit of {MAX_RELAYS} relays; is it the right file?"
+            );
         }
+        ensure!(
+            !histories.is_empty() || !unreadable.is_empty(),
+            "it holds no server descriptor; get /tor/server/all from a DirPort, uncompressed \
+             (a consensus or microdescriptors carry no evidence)"
+        );
         if let Some(wanted) = question.fingerprint {
             histories = [(wanted, histories.remove(&wanted).unwrap_or_default())].into();
             unreadable.clear();

@@ -4,6 +4,7 @@ pub mod descriptors;
 pub mod https;
 mod node;
 mod quote;
+mod quote_file;
 pub mod relay;
 mod report;
 
@@ -17,12 +18,13 @@ use serde::Serialize;
 use tunic_attest::policy::DEFAULT_TCB_STATUSES;
 use tunic_attest::{AttestationRoot, Refusal, Role, TcbStatus, Verifier, tls};
 use tunic_attest::{Attested, Collateral, Evidence, Expect, ExpectKeys, Measurement, Purpose};
-use tunic_common::{Outcome, files, now, print_report};
+use tunic_common::{Outcome, now, print_report, text};
 
 pub use node::check_evidence;
 pub use quote::{Terms, check_quote};
 pub use report::Basis;
 
+use self::quote_file::QuoteFile;
 use crate::TrustArgs;
 use crate::tls::{Certificate, Server};
 use crate::tor::{Fingerprint, descriptor, parse_fingerprint};
@@ -37,7 +39,7 @@ const RELAY_ROLES: &[Role] = &[Role::Relay, Role::Authority, Role::Bridge];
 #[command(group(ArgGroup::new("subject").required(true)))]
 #[command(group(ArgGroup::new("basis").args(["policy", "mrenclave"])))]
 pub struct Args {
-    /// Check a DCAP quote offline, under Intel's root; raw, or in an RA-TLS certificate
+    /// Check a DCAP quote offline, under Intel's root: raw, hex, base64, Open Enclave's, or in an RA-TLS certificate
     #[arg(long, value_name = "FILE", group = "subject", requires_all = ["collateral", "mrenclave"])]
     #[arg(conflicts_with = "policy")]
     quote: Option<PathBuf>,
@@ -114,7 +116,7 @@ impl Args {
         match self.mrenclave.as_ref().zip(self.trust.collateral.as_ref()) {
             Some((measurement, collateral)) => self.run_on_terms(&Terms {
                 root: &AttestationRoot::Intel,
-                collateral: &files::read("collateral", collateral, Collateral::MAX_LEN)?,
+                collateral: &text::read("collateral", collateral, Collateral::MAX_LEN)?,
                 measurement,
                 accepted: &self.accept_tcb,
                 at,
@@ -129,18 +131,12 @@ impl Args {
             return self.conclude(&seen.around(quote::Report::new(&verdict), &verdict), &verdict);
         }
         let verdict = match (&self.quote, &self.certificate) {
-            (Some(path), _) => {
-                let file = files::read("quote", path, Certificate::MAX_FILE_LEN)?;
-                match Certificate::from_file(&file) {
-                    Ok(certificate) => terms.check_certificate(&certificate),
-                    Err(_) if file.len() <= Evidence::MAX_LEN => terms.check_quote(&file),
-                    Err(_) => {
-                        bail!("{} is too large for a quote; is it the right file?", path.display())
-                    }
-                }
-            }
+            (Some(path), _) => match QuoteFile::read(path)? {
+                QuoteFile::Certificate(certificate) => terms.check_certificate(&certificate),
+                QuoteFile::Quote(quote) => terms.check_quote(&quote),
+            },
             (_, Some(path)) => {
-                let file = files::read("certificate", path, Certificate::MAX_FILE_LEN)?;
+                let file = text::read("certificate", path, Certificate::MAX_FILE_LEN)?;
                 Certificate::from_file(&file).and_then(|it| terms.check_certificate(&it))
             }
             _ => bail!("name what to verify: --quote, --certificate or --https"),
@@ -150,7 +146,7 @@ impl Args {
 
     fn run_on_policy(&self, at: u64) -> Result<Outcome> {
         let verifier = self.trust.verifier()?;
-        let basis = Basis::new(&verifier, self.trust.root.is_some());
+        let basis = Basis::new(&verifier);
         let about = |usual| Question {
             verifier: &verifier,
             program: self.program.as_deref().unwrap_or(usual),
@@ -159,7 +155,7 @@ impl Args {
         };
         let tor = Role::Relay.program();
         if let Some(path) = &self.descriptors {
-            let file = files::read("descriptor file", path, descriptor::MAX_FILE_LEN)?;
+            let file = descriptor::read(path)?;
             let report = descriptors::Report::new(basis, &about(tor), &file)
                 .with_context(|| format!("cannot use {}", path.display()))?;
             print_report(&report, self.json)?;
@@ -172,7 +168,7 @@ impl Args {
         }
         let verdict = match (&self.evidence, &self.relay) {
             (Some(path), _) => {
-                let file = files::read("evidence", path, MAX_DOCUMENT_LEN)?;
+                let file = text::read("evidence", path, MAX_DOCUMENT_LEN)?;
                 check_evidence(&about(node::program_in(&file).unwrap_or(tor)), &file)
             }
             (_, Some(address)) => relay::check(&about(tor), address, self.timeout())?,

@@ -13,16 +13,15 @@ use crate::SIMULATED;
 pub struct Basis {
     simulated: bool,
     policy_root: PolicyRoot,
-    root_checked: bool,
     policy_version: u64,
 }
 
 impl Basis {
-    /// `root_checked` says whether the user supplied the policy root.
-    pub fn new(verifier: &Verifier, root_checked: bool) -> Self {
+    /// That of the verdicts of `verifier`.
+    pub fn new(verifier: &Verifier) -> Self {
         let (policy_root, policy) = (verifier.policy().root(), verifier.policy().policy());
         let (simulated, policy_version) = (policy.is_simulated(), policy.version);
-        Self { simulated, policy_root, root_checked, policy_version }
+        Self { simulated, policy_root, policy_version }
     }
 }
 
@@ -31,11 +30,7 @@ impl fmt::Display for Basis {
         if self.simulated {
             writeln!(f, "{SIMULATED}")?;
         }
-        writeln!(f, "Policy version {} under root {}", self.policy_version, self.policy_root)?;
-        if !self.root_checked {
-            writeln!(f, "The root was not checked: it comes from the policy itself. Pass --root.")?;
-        }
-        Ok(())
+        writeln!(f, "Policy version {} under root {}", self.policy_version, self.policy_root)
     }
 }
 

@@ -8,7 +8,7 @@ use tunic_trust::verify::{Basis, Question, check_evidence};
 use crate::fixtures::*;
 
 pub fn report(question: &Question, file: impl AsRef<[u8]>) -> anyhow::Result<Report> {
-    Report::new(Basis::new(question.verifier, false), question, file.as_ref())
+    Report::new(Basis::new(question.verifier), question, file.as_ref())
 }
 
 #[track_caller]
@@ -41,7 +41,7 @@ fn the_torrc_lists_attested_public_relays_only() {
     let text = report.to_string();
     let comments = text.strip_suffix(&expected).unwrap();
     assert!(comments.lines().all(|line| line.starts_with("# ") && !line.contains(['\x1b', '\\'])));
-    for words in ["SIMULATED", "not checked", "2 of 4 relays", "identity born", "no-evidence"] {
+    for words in ["SIMULATED", "2 of 4 relays", "identity born", "no-evidence"] {
         assert!(comments.contains(words), "{words} is not in {comments}");
     }
 }
@@ -120,4 +120,14 @@ fn a_named_relay_must_be_there_and_verify() {
 fn a_file_of_something_else_cannot_be_checked() {
     let error = report(&Network::new().question(), "network-status-version 3\n").unwrap_err();
     assert!(error.to_string().contains("/tor/server/all"));
+}
+
+#[test]
+fn a_file_saved_on_windows_verifies() {
+    let network = Network::new();
+    let text = network.relay().descriptor("a").replace('\n', "\r\n");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("\u{feff}{text}")).unwrap();
+    let read = tunic_trust::tor::descriptor::read(file.path()).unwrap();
+    assert!(report(&network.question(), read).unwrap().ok);
 }

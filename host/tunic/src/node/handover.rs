@@ -124,7 +124,7 @@ impl Step {
 }
 
 fn copy_text(what: &str, from: &Path, to: &Path) -> Result<()> {
-    files::write(to, files::read(what, from, MAX_TEXT_LEN)?)
+    files::write(to, tunic_common::text::read(what, from, MAX_TEXT_LEN)?)
 }
 
 fn copy_parcel(from: &Path, to: &Path) -> Result<()> {

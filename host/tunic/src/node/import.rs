@@ -133,7 +133,8 @@ fn seal(
     role: Option<Role>,
     out: &Path,
 ) -> Result<()> {
-    let evidence = Evidence::from_document(&files::read("offer", offer, MAX_TEXT_LEN)?)?;
+    let evidence =
+        Evidence::from_document(&tunic_common::text::read("offer", offer, MAX_TEXT_LEN)?)?;
     let evidence = evidence.with_context(|| format!("{} is not an offer", offer.display()))?;
     let role = role.unwrap_or(evidence.dangerously_unverified_claims().role);
     let receiver = Receiver::verify(&evidence, role, &trust.verifier()?, tunic_common::now())

@@ -1,0 +1,163 @@
+//! `policy withdraw`: ends the trust in a build, which is retired or has leaked.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use clap::ArgGroup;
+use tunic_attest::policy::PolicyFile;
+use tunic_attest::text::utc;
+use tunic_attest::{Measurement, Policy, SignedPolicy};
+use tunic_common::{Outcome, files, now, say};
+
+use super::sign::Common;
+use super::{changes, draft};
+
+/// A week to publish the policy before `TunicMeasurementExpiring` fires, and most of another to
+/// upgrade before nodes renew their keys.
+const NOTICE: u64 = 14 * 86_400;
+
+/// The options of `policy withdraw`.
+#[derive(Debug, clap::Args)]
+#[command(mut_arg("key", |key| key.required(true)))]
+#[command(group(ArgGroup::new("reason").required(true)))]
+pub struct Withdraw {
+    #[command(flatten)]
+    common: Common,
+    /// The builds, as `tunic policy show` lists them
+    #[arg(required = true, value_name = "MEASUREMENT")]
+    builds: Vec<Measurement>,
+    /// They gave no key away: set their `until`, or remove them once that has passed
+    #[arg(long, group = "reason")]
+    retired: bool,
+    /// They may have given keys away: remove them now, and count every identity so far as imported
+    #[arg(long, group = "reason")]
+    leaked: bool,
+    /// With --retired: when they stop being accepted, such as 2027-01-31 [default: in 14 days]
+    #[arg(long, value_name = "TIME", value_parser = draft::parse_time, conflicts_with = "leaked")]
+    until: Option<u64>,
+    /// With --leaked: whether imported identities pass from now on [default: as the policy has it]
+    #[arg(long, value_name = "BOOL", conflicts_with = "retired")]
+    allow_imported: Option<bool>,
+    /// With --leaked, for builds that are gone already: the first version without them
+    #[arg(long, value_name = "VERSION", conflicts_with = "retired")]
+    removed_in: Option<u64>,
+}
+
+impl Withdraw {
+    pub(super) fn run(self) -> Result<Outcome> {
+        let (file, held) = self.common.load()?;
+        // A version that is still going round may yet come into force, and list the build.
+        SignedPolicy::verify(&file.to_bytes(), &file.root()).context(
+            "a withdrawal starts from a fully signed policy; to join one, run `tunic policy sign`",
+        )?;
+        let next = self.next_version(&held, now())?;
+        let (draft, in_place) = self.common.draft();
+        let changes = changes::describe(&held, &next);
+        self.common.finish(PolicyFile::new(file.key_sets, &next), next.clone(), changes)?;
+        if draft.exists() && !(in_place && update_draft(&draft, &held, &next)?) {
+            say!(
+                "{} lacks this change. Start the next from `tunic policy show --draft`.",
+                draft.display()
+            );
+        }
+        Ok(Outcome::Fine)
+    }
+
+    fn next_version(&self, held: &Policy, now: u64) -> Result<Policy> {
+        let mut next = held.clone();
+        if self.leaked {
+            self.disown(&mut next)?;
+        } else {
+            self.retire(&mut next, now)?;
+        }
+        (next.version, next.issued) = (held.version.saturating_add(1), now);
+        next.programs.retain(|_, releases| !releases.is_empty());
+        next.validate()
+            .context("the policy has expired; sign a draft with a later expiry first")?;
+        Ok(next)
+    }
+
+    fn retire(&self, policy: &mut Policy, now: u64) -> Result<()> {
+        ensure!(self.until.is_none_or(|until| until > now), "--until must be in the future");
+        let held = policy.clone();
+        let mut first_end = u64::MAX;
+        for build in &self.builds {
+            let end = end_of(&held, build).with_context(|| not_listed(&held, build))?;
+            if end < now {
+                remove(policy, build);
+                continue;
+            }
+            let until = self.until.unwrap_or(if end == u64::MAX { now + NOTICE } else { end });
+            let releases = policy.programs.values_mut().flatten();
+            releases.filter(|it| it.measurement == *build).for_each(|it| it.until = Some(until));
+            first_end = first_end.min(until);
+        }
+        ensure!(
+            *policy != held,
+            "the retirement is under way, and nothing was signed; run this again after {}, or move \
+             that with --until",
+            utc(first_end)
+        );
+        Ok(())
+    }
+
+    fn disown(&self, policy: &mut Policy) -> Result<()> {
+        let held = policy.clone();
+        // A mistyped measurement would cost every identity, and leave the real build listed.
+        for build in &self.builds {
+            match end_of(&held, build) {
+                Some(_) => {
+                    ensure!(self.removed_in.is_none(), "{build} is listed; drop --removed-in")
+                }
+                None => ensure!(
+                    self.removed_in.is_some(),
+                    "{}; if an earlier version removed it, name that with --removed-in",
+                    not_listed(&held, build)
+                ),
+            }
+            remove(policy, build);
+        }
+        ensure!(
+            self.removed_in.is_none_or(|version| (2..=held.version).contains(&version)),
+            "--removed-in takes a version after the first, and the newest is {}",
+            held.version
+        );
+        // A node never goes back past the version of its birth, so one that was born without the
+        // build has never handed its keys to it.
+        let first_without = self.removed_in.unwrap_or(held.version.saturating_add(1));
+        policy.min_birth.policy_version = held.min_birth.policy_version.max(first_without);
+        policy.allow_imported = self.allow_imported.unwrap_or(held.allow_imported);
+        ensure!(*policy != held, "min_birth covers that leak already, and nothing was signed");
+        Ok(())
+    }
+}
+
+/// The last moment at which any listing of `build` holds, if it has one.
+fn end_of(policy: &Policy, build: &Measurement) -> Option<u64> {
+    let listed = policy.programs.values().flatten().filter(|it| it.measurement == *build);
+    listed.map(|it| it.until.unwrap_or(u64::MAX)).max()
+}
+
+fn remove(policy: &mut Policy, build: &Measurement) {
+    policy.programs.values_mut().for_each(|list| list.retain(|it| it.measurement != *build));
+}
+
+fn not_listed(policy: &Policy, build: &Measurement) -> String {
+    format!("version {} does not list {build}", policy.version)
+}
+
+/// Keeps the next edit from undoing the withdrawal. A draft with edits that are not signed is left
+/// alone, and one with a person's comments or layout is kept as a backup.
+fn update_draft(path: &Path, held: &Policy, next: &Policy) -> Result<bool> {
+    let Ok(text) = files::read("draft", path, SignedPolicy::MAX_LEN) else { return Ok(false) };
+    if !draft::says(&text, held) {
+        return Ok(false);
+    }
+    if text != draft::render(held).as_bytes() {
+        let backup = path.with_extension(format!("v{}.toml", held.version));
+        files::write(&backup, text)?;
+        say!("The earlier draft is now {}.", backup.display());
+    }
+    files::write(path, draft::render(next))?;
+    Ok(true)
+}
