@@ -72,6 +72,24 @@ def test_a_host_is_held_against_the_record_and_the_policy(planner, state, proble
     assert [problem in found for found in made.problems] == ([True] if problem else [])
 
 
+@pytest.mark.parametrize("witness", ["node", "record"])
+@pytest.mark.parametrize(
+    ("service", "is_refused"),
+    [
+        ({}, True),
+        ({"name": "blog"}, False),
+        ({"clients": {"ann": "key"}}, False),
+        ({"public": True}, False),
+    ],
+)
+def test_a_service_that_has_had_clients_turns_public_only_by_the_word(
+    planner, witness, service, is_refused
+):
+    made = planner(**{witness: {"private_services": ["shop"]}})
+    made.check_services(Instance("a", services=[{"name": "shop", "clients": None} | service]))
+    assert any("`public: true`" in found for found in made.problems) == is_refused
+
+
 @pytest.mark.parametrize(
     ("address", "user", "is_taken"),
     [

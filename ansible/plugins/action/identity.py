@@ -146,6 +146,10 @@ class ActionModule(Step):
             record.standby_host = None
         if self.plan["goal"] == "migrate":
             record.kin = migration.kin_of(self.old_tor(instance))
+        private = {*record.private_services, *node["private_services"]}
+        private |= {service["name"] for service in instance.services if service["clients"]}
+        private -= {service["name"] for service in instance.services if service.get("public")}
+        record.private_services = sorted(private)
         record.family, record.removed = instance.family, False
         record.address = instance.address or None
         kinds = ("or_port", "dir_port", "metrics_port", "tunnel_port")

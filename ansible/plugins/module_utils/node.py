@@ -33,6 +33,8 @@ VERSION = r"[0-9][a-z0-9.+]*"
 
 # The link to the folder in use. A removed instance has the second in its place.
 CURRENT, REMOVED = "current", "removed"
+# In a node's folder: the onion services that `tunic` does not serve without clients, and why.
+PRIVATE = "private-services.json"
 
 
 def continues(identity: Json | None, earlier: Json) -> bool:
@@ -104,6 +106,18 @@ class Node:
                 f"release {release} has no secureTCP, which {self.name} needs; choose a later one"
             )
 
+    def private_services(self) -> list[str]:
+        """The onion services that have had clients, as far as the folder in use knows."""
+        try:
+            staged, noted = (
+                json.loads(self.read(f"{self.release}/{file}") or "{}")
+                for file in ("input/authorized-clients.json", PRIVATE)
+            )
+        except ValueError as error:
+            raise FleetError(f"{self.name}'s list of onion services is damaged: {error}") from error
+        private = {name for name, reason in noted.items() if reason == "had-clients"}
+        return sorted(private | {name for name, clients in staged.items() if clients})
+
     def describe(self) -> Json:
         return {
             **self.status(),
@@ -113,6 +127,7 @@ class Node:
             "running": is_running(unit_state(self.unit)),
             "evidence": self.read(f"{self.release}/output/evidence"),
             "family_id": self.read("family-id"),
+            "private_services": self.private_services(),
         }
 
     def tunic(self, release: str | None, *args: str | Path) -> str:
@@ -213,6 +228,9 @@ class Node:
             self.order("take", release, "--parcel", self.home / "parcel")
         finally:
             self.write("parcel", None)
+        # `tunic` doubts every service of a copy. The records know which have had clients.
+        private = dict.fromkeys(self.private_services(), "had-clients")
+        self.write(f"{release or self.release}/{PRIVATE}", json.dumps(private) if private else None)
 
     def collect(self, name: str) -> bytes:
         with as_owner_of(self.home):

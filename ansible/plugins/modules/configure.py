@@ -37,6 +37,7 @@ FILES_READ_ONCE = ("tunnel.toml", "web.toml")
 def wanted_files(node: Node, wanted: Json) -> Files:
     """None stands for a file that must go."""
     files: Files = dict.fromkeys(node.configuration.glob("onion/*/authorized_clients/*.auth"))
+    files |= dict.fromkeys(node.configuration.glob("onion/*/serve_publicly"))
     files |= {node.configuration / name: text for name, text in wanted["files"].items()}
     return files | {node.drop_in: wanted["drop_in"]}
 

@@ -197,6 +197,8 @@ class Resolver:
         for service in instance.services:
             file_name = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
             require_form(f"a service of {name}", service["name"], file_name, "a plain file name")
+            if service["clients"] and service.get("public"):
+                raise FleetError(f"{name}'s service {service['name']} has both clients and public")
             for client, key in (service["clients"] or {}).items():
                 require_form(f"a client of {name}", str(client), file_name, "a plain file name")
                 form = "descriptor:x25519:[A-Za-z2-7]{52}"

@@ -108,7 +108,8 @@ def problems(instance: Instance, old: Json, planner: "Planner") -> list[str]:
         return [f"{name} replaces {instance.replaces}, but {old['error']}"]
     found = option_problems(instance, old, planner)
     for service in instance.services:
-        if old["services"].get(service["name"], {}).get("is_private") and not service["clients"]:
+        is_private = old["services"].get(service["name"], {}).get("is_private")
+        if is_private and not service["clients"] and not service.get("public"):
             found.append(f"{name}'s service {service['name']} is private today; list its clients")
 
     known = {record.fingerprint for record in planner.records.all()} | {old["fingerprint"]}

@@ -184,10 +184,23 @@ class Planner:
                 "web --platform sgx` under [[programs.web]], and sign"
             )
 
+    def check_services(self, instance: Instance) -> None:
+        record = self.records.get(instance.name)
+        private = set(self.node(instance.name).get("private_services", []))
+        private |= set(record.private_services if record else [])
+        for service in instance.services:
+            if service["name"] in private and not service["clients"] and not service.get("public"):
+                self.problems.append(
+                    f"{instance.name}'s service {service['name']} is private; list its clients, or "
+                    "open it to everyone with `public: true`"
+                )
+
     def check_configuration(self, instance: Instance) -> None:
-        report = self.controller.judge_torrc(
-            instance.role, torrc.files_of(instance, self.settings, [])
-        )
+        self.check_services(instance)
+        files = torrc.files_of(instance, self.settings, [])
+        # With this file beside it, a torrc is held to the rules of secureTCP too.
+        files["tunnel.toml"] = "" if instance.tunnel_gateway else None
+        report = self.controller.judge_torrc(instance.role, files)
         for finding in report["findings"]:
             found = self.warnings if report["ok"] else self.problems
             found.append(f"{instance.name}: {finding['option']}: {finding['reason']}")

@@ -40,6 +40,8 @@ class Record:
     tunnel: Json = field(default_factory=dict)
     # The gateways that may list it.
     listed_at: list[str] = field(default_factory=list)
+    # The onion services that have had clients. A standby can be older than they are.
+    private_services: list[str] = field(default_factory=list)
 
     @property
     def fingerprint(self) -> str | None:

@@ -160,6 +160,8 @@ def files_of(instance: Instance, settings: Json, family: Lines) -> dict[str, str
         "obfs4.env": transport if instance.obfs4_port else None,
     }
     for service in instance.services:
+        if service.get("public"):
+            files[f"onion/{service['name']}/serve_publicly"] = ""
         for client, key in (service["clients"] or {}).items():
             files[f"onion/{service['name']}/authorized_clients/{client}.auth"] = key.strip() + "\n"
     return files

@@ -288,7 +288,12 @@ argument_specs:
                 description: HiddenServicePort lines, such as C(80 127.0.0.1:8080).
               clients:
                 type: dict
-                description: Each client's C(descriptor:x25519:KEY). With none, it is public.
+                description:
+                  - Each client's C(descriptor:x25519:KEY). A service that has never had one is
+                    public.
+              public:
+                type: bool
+                description: Opens a service that has had clients to everyone.
               options:
                 type: dict
                 description: Further HiddenService options.
