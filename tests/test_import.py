@@ -72,6 +72,22 @@ def test_a_relay_keeps_its_names_and_its_family_and_says_imported(lab, plain):
     assert tunic_json("handover", node.dir, lab.dir / "successor")["origin"] == "imported"
 
 
+def test_a_bridge_stays_a_bridge(lab, plain):
+    node, command = import_into(lab, "by_torrc", "--from", plain.dir / "data")
+    node.write_torrc([*node.relay_lines(), "BridgeRelay 1"])
+    assert "give --role bridge" in refusal(*command, "--role", "relay")
+    assert tunic_json(*command)["role"] == "bridge"
+
+    bridge = lab.outside("bridge")
+    bridge.start(
+        DEBIAN_TOR, ["DisableNetwork 1", "ORPort 1", "SocksPort 0", "BridgeRelay 1"]
+    ).kill()
+    node, command = import_into(lab, "by_data", "--from", bridge.dir / "data/keys")
+    assert "only with BridgeRelay 1" in refusal(*command)
+    (node.dir / "torrc").unlink()
+    assert tunic_json(*command)["role"] == "bridge"
+
+
 def test_an_offline_master_key_under_a_passphrase(lab):
     offline, plain = lab.dir / "offline", lab.outside("plain")
     debian_tor("--keygen", "--DataDirectory", offline, "--passphrase-fd", "0", input=b"open sesame")

@@ -1,5 +1,7 @@
 """`tunic reload` and `tunic torrc check --policy`, which give a playbook its verdicts."""
 
+import socket
+
 from harness.lab import adding_tor_options
 from harness.tools import free_port, is_listening, refusal, tunic
 
@@ -16,6 +18,54 @@ def test_a_reload_applies_a_good_torrc_and_refuses_a_bad_one_before_the_node_see
     node.write_torrc([*node.relay_lines(), "ControlPort 9051"])
     assert "ControlPort" in refusal("reload", node.dir)
     assert is_listening(port) and not is_listening(9051)
+
+
+def test_a_reload_that_meets_a_busy_port_changes_nothing(lab):
+    kept, added, busy = free_port(), free_port(), free_port()
+    node = lab.node("relay", lines=[f"DirPort 127.0.0.1:{kept}"]).start()
+    staged = (node.dir / "input/torrc").read_text()
+    ports = [f"ORPort 127.0.0.1:{port} NoAdvertise" for port in (added, busy)]
+    node.write_torrc([*node.relay_lines(), *ports])
+    with socket.create_server(("127.0.0.1", busy)):
+        done = tunic("reload", node.dir, check=False)
+    assert done.returncode == 2 and "Failed to bind" in done.stderr, done.stderr
+
+    # Nor does the next policy bring the refused settings in.
+    lab.sign()
+    node.wait_log("tunic: reloaded")
+    assert node.status["policy_version"] == 3
+    assert is_listening(kept) and not is_listening(added)
+    assert (node.dir / "input/torrc").read_text() == staged
+
+
+def test_a_policy_and_a_torrc_that_need_each_other_are_taken_together(lab):
+    node = lab.node("client", "client", ["SocksPort 0"]).start()
+    switches = ["EnableRemoteAttest", "RelaySGXOnly", "LinkSGXOnly", "ClientSGXOnly"]
+    lab.sign(adding_tor_options(*(f"{switch} 1" for switch in switches)))
+    node.wait_log("runs on without this change")
+    assert "PublishSGXEvidence 1" in node.log and "Received reload signal" not in node.log
+    node.write_torrc(["SocksPort 0", "PublishSGXEvidence 1"])
+    tunic("reload", node.dir)
+    assert node.status["policy_version"] == 3 and "Received reload signal" in node.log
+
+
+def test_a_change_of_tunnel_holds_back_the_whole_reload(lab):
+    node, port = lab.node("relay").start(), free_port()
+    node.write_torrc([*node.relay_lines(), f"DirPort 127.0.0.1:{port}"])
+    (node.dir / "tunnel.toml").write_text("mtu = " + "x" * 100_000)
+    assert len(refusal("reload", node.dir)) < 1000
+    assert not is_listening(port)
+
+
+def test_a_running_node_makes_no_key_and_says_so(lab):
+    shop = ["HiddenServiceDir shop", "HiddenServicePort 80"]
+    node = lab.node("node", "onion", shop).start()
+    assert list(node.init()["identity"]["onion_services"]) == ["shop"]
+    assert "stop the node" in refusal("init", node.dir, "--passphrase")
+    node.write_torrc([*shop, "HiddenServiceDir blog", "HiddenServicePort 80"])
+    assert "stop the node" in refusal("init", node.dir)
+    assert "blog is new" in tunic("reload", node.dir).stderr
+    assert list(node.status["identity"]["onion_services"]) == ["blog", "shop"]
 
 
 def test_reload_exits_with_the_nodes_own_verdict(lab):

@@ -204,6 +204,16 @@ def test_a_torrc_must_fit_its_role(check):
     assert refused(check(RELAY + "SocksPort 9050\n")) == [(2, "SocksPort")]
     assert refused(check(RELAY, "--role", "bridge")) == [(None, "BridgeRelay")]
     assert refused(check(RELAY, "--role", "client")) == [(1, "ORPort")]
+    (finding,) = check(RELAY + "BridgeRelay 1\n", "--role", "relay")["findings"]
+    assert "--role bridge" in finding["reason"] and "remove" not in finding["reason"]
+
+
+def test_a_node_on_a_tunnel_has_its_rules_too(check, write):
+    torrc = RELAY + "Socks5Proxy 192.0.2.1:1080\n"
+    assert refused(check(torrc)) == []
+    assert refused(check(torrc, "--tunnel")) == [(2, "Socks5Proxy")]
+    write("", "tunnel.toml")
+    assert refused(check(torrc)) == [(2, "Socks5Proxy")]
 
 
 # Syntax
@@ -268,6 +278,26 @@ def test_bytes_that_tor_would_misread_are_an_error(check, error):
     assert "NUL" in error(RELAY + "\0ExitRelay 0\n")
     assert "limit" in error("#" * (2 << 20))
     assert refused(check((RELAY + "ContactInfo Zoë\n").encode("latin-1"))) == [(2, "ContactInfo")]
+
+
+def test_tors_own_objections_come_all_at_once_and_beside_the_tables(check):
+    lines = ["Nickname not-legal", "ORPort 99999", "ControlPort 9051", "ExitPolicy allow *"]
+    lines += ["ContactInfo ops", "ExitPolicy permit *", "BandwidthRate 1 KB"]
+    assert [line for line, _ in refused(check("\n".join(lines)))] == [1, 2, 3, 4, 6, 7]
+
+
+def test_a_line_is_not_blamed_for_the_fault_of_another(check):
+    assert refused(check("UseBridges 1\nBridge nowhere\n")) == [(2, "Bridge")]
+    assert refused(check("HiddenServiceDir ..\nHiddenServicePort 80\n")) == [
+        (1, "HiddenServiceDir")
+    ]
+
+
+def test_a_report_is_bounded_whatever_the_file(tunic, write):
+    for torrc in ("x\n" * 100_000, RELAY + "ExitRelay " + "y" * 500_000):
+        result = tunic("torrc", "check", write(torrc), check=False)
+        assert result.returncode == 1 and len(result.stdout) < 100_000
+    assert "correct the line" in result.stdout
 
 
 def test_every_broken_line_is_reported_at_once(check):
@@ -352,6 +382,22 @@ def test_includes_that_lead_nowhere_are_an_error(error, write, tmp_path):
     assert "cannot read" in error("%include pipe\n")
     write("#" * 400_000, "large")
     assert "include less" in error("%include large\n" * 3)
+
+
+def test_includes_that_read_nothing_have_a_limit_too(error, write):
+    for number in range(200):
+        write("", f"hidden/.{number}")
+    assert "include less" in error("%include hidden\n" * 600)
+    assert "include less" in error("%include none*\n" * 1001)
+    assert len(error("%include " + "x" * 500_000)) < 1000
+
+
+def test_a_linked_torrc_is_read_beside_the_real_file(tunic, write, tmp_path):
+    write("ControlPort 9051\n", "real/more.conf")
+    (tmp_path / "link").symlink_to(write(RELAY + "%include *.conf\n", "real/torrc"))
+    assert (
+        "ControlPort is refused" in tunic("torrc", "check", tmp_path / "link", check=False).stdout
+    )
 
 
 def test_includes_nest_as_deep_as_in_tor(check, error, write):

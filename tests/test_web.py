@@ -366,9 +366,9 @@ def test_the_host_and_the_enclave_both_refuse_bad_settings(files, said, change):
 
 
 def test_the_site_can_move_but_not_onto_the_nodes_state(files, www, tmp_path):
-    for folder, said in [(".", "own state"), ("/", "own state"), ("none", "cannot read")]:
+    for folder in (".", "/"):
         files.configure(files=folder)
-        assert said in refusal("reload", files.dir)
+        assert "own state" in refusal("reload", files.dir)
     (tmp_path / "index.html").write_text("a new home")
     for folder, page in [(tmp_path, b"a new home"), (www, b"home")]:
         files.configure(files=folder)
@@ -380,11 +380,9 @@ def test_check_judges_without_a_node(files, tmp_path):
     assert tunic_json("web", "check", files.dir / "web.toml")["settings"]["names"] == [NAME]
     (tmp_path / "web.toml").write_text('names = ["a"]\nhttp = "localhost"')
     assert "not an IP address and a port" in refusal("web", "check", tmp_path / "web.toml")
-
-
-def test_a_port_in_use_stops_the_start_with_the_cause(site, www, files):
-    server = site.server("late", files=www, listen=[f"127.0.0.1:{files.port}"])
-    assert "Address already in use" in refusal("run", server.dir)
+    (tmp_path / "web.toml").write_text('names = ["a"]\n' + "x" * 60_000 + " = 1")
+    said = refusal("web", "check", tmp_path / "web.toml")
+    assert "line 2" in said and len(said) < 1000
 
 
 def test_status_shows_the_key_and_the_certificate(files, tmp_path):

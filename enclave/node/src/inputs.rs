@@ -1,15 +1,14 @@
 //! Reads what the host supplies, and turns it into tor's configuration.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tunic_attest::policy::TrustedPath;
 use tunic_attest::{Collateral, SignedPolicy};
 use tunic_smm::daemon::Daemon;
-use tunic_torrc::{Paths, judge, offline, quote};
+use tunic_torrc::{Effective, MAX_SHOWN, Paths, judge, offline, quote};
 
-use crate::files::{self, Files};
+use crate::files;
 use crate::platform::PlatformKind;
 use crate::vault::Vault;
 use crate::{Severity, Tor, layout};
@@ -73,22 +72,26 @@ pub fn torrc(folder: &Path) -> Result<Vec<u8>> {
     Ok(text.to_vec())
 }
 
-/// Judges `torrc` under `policy`, and has tor apply what passes.
-pub fn configure(vault: &Vault, tor: &dyn Tor, policy: &SignedPolicy, torrc: &[u8]) -> Result<()> {
+/// Judges `torrc` under `policy`, first by the table and then by tor's own checks.
+pub fn validate(
+    vault: &Vault,
+    tor: &dyn Tor,
+    policy: &SignedPolicy,
+    torrc: &[u8],
+) -> Result<Effective> {
     let from_policy = tor.lex(policy.policy().tor_options.join("\n").as_bytes());
     let paths = paths(vault, &vault.data_folder());
     let judge = if crate::tunnel::is_joined() { tunic_torrc::judge_in_tunnel } else { judge };
     let effective = judge(&tor.lex(torrc), &from_policy, vault.record().setup.role, &paths)
         .map_err(|refusals| {
-            let lines: Vec<_> = refusals.iter().map(ToString::to_string).collect();
+            let lines: Vec<_> = refusals.iter().take(MAX_SHOWN).map(ToString::to_string).collect();
             anyhow!("the configuration is refused:\n{}", lines.join("\n"))
         })?;
-    for notice in &effective.notices {
+    tor.validate(&effective.text).map_err(|e| anyhow!("tor refuses the configuration: {e}"))?;
+    for notice in effective.notices.iter().take(MAX_SHOWN) {
         tor.log(Severity::Notice, &notice.to_string());
     }
-    place_authorized_clients(&vault.folder, &effective.onion_services)?;
-    files::make_folder(&vault.data_folder())?;
-    tor.configure(&effective.text).map_err(|e| anyhow!("tor refuses the configuration: {e}"))
+    Ok(effective)
 }
 
 /// Has tor load or make the node's keys and those of `onion_services`, with the network off and
@@ -113,24 +116,4 @@ fn paths(vault: &Vault, data: &Path) -> Paths {
         inputs: path(layout::INPUT_FILES),
         output: path(layout::OUTPUT),
     }
-}
-
-/// Puts each service's list of clients where tor looks for it, beside the service's keys.
-fn place_authorized_clients(folder: &Path, services: &[String]) -> Result<()> {
-    let mut clients: BTreeMap<String, BTreeMap<String, String>> =
-        match files::read(&folder.join(layout::AUTHORIZED_CLIENTS), files::SMALL)? {
-            Some(json) => serde_json::from_slice(&json).context("bad list of onion clients")?,
-            None => BTreeMap::new(),
-        };
-    for service in services {
-        let place =
-            folder.join(layout::WORK).join("onion").join(service).join("authorized_clients");
-        // tor ignores the names, so none of the host's becomes a path.
-        let lines = clients.remove(service).unwrap_or_default().into_values().enumerate();
-        let listed: Files =
-            lines.map(|(n, line)| (format!("{n}.auth"), line.into_bytes().into())).collect();
-        files::remove(&place);
-        files::write_all(&place, &listed)?;
-    }
-    Ok(())
 }

@@ -25,6 +25,8 @@ pub const NTOR_KEY: &str = "keys/secret_onion_key_ntor";
 pub const FAMILY_KEY_SUFFIX: &str = ".secret_family_key";
 /// An onion service's identity, in its folder.
 pub const ONION_SECRET_KEY: &str = "hs_ed25519_secret_key";
+/// An empty file in an onion service's folder, which says that it has had authorised clients.
+pub const ONION_IS_PRIVATE: &str = "private";
 /// A web server's identity.
 pub const TLS_KEY: &str = "keys/tls_key";
 
@@ -47,7 +49,7 @@ pub(crate) fn is_family_key(name: &str) -> bool {
 }
 
 /// The service and the file in a name `onion/SERVICE/FILE`.
-pub(crate) fn onion_file(name: &str) -> Option<(&str, &str)> {
+pub fn onion_file(name: &str) -> Option<(&str, &str)> {
     name.strip_prefix("onion/")?.split_once('/')
 }
 

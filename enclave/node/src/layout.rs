@@ -10,6 +10,8 @@ pub const TORRC: &str = "input/torrc";
 pub const INPUT_FILES: &str = "input/files";
 /// For each onion service, its clients' public keys by file name.
 pub const AUTHORIZED_CLIENTS: &str = "input/authorized-clients.json";
+/// The onion services that the operator has declared public.
+pub const PUBLIC_SERVICES: &str = "input/public-services.json";
 /// The operator's `web.toml`.
 pub const WEB_SETTINGS: &str = "input/web.toml";
 /// The chain that the operator offers a web server.

@@ -12,6 +12,7 @@
 //!
 //! The host can still put back an older copy of the whole folder: see docs/security.md.
 
+mod access;
 pub mod clock;
 mod data;
 pub mod files;

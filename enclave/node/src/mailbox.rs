@@ -21,6 +21,9 @@ pub struct Request {
     pub setup: Option<Setup>,
     /// What to do.
     pub order: Order,
+    /// Turns a reload from the settings to the policy, the collateral and a web server's chain.
+    #[serde(default)]
+    pub trust_only: bool,
 }
 
 /// What a node is for life.
@@ -49,7 +52,7 @@ pub enum Order {
     /// Run tor. The response comes when it is about to use the network.
     #[default]
     Run,
-    /// Read the inputs again.
+    /// Take the staged settings, whole or not at all. The response comes when they are in force.
     Reload,
     /// Drain and exit.
     Stop,
@@ -85,7 +88,8 @@ pub struct Response {
     pub id: String,
     /// Why it was refused, if it was.
     pub error: Option<String>,
-    /// The cause is an outage of quoting or of the trusted clock, so the same request may work later.
+    /// The cause is an outage, or a port or address that cannot be had now. The same request may
+    /// work later.
     #[serde(default)]
     pub may_pass: bool,
 }

@@ -1,8 +1,11 @@
 //! The measured program that a node serves: tor, or the web server.
 
+use std::fmt;
+
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Hex, Role, SignedPolicy, tls};
 
+use crate::access::Access;
 use crate::files::{self, Secret};
 use crate::vault::Vault;
 use crate::{PROGRAM, Severity, Stage, Tor, TorKeys, inputs, keys, layout};
@@ -30,6 +33,36 @@ pub enum Program {
     /// Serves the role `web`.
     Web(Box<dyn WebServer>),
 }
+
+/// The operator's settings, not yet judged. No part of them is ever applied with another's.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    /// The torrc or `web.toml`.
+    text: Vec<u8>,
+    access: Access,
+}
+
+/// Settings that have passed under one policy.
+#[derive(Default)]
+pub(crate) struct Valid {
+    pub settings: Settings,
+    /// The text that tor gets, and the services in it.
+    torrc: String,
+    onion_services: Vec<String>,
+}
+
+/// The program, and why it could not act on valid settings. That lies with the host, and may pass.
+#[derive(Debug)]
+pub(crate) struct Unavailable(pub &'static str, pub String);
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = self.1.trim_start_matches("Failed to parse/validate config: ");
+        write!(f, "the settings are valid, but {} cannot use them now: {cause}", self.0)
+    }
+}
+
+impl std::error::Error for Unavailable {}
 
 impl Program {
     /// The name under which policies list it.
@@ -76,24 +109,43 @@ impl Program {
         self.web()?.key_digest()
     }
 
-    /// The operator's torrc or `web.toml`, not yet judged.
-    pub(crate) fn settings(&self, vault: &Vault) -> Result<Vec<u8>> {
-        match self {
-            Self::Tor(_) => inputs::torrc(&vault.folder),
-            Self::Web(_) => Ok(web_settings(vault)?.context("there is no web.toml")?.to_vec()),
-        }
+    /// Reads all of the operator's settings at once.
+    pub(crate) fn settings(&self, vault: &Vault) -> Result<Settings> {
+        let text = match self {
+            Self::Tor(_) => inputs::torrc(&vault.folder)?,
+            Self::Web(_) => web_settings(vault)?.context("there is no web.toml")?.to_vec(),
+        };
+        Ok(Settings { text, access: Access::read(&vault.folder)? })
     }
 
-    /// Judges `settings` under `policy`, and applies what passes.
-    pub(crate) fn configure(
+    /// Judges `settings` under `policy`, and changes nothing. A web server's do not depend on the
+    /// policy, and it judges them as it takes them.
+    pub(crate) fn validate(
         &self,
         vault: &Vault,
         policy: &SignedPolicy,
-        settings: &[u8],
-    ) -> Result<()> {
+        settings: &Settings,
+    ) -> Result<Valid> {
+        let mut valid = Valid { settings: settings.clone(), ..Valid::default() };
+        if let Self::Tor(tor) = self {
+            let effective = inputs::validate(vault, &**tor, policy, &settings.text)?;
+            settings.access.validate(&vault.folder, &effective.onion_services)?;
+            (valid.torrc, valid.onion_services) = (effective.text, effective.onion_services);
+        }
+        Ok(valid)
+    }
+
+    /// After an error, the settings that were in force must be applied again.
+    pub(crate) fn apply(&self, vault: &Vault, valid: &Valid) -> Result<()> {
+        let Valid { settings: Settings { text, access }, torrc, onion_services } = valid;
         match self {
-            Self::Tor(tor) => inputs::configure(vault, &**tor, policy, settings),
-            Self::Web(web) => load_tls_key(vault, &**web).and_then(|()| web.configure(settings)),
+            Self::Tor(tor) => {
+                files::make_folder(&vault.data_folder())?;
+                access.place(&vault.folder, onion_services)?;
+                tor.configure(torrc).map_err(|error| Unavailable(self.name(), error))?;
+                access.mark(&vault.folder, onion_services)
+            }
+            Self::Web(web) => load_tls_key(vault, &**web).and_then(|()| web.configure(text)),
         }
     }
 

@@ -31,7 +31,9 @@ pub trait Tor: Send {
     fn log(&self, severity: Severity, message: &str);
     /// Reads a torrc without acting on it.
     fn lex(&self, text: &[u8]) -> Vec<Entry>;
-    /// Applies a torrc. After an error the previous one is still in force.
+    /// Runs tor's own checks on a torrc, and changes nothing.
+    fn validate(&self, text: &str) -> Result<(), String>;
+    /// Applies a torrc. After an error the previous options stand, but may have lost listeners.
     fn configure(&self, text: &str) -> Result<(), String>;
     /// The keys, once tor has loaded them.
     fn keys(&self) -> TorKeys;

@@ -17,13 +17,16 @@ use crate::{entries, trust};
 static TOR: OnceLock<Callbacks> = OnceLock::new();
 static NODE: Mutex<Option<Node>> = Mutex::new(None);
 
+type TakeTorrc = extern "C" fn(*const c_char) -> *mut c_char;
+
 /// `tunic_tor_t`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Callbacks {
     log: extern "C" fn(c_int, *const c_char),
     lex: entries::Lex,
-    configure: extern "C" fn(*const c_char) -> *mut c_char,
+    validate: TakeTorrc,
+    configure: TakeTorrc,
     get_keys: extern "C" fn(&mut Keys),
     unlock_master_key: extern "C" fn(*const c_char, *const c_char, *const c_char) -> bool,
 }
@@ -37,17 +40,12 @@ impl Tor for Callbacks {
         entries::lex(self.lex, text)
     }
 
+    fn validate(&self, text: &str) -> Result<(), String> {
+        give_torrc(self.validate, text)
+    }
+
     fn configure(&self, text: &str) -> Result<(), String> {
-        let error = (self.configure)(c_string(text).as_ptr());
-        if error.is_null() {
-            return Ok(());
-        }
-        // SAFETY: `configure` returns a terminated string from `malloc`, which is ours to free.
-        unsafe {
-            let message = std::ffi::CStr::from_ptr(error).to_string_lossy().into_owned();
-            libc::free(error.cast());
-            Err(message)
-        }
+        give_torrc(self.configure, text)
     }
 
     fn keys(&self) -> TorKeys {
@@ -59,6 +57,19 @@ impl Tor for Callbacks {
     fn unlock_master_key(&self, encrypted: &Path, passphrase: &[u8], out: &Path) -> bool {
         let [encrypted, out] = [encrypted, out].map(|path| c_string(path.as_os_str().as_bytes()));
         (self.unlock_master_key)(encrypted.as_ptr(), c_string(passphrase).as_ptr(), out.as_ptr())
+    }
+}
+
+fn give_torrc(take: TakeTorrc, text: &str) -> Result<(), String> {
+    let error = take(c_string(text).as_ptr());
+    if error.is_null() {
+        return Ok(());
+    }
+    // SAFETY: an error is a terminated string from `malloc`, which is ours to free.
+    unsafe {
+        let message = std::ffi::CStr::from_ptr(error).to_string_lossy().into_owned();
+        libc::free(error.cast());
+        Err(message)
     }
 }
 

@@ -21,6 +21,9 @@
 /** "sgx", "emulated", "direct" or "native"; NULL outside enclave mode. */
 static const char *platform;
 
+/** Whether the node has given tor its first options. */
+static bool has_options;
+
 static periodic_timer_t *poll_timer;
 
 /** Select enclave mode, before tor runs. */
@@ -44,24 +47,23 @@ log_for_node(int severity, const char *message)
 }
 
 static char *
+validate_for_node(const char *text)
+{
+  return tunic_torrc_validate(text, has_options ? get_options() : NULL);
+}
+
+static char *
 configure_for_node(const char *text)
 {
   /* tor noted the time as it started, before the node could switch clocks. */
-  static bool configured;
   update_approx_time(time(NULL));
-  if (!configured)
+  if (!has_options)
     time_of_process_start = approx_time();
-  configured = true;
 
   char *error = NULL;
   if (options_init_from_string("", text, CMD_RUN_TOR, NULL, &error) < 0)
     return error ? error : tor_strdup("see the warnings above");
-  if (tunic_options()->ClientSGXOnly && !tunic_own_evidence_is_public()) {
-    return tor_strdup("This network serves attested clients only. To join it, "
-                      "set PublishSGXEvidence 1, knowing that the evidence "
-                      "identifies this CPU for good to each relay you connect "
-                      "to.");
-  }
+  has_options = true;
   return NULL;
 }
 
@@ -72,13 +74,14 @@ tunic_enclave_load_options(void)
   static const tunic_tor_t tor = {
       .log = log_for_node,
       .lex = tunic_torrc_lex,
+      .validate = validate_for_node,
       .configure = configure_for_node,
       .get_keys = tunic_keys_get_own,
       .unlock_master_key = tunic_keys_unlock_master,
   };
 
   /* On a reload, the node has applied the new options already. */
-  if (log_withhold_fn)
+  if (has_options)
     return 0;
   log_withhold_fn = tunic_log_withhold;
 

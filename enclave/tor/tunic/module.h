@@ -31,6 +31,7 @@ void tunic_enclave_shutdown(void);
 
 /* torrc.c */
 void tunic_torrc_lex(const char *text, tunic_entries_t *entries);
+char *tunic_torrc_validate(const char *text, const or_options_t *in_force);
 int tunic_torrc_print_entries(void);
 int tunic_torrc_print_options(void);
 

@@ -143,7 +143,8 @@ char *tunic_metrics_coarse(const char *exact, uint64_t now);
 typedef struct tunic_tor_t {
   void (*log)(int severity, const char *message);
   tunic_lex_fn lex;
-  /** Apply a torrc. Return NULL, or an allocated error. */
+  /** Check a torrc, and apply one. Each returns NULL, or an allocated error. */
+  char *(*validate)(const char *text);
   char *(*configure)(const char *text);
   void (*get_keys)(tunic_keys_t *keys_out);
   bool (*unlock_master_key)(const char *encrypted_file, const char *passphrase,

@@ -10,6 +10,7 @@
 
 #include "app/config/config.h"
 #include "app/main/subsysmgr.h"
+#include "feature/relay/routermode.h"
 #include "lib/conf/conftypes.h"
 #include "lib/confmgt/confmgt.h"
 #include "lib/encoding/confline.h"
@@ -111,6 +112,82 @@ tunic_torrc_lex(const char *text, tunic_entries_t *entries)
 
   config_free(get_options_mgr(), scratch);
   smartlist_free(options);
+}
+
+/** Return the options that <b>lines</b> give, or NULL with a complaint in
+ * <b>error_out</b>. This follows options_init_from_string(). */
+static or_options_t *
+read_options(config_line_t *lines, char **error_out)
+{
+  static const char *const testing_defaults[][2] = {
+#include "app/config/testnet.inc"
+  };
+  const config_mgr_t *mgr = get_options_mgr();
+  or_options_t *options = options_new();
+  options_init(options);
+  options->command = CMD_RUN_TOR;
+
+  bool ok = config_assign(mgr, options, lines, 0, error_out) == 0;
+  if (ok && options->TestingTorNetwork) {
+    config_line_t *defaults = NULL;
+    for (size_t i = 0; i < ARRAY_LENGTH(testing_defaults); ++i)
+      config_line_append(&defaults, testing_defaults[i][0],
+                         testing_defaults[i][1]);
+    ok = config_assign(mgr, options, defaults, 0, error_out) == 0 &&
+         config_assign(mgr, options, lines, 0, error_out) == 0;
+    config_free_lines(defaults);
+  }
+  if (!ok)
+    config_free(mgr, options);
+  return options;
+}
+
+/** Return true iff the option <b>name</b> is <b>value</b> in <b>options</b>. */
+static bool
+has_value(const or_options_t *options, const char *name, const char *value)
+{
+  config_line_t *line =
+      config_get_assigned_option(get_options_mgr(), options, name, 0);
+  const bool has = line && !strcmp(line->value, value);
+  config_free_lines(line);
+  return has;
+}
+
+/** Return true iff <b>options</b> keep our evidence from a network that serves
+ * nobody without it. */
+static bool
+is_shut_out(const or_options_t *options)
+{
+  const bool is_public = has_value(options, "PublishSGXEvidence", "auto")
+                             ? public_server_mode(options)
+                             : has_value(options, "PublishSGXEvidence", "1");
+  return has_value(options, "ClientSGXOnly", "1") && !is_public;
+}
+
+/** Return NULL if tor would take the torrc <b>text</b> in place of the options
+ * <b>in_force</b>, which may be NULL, or else its allocated complaint. */
+char *
+tunic_torrc_validate(const char *text, const or_options_t *in_force)
+{
+  const config_mgr_t *mgr = get_options_mgr();
+  config_line_t *lines = NULL;
+  or_options_t *options = NULL;
+  char *error = NULL;
+
+  if (config_get_lines(text, &lines, 1) < 0 ||
+      !(options = read_options(lines, &error)) ||
+      config_validate(mgr, in_force, options, &error) < 0) {
+    if (!error)
+      error = tor_strdup("see the warnings above");
+  } else if (is_shut_out(options)) {
+    error = tor_strdup("This network serves attested clients only. To join it, "
+                       "set PublishSGXEvidence 1, knowing that the evidence "
+                       "identifies this CPU for good to each relay you connect "
+                       "to.");
+  }
+  config_free_lines(lines);
+  config_free(mgr, options);
+  return error;
 }
 
 /** Print the entries of the torrc on standard input as JSON. */

@@ -3,8 +3,12 @@
 use std::fmt;
 
 use serde::Serialize;
+use tunic_attest::text::printable;
 
 use crate::Entry;
+
+/// The most findings that are worth showing. A file with more is no torrc.
+pub const MAX_SHOWN: usize = 250;
 
 /// Which of the two texts a finding is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -45,7 +49,8 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// A finding about `entry`, which is at `index` in its text.
+    /// A finding about `entry`, which is at `index` in its text. Findings reach logs, so the
+    /// operator's text must not be able to forge a line there.
     pub fn about(source: Source, index: usize, entry: &Entry, kind: Kind, reason: &str) -> Self {
         Self {
             source,
@@ -82,9 +87,4 @@ impl fmt::Display for Finding {
         }
         write!(f, ": {}", self.message())
     }
-}
-
-/// Findings reach logs, so the operator's text must not be able to forge a line there.
-fn printable(text: &str, limit: usize) -> String {
-    text.chars().take(limit).map(|c| if matches!(c, ' '..='~') { c } else { '?' }).collect()
 }

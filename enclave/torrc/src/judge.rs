@@ -1,5 +1,7 @@
 //! From the operator's and the policy's entries to the text that tor gets.
 
+use tunic_attest::text::printable;
+
 use crate::table::{Rule, rule_of};
 use crate::text::{self, Line};
 use crate::tunnel;
@@ -195,7 +197,8 @@ fn find_rule(entry: &Entry) -> Result<Rule, Verdict> {
             "an enclave reads no other file; start with `tunic run`, which flattens includes",
         ),
         (_, Some(error)) => {
-            refuse(&format!("tor says \"{}\"; correct the line", error.trim_end_matches('.')))
+            let error = printable(error.trim_end_matches('.'), 200);
+            refuse(&format!("tor says \"{error}\"; correct the line"))
         }
         (None, None) => refuse(
             "tor knows no such option; check the spelling, and that a value which continues on \
@@ -235,6 +238,10 @@ fn by_class(rule: Rule, value: &str, source: Source, role: Role) -> Option<Verdi
         }
         _ if in_policy => Verdict::Skip,
         Class::DefinesRole(_) if off => Verdict::Skip,
+        Class::DefinesRole(_) if rule.name == "BridgeRelay" => Verdict::Refuse(format!(
+            "this is a bridge's torrc, and the {role} role would not keep it unlisted; make a node \
+             with --role bridge"
+        )),
         Class::DefinesRole(_) => Verdict::Refuse(format!(
             "it does not fit the {role} role; remove it, or run a second node for it"
         )),

@@ -24,10 +24,10 @@ mod tunnel;
 mod value;
 
 pub use entry::{Command, Entry};
-pub use finding::{Finding, Kind, Source};
+pub use finding::{Finding, Kind, MAX_SHOWN, Source};
 pub use judge::{Effective, judge, judge_in_tunnel};
 pub use role::infer_role;
 pub use table::{Class, Rule, class_of, limits_exposure, rules};
 pub use text::{Paths, offline, quote};
 pub use tunic_attest::Role;
-pub use value::{MAX_CPUS, is_input, onion_name};
+pub use value::{MAX_CPUS, MAX_PATH_LENGTH, is_input, onion_name};

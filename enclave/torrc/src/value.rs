@@ -11,6 +11,8 @@ const MAX_QUEUE_BYTES: u64 = 2 << 30;
 const MIN_QUEUE_BYTES: u64 = 64 << 20;
 
 const MAX_NAME_LENGTH: usize = 128;
+/// Linux's limit.
+pub const MAX_PATH_LENGTH: usize = 4096;
 
 /// What becomes of a line.
 pub(crate) enum Verdict {
@@ -105,6 +107,7 @@ pub fn onion_name(folder: &str) -> Option<String> {
 
 fn onion_folder(value: &str, paths: &Paths) -> Verdict {
     match onion_name(value) {
+        _ if value.len() > MAX_PATH_LENGTH => Verdict::Refuse("no path is that long".into()),
         Some(name) => Verdict::Keep(format!("{}/{name}", paths.onion)),
         None => Verdict::Refuse("its last component names the service; end it in a name".into()),
     }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::text::printable;
 use tunic_attest::tls::EVIDENCE_NAME;
@@ -68,7 +68,8 @@ impl Settings {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         ensure!(bytes.len() <= Self::MAX_LEN, "it is larger than {} bytes", Self::MAX_LEN);
         let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-        let file: File = toml::from_str(text.context("it is not UTF-8 text; save it as that")?)?;
+        let text = text.context("it is not UTF-8 text; save it as that")?;
+        let file: File = toml::from_str(text).map_err(|error| located(text, &error))?;
 
         let names = each_once("names", &file.names, MAX_NAMES, name)?;
         let listen = match &file.listen {
@@ -176,6 +177,14 @@ fn number(key: &str, given: Option<i64>, default: i64, most: i64) -> Result<u16>
     let value = given.unwrap_or(default);
     ensure!((1..=most).contains(&value), "{key} is {value}; it must be from 1 to {most}");
     Ok(value.try_into()?)
+}
+
+/// The parser's own message would show the whole line, however long.
+fn located(text: &str, error: &toml::de::Error) -> anyhow::Error {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let number = before.matches('\n').count();
+    let line = quoted(text.lines().nth(number).unwrap_or_default());
+    anyhow!("line {}, {line}: {}", number + 1, printable(error.message(), 300))
 }
 
 fn quoted(text: &str) -> String {

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use tunic_attest::SignedPolicy;
 use tunic_attest::policy::PolicyFile;
 use tunic_common::files;
-use tunic_torrc::{Entry, Paths, Role, judge};
+use tunic_torrc::{Effective, Entry, Finding, Kind, Paths, Role, judge, judge_in_tunnel};
 
 use crate::flatten::Torrc;
 use crate::inputs::Inputs;
 use crate::report::Report;
-use crate::{tor, verify};
+use crate::{faults, tor};
 
 /// An authority's policy always lists its network's authorities. Without any such line, tor would
 /// hold the torrc to the public network's rules, which forbid a private address.
@@ -19,35 +19,56 @@ const SOME_AUTHORITY: &str = "DirAuthority any orport=9001 \
     v3ident=1111111111111111111111111111111111111111 192.0.2.1:9030 \
     2222222222222222222222222222222222222222";
 
+/// What decides, besides the policy, which lines a node takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// Its role.
+    pub role: Role,
+    /// Whether it is on secureTCP.
+    pub in_tunnel: bool,
+}
+
+impl Place {
+    pub(crate) fn judge(
+        self,
+        torrc: &[Entry],
+        policy: &[Entry],
+        paths: &Paths,
+    ) -> Result<Effective, Vec<Finding>> {
+        let judge = if self.in_tunnel { judge_in_tunnel } else { judge };
+        judge(torrc, policy, self.role, paths)
+    }
+}
+
 /// The report on a torrc whose node has no policy yet.
-pub fn without_policy(tor: &Path, torrc: &Torrc, role: Role) -> Result<Report> {
-    let policy = match role {
+pub fn without_policy(tor: &Path, torrc: &Torrc, place: Place) -> Result<Report> {
+    let policy = match place.role {
         Role::Authority => tor::entries(tor, SOME_AUTHORITY.as_bytes())?,
         _ => Vec::new(),
     };
-    with_effective(tor, torrc, role, &policy, &[])
+    with_effective(tor, torrc, place, &policy, &[])
 }
 
 /// The report on a torrc under the policy in `file`, whose signatures are the node's to check.
-pub fn under_policy(tor: &Path, torrc: &Torrc, role: Role, file: &Path) -> Result<Report> {
+pub fn under_policy(tor: &Path, torrc: &Torrc, place: Place, file: &Path) -> Result<Report> {
     let policy = PolicyFile::parse(&files::read("policy", file, SignedPolicy::MAX_LEN)?)
         .and_then(|file| file.dangerously_unverified_policy())
         .with_context(|| format!("cannot use {}", file.display()))?;
     let policy = tor::entries(tor, policy.tor_options.join("\n").as_bytes())?;
-    with_effective(tor, torrc, role, &policy, &policy)
+    with_effective(tor, torrc, place, &policy, &policy)
 }
 
 /// The report under `policy` and, if the torrc passes, the text that tor would get under `shown`.
 fn with_effective(
     tor: &Path,
     torrc: &Torrc,
-    role: Role,
+    place: Place,
     policy: &[Entry],
     shown: &[Entry],
 ) -> Result<Report> {
     let inputs = Inputs::collect(torrc);
-    let mut report = check(tor, torrc, &inputs, policy, role)?;
-    let effective = judge(&inputs.entries, shown, role, &paths_in("/node")).ok();
+    let mut report = check(tor, torrc, &inputs, policy, place)?;
+    let effective = place.judge(&inputs.entries, shown, &paths_in("/node")).ok();
     report.effective = effective.filter(|_| report.ok).map(|effective| effective.text);
     Ok(report)
 }
@@ -58,22 +79,18 @@ pub fn check(
     torrc: &Torrc,
     inputs: &Inputs,
     policy: &[Entry],
-    role: Role,
+    place: Place,
 ) -> Result<Report> {
     let scratch = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
-    let paths = paths_in(&scratch.path().to_string_lossy());
-    let findings = match judge(&inputs.entries, policy, role, &paths) {
-        Err(refusals) => refusals,
-        Ok(effective) => match verify::objection(tor, &inputs.entries, &effective, scratch.path())?
-        {
-            Some(refusal) => vec![refusal],
-            None => [effective.notices, inputs.notices.clone()].concat(),
-        },
-    };
-    Ok(Report::new(torrc, role, findings))
+    let mut findings = faults::all(tor, &inputs.entries, policy, place, scratch.path())?;
+    if findings.iter().all(|finding| finding.kind != Kind::Refused) {
+        findings.extend(inputs.notices.clone());
+    }
+    Ok(Report::new(torrc, place.role, findings))
 }
 
-fn paths_in(root: &str) -> Paths {
+/// The enclave's folders, as if they were under `root`.
+pub fn paths_in(root: &str) -> Paths {
     let [data, keys, onion, inputs, output] =
         ["data", "keys", "onion", "inputs", "output"].map(|name| format!("{root}/{name}"));
     Paths { data, keys, onion, inputs, output }

@@ -6,18 +6,57 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tunic_common::files;
+use tunic_torrc::{Entry, MAX_PATH_LENGTH, onion_name};
 
 use crate::encoding;
+use crate::flatten::Torrc;
 
 const MAX_BYTES: usize = 4096;
 
-/// The `.auth` files of the service in `folder`: each file's name and its one line.
-pub fn read(folder: &Path) -> Result<BTreeMap<String, String>> {
-    let folder = folder.join("authorized_clients");
+/// The folder of the clients' keys, in a service's folder.
+pub const CLIENTS: &str = "authorized_clients";
+/// The file beside it by which the operator opens a private service to everyone.
+pub const PUBLIC: &str = "serve_publicly";
+
+/// What a `HiddenServiceDir` on the host says about who may reach the service.
+#[derive(Debug)]
+pub struct Service {
+    /// It need not exist.
+    pub folder: PathBuf,
+    /// Its `.auth` files: each one's name, with the suffix, and its line.
+    pub clients: BTreeMap<String, String>,
+    /// Whether it has the file [`PUBLIC`].
+    pub is_declared_public: bool,
+}
+
+impl Service {
+    /// Reads the service in `folder`.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let (clients, is_declared_public) = (read(folder)?, folder.join(PUBLIC).is_file());
+        // Left in place, the file would speak for the operator when the clients are lost.
+        ensure!(
+            clients.is_empty() || !is_declared_public,
+            "{} has both {PUBLIC} and {CLIENTS}; remove one of them",
+            folder.display()
+        );
+        Ok(Self { folder: folder.into(), clients, is_declared_public })
+    }
+}
+
+/// Every service of a torrc, by its name.
+pub fn services(torrc: &Torrc) -> Result<BTreeMap<String, Service>> {
+    let folders = torrc.entries.iter().filter(|e| e.is("HiddenServiceDir")).map(Entry::given);
+    let folders = folders.filter(|folder| folder.len() <= MAX_PATH_LENGTH);
+    let named = folders.filter_map(|folder| Some((onion_name(folder)?, torrc.resolve(folder))));
+    named.map(|(name, folder)| Ok((name, Service::read(&folder)?))).collect()
+}
+
+fn read(folder: &Path) -> Result<BTreeMap<String, String>> {
+    let folder = folder.join(CLIENTS);
     let mut clients = BTreeMap::new();
     if is_absent(&folder) {
         return Ok(clients);

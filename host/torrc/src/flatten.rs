@@ -1,32 +1,48 @@
 //! Reads a torrc with everything that it includes, and remembers where each entry stands.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
 use tunic_common::files;
-use tunic_torrc::Entry;
+use tunic_torrc::{Entry, MAX_PATH_LENGTH};
 
 use crate::{encoding, tor};
 
 /// tor's own limit.
 const MAX_DEPTH: usize = 31;
-/// These two count all files together, a file once for each time that it is included.
+/// These count over the whole torrc, a file once for each time that it is included.
 const MAX_BYTES: usize = 1 << 20;
 const MAX_FILES: usize = 1000;
+const MAX_INCLUDES: usize = 1000;
+/// Names in folders and matches of patterns, whether they are then read or not.
+const MAX_NAMES: usize = 100_000;
 
 /// A torrc whose includes are replaced by their content.
 #[derive(Clone, Default)]
 pub struct Torrc {
     /// The outermost file.
     pub path: PathBuf,
+    /// Where its relative paths start: beside it or, if it is a link, beside the real file.
+    pub folder: PathBuf,
     /// In tor's order. Each one's line counts within its own file.
     pub entries: Vec<Entry>,
     /// The file of each entry.
     pub files: Vec<PathBuf>,
     /// Every line of every file, comments included, in the same order.
     pub lines: Vec<Line>,
+    /// The outermost file's own.
+    pub includes: Vec<Include>,
+}
+
+/// An `%include`, and what has replaced it.
+#[derive(Clone)]
+pub struct Include {
+    pub pattern: String,
+    pub lines: Range<usize>,
+    pub entries: Range<usize>,
 }
 
 /// One line, with its ending.
@@ -39,22 +55,30 @@ pub struct Line {
 
 impl Torrc {
     pub fn read(tor: &Path, path: &Path) -> Result<Self> {
-        let torrc = Self { path: path.into(), ..Self::default() };
-        let mut reader = Reader { tor, torrc, open: Vec::new(), bytes: 0, files: 0 };
+        let real = path.canonicalize().ok().filter(|_| path.is_symlink());
+        let folder = folder_of(real.as_deref().unwrap_or(path)).into();
+        let torrc = Self { path: path.into(), folder, ..Self::default() };
+        let mut reader = Reader { tor, torrc, open: Vec::new(), count: Count::default() };
         reader.read(path)?;
         Ok(reader.torrc)
     }
 
     /// Where an option's path points on the host: a relative one starts at the outermost file.
     pub fn resolve(&self, path: &str) -> PathBuf {
-        folder_of(&self.path).join(path)
+        self.folder.join(path)
     }
 
     /// The same entries, less those for whose index `unwanted` holds.
     pub fn without(&self, unwanted: impl Fn(usize) -> bool) -> Self {
         let all = self.entries.iter().cloned().zip(self.files.iter().cloned()).enumerate();
         let (entries, files) = all.filter(|(at, _)| !unwanted(*at)).map(|(_, pair)| pair).unzip();
-        Self { path: self.path.clone(), entries, files, lines: Vec::new() }
+        Self {
+            path: self.path.clone(),
+            folder: self.folder.clone(),
+            entries,
+            files,
+            ..Self::default()
+        }
     }
 }
 
@@ -63,8 +87,26 @@ struct Reader<'a> {
     torrc: Torrc,
     /// The chain of files that include the current one.
     open: Vec<PathBuf>,
+    count: Count,
+}
+
+#[derive(Default)]
+struct Count {
     bytes: usize,
     files: usize,
+    includes: usize,
+    names: usize,
+}
+
+impl Count {
+    fn add_name(&mut self) -> Result<()> {
+        self.names += 1;
+        ensure!(
+            self.names <= MAX_NAMES,
+            "includes go through over {MAX_NAMES} names; include less"
+        );
+        Ok(())
+    }
 }
 
 impl Reader<'_> {
@@ -74,28 +116,38 @@ impl Reader<'_> {
         ensure!(!self.open.contains(&identity), "{name} includes itself; remove that line");
         ensure!(self.open.len() < MAX_DEPTH, "includes nest more than {MAX_DEPTH} files deep");
         let bytes = files::read("torrc", path, MAX_BYTES)?;
-        self.bytes += bytes.len();
-        self.files += 1;
+        self.count.bytes += bytes.len();
+        self.count.files += 1;
         ensure!(
-            self.bytes <= MAX_BYTES && self.files <= MAX_FILES,
+            self.count.bytes <= MAX_BYTES && self.count.files <= MAX_FILES,
             "{name} takes the torrc beyond {MAX_BYTES} bytes or {MAX_FILES} files; include less"
         );
         let text = encoding::normalise(&bytes).with_context(|| format!("cannot read {name}"))?;
 
+        let is_outermost = self.open.is_empty();
+        let folder = if is_outermost { self.torrc.folder.clone() } else { folder_of(path).into() };
         self.open.push(identity);
         let mut lines = (1..).zip(text.split_inclusive(|&byte| byte == b'\n')).peekable();
         for entry in tor::entries(self.tor, &text)? {
             let follow = entry.is_include() && entry.error.is_none();
-            while let Some((number, text)) = lines.next_if(|line| line.0 <= entry.last_line) {
-                match number {
-                    _ if number < entry.line => self.keep(text, None),
-                    _ if follow => self.keep(&[b"# ", text].concat(), None),
-                    _ => self.keep(text, Some(self.torrc.entries.len())),
+            while let Some((_, text)) = lines.next_if(|line| line.0 < entry.line) {
+                self.keep(text, None);
+            }
+            let (first_line, first_entry) = (self.torrc.lines.len(), self.torrc.entries.len());
+            while let Some((_, text)) = lines.next_if(|line| line.0 <= entry.last_line) {
+                match follow {
+                    true => self.keep(&[b"# ", text].concat(), None),
+                    false => self.keep(text, Some(first_entry)),
                 }
             }
             if follow {
-                self.include(path, entry.given())
+                self.include(&folder, entry.given())
                     .with_context(|| format!("{name}:{}: cannot follow %include", entry.line))?;
+                self.torrc.includes.extend(is_outermost.then_some(Include {
+                    pattern: entry.value,
+                    lines: first_line..self.torrc.lines.len(),
+                    entries: first_entry..self.torrc.entries.len(),
+                }));
             } else {
                 self.torrc.entries.push(entry);
                 self.torrc.files.push(path.into());
@@ -106,10 +158,13 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn include(&mut self, from: &Path, pattern: &str) -> Result<()> {
+    fn include(&mut self, folder: &Path, pattern: &str) -> Result<()> {
         ensure!(!pattern.is_empty(), "it names no file");
-        for path in expand(folder_of(from), pattern)? {
-            for file in files_in(&path)? {
+        ensure!(pattern.len() <= MAX_PATH_LENGTH, "no path is that long");
+        self.count.includes += 1;
+        ensure!(self.count.includes <= MAX_INCLUDES, "there are over {MAX_INCLUDES}; include less");
+        for path in expand(folder, pattern, &mut self.count)? {
+            for file in files_in(&path, &mut self.count)? {
                 self.read(&file)?;
                 // The blank line ends a continuation that the file leaves open.
                 self.keep(b"\n", None);
@@ -130,7 +185,7 @@ fn folder_of(file: &Path) -> &Path {
 
 /// The paths that a pattern names, as glob(3) finds them and tor sorts them. tor takes it for a
 /// pattern only if it has a `*` or a `?`.
-fn expand(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+fn expand(folder: &Path, pattern: &str, count: &mut Count) -> Result<Vec<PathBuf>> {
     if !pattern.replace(r"\*", "").replace(r"\?", "").contains(['*', '?']) {
         return Ok(vec![folder.join(pattern)]);
     }
@@ -150,14 +205,18 @@ fn expand(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
             !name.starts_with('.') || part.is_ok_and(|part| part.matches_with(&name, options))
         })
     };
-    let mut paths = glob::glob(&full.to_string_lossy())?.collect::<Result<Vec<_>, _>>()?;
+    let mut paths = Vec::new();
+    for path in glob::glob(&full.to_string_lossy())? {
+        count.add_name()?;
+        paths.push(path?);
+    }
     paths.retain(shows_no_hidden);
     paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(paths)
 }
 
 /// A file itself, or a folder's files by name, without hidden ones and subfolders.
-fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
+fn files_in(path: &Path, count: &mut Count) -> Result<Vec<PathBuf>> {
     let unreadable = || format!("cannot read {}", path.display());
     let kind = fs::metadata(path).with_context(unreadable)?;
     if kind.is_file() {
@@ -165,6 +224,7 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     }
     let mut files = Vec::new();
     for child in fs::read_dir(path).with_context(unreadable)? {
+        count.add_name()?;
         let child = child.with_context(unreadable)?;
         if !child.file_name().as_encoded_bytes().starts_with(b".") && child.path().is_file() {
             files.push(child.path());

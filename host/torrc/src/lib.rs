@@ -6,24 +6,43 @@
 mod check;
 mod clients;
 mod encoding;
+mod faults;
 mod flatten;
 mod inputs;
 mod migrate;
 mod options;
+mod relocate;
 mod report;
 mod stage;
 mod tor;
 mod verify;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tunic_common::{Outcome, print_report};
 use tunic_torrc::{Role, infer_role};
 
+pub use check::Place;
+pub use clients::{CLIENTS, PUBLIC, Service};
 use flatten::Torrc;
+pub use relocate::{Relocated, relocate};
 pub use report::Report;
 pub use stage::{Staged, stage};
+
+/// The file beside a torrc that puts its node on secureTCP.
+pub const TUNNEL: &str = "tunnel.toml";
+
+/// The role that the torrc in `file` describes.
+pub fn role_of(tor: &Path, file: &Path) -> Result<Role> {
+    Ok(infer_role(&Torrc::read(tor, file)?.entries))
+}
+
+/// The onion services of the torrc in `file`, which is not judged.
+pub fn services_of(tor: &Path, file: &Path) -> Result<BTreeMap<String, Service>> {
+    clients::services(&Torrc::read(tor, file)?)
+}
 
 /// The `tunic torrc` commands.
 #[derive(Debug, clap::Subcommand)]
@@ -38,6 +57,9 @@ pub enum Command {
         /// Judge it together with this policy's tor options
         #[arg(long, value_name = "FILE")]
         policy: Option<PathBuf>,
+        /// Judge it for a node on secureTCP [default: if there is a tunnel.toml beside it]
+        #[arg(long)]
+        tunnel: bool,
         /// Print JSON, which also holds the text that tor would get
         #[arg(long)]
         json: bool,
@@ -61,24 +83,26 @@ pub enum Command {
 impl Command {
     /// Runs the command, with the help of Tunic's build of tor at `tor`.
     pub fn run(self, tor: &Path) -> Result<Outcome> {
-        let read = |file: &Path, role: Option<Role>| -> Result<(Torrc, Role)> {
+        let read = |file: &Path, role: Option<Role>, tunnel: bool| -> Result<(Torrc, Place)> {
             let torrc = Torrc::read(tor, file)?;
             let role = role.unwrap_or_else(|| infer_role(&torrc.entries));
-            Ok((torrc, role))
+            let in_tunnel = tunnel || file.with_file_name(TUNNEL).symlink_metadata().is_ok();
+            Ok((torrc, Place { role, in_tunnel }))
         };
         match self {
-            Self::Check { file, role, policy, json } => {
-                let (torrc, role) = read(&file, role)?;
+            Self::Check { file, role, policy, tunnel, json } => {
+                let (torrc, place) = read(&file, role, tunnel)?;
                 let report = match policy {
-                    Some(policy) => check::under_policy(tor, &torrc, role, &policy)?,
-                    None => check::without_policy(tor, &torrc, role)?,
+                    Some(policy) => check::under_policy(tor, &torrc, place, &policy)?,
+                    None => check::without_policy(tor, &torrc, place)?,
                 };
+                let report = report.abridged();
                 print_report(&report, json)?;
                 Ok(Outcome::of(report.ok))
             }
             Self::Migrate { file, role } => {
-                let (torrc, role) = read(&file, role)?;
-                migrate::run(tor, &torrc, role)
+                let (torrc, place) = read(&file, role, false)?;
+                migrate::run(tor, &torrc, place)
             }
             Self::Options { json } => {
                 print_report(&options::list(), json)?;

@@ -6,15 +6,16 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use tunic_common::Outcome;
-use tunic_torrc::{Class, Entry, Role, class_of, limits_exposure};
+use tunic_torrc::{Class, Entry, MAX_SHOWN, Role, class_of, limits_exposure};
 
+use crate::check::Place;
 use crate::flatten::Torrc;
 use crate::report::Placed;
 use crate::{check, tor};
 
 /// Prints the new torrc on standard output, or nothing there if a line needs the operator.
-pub fn run(tor: &Path, torrc: &Torrc, role: Role) -> Result<Outcome> {
-    let report = check::without_policy(tor, torrc, role)?;
+pub fn run(tor: &Path, torrc: &Torrc, place: Place) -> Result<Outcome> {
+    let (role, report) = (place.role, check::without_policy(tor, torrc, place)?);
     let mut dropped = BTreeMap::new();
     let mut stuck = Vec::new();
     for placed in report.findings.into_iter().filter(|_| !report.ok) {
@@ -26,11 +27,11 @@ pub fn run(tor: &Path, torrc: &Torrc, role: Role) -> Result<Outcome> {
     let rest = torrc.without(|index| dropped.contains_key(&index));
     if stuck.is_empty() && !dropped.is_empty() {
         // tor has its say only now that the table passes.
-        let report = check::without_policy(tor, &rest, role)?;
+        let report = check::without_policy(tor, &rest, place)?;
         stuck.extend(report.findings.into_iter().filter(|_| !report.ok));
     }
     if !stuck.is_empty() {
-        stuck.iter().for_each(|placed| eprintln!("{placed}"));
+        stuck.iter().take(MAX_SHOWN).for_each(|placed| eprintln!("{placed}"));
         eprintln!(
             "Stopped: dropping such a line could change what the node serves or exposes. Correct \
              it by hand, then migrate again."
@@ -45,7 +46,7 @@ pub fn run(tor: &Path, torrc: &Torrc, role: Role) -> Result<Outcome> {
         "commenting lines out would change how tor reads the others; edit the file by hand"
     );
     io::stdout().write_all(&text)?;
-    dropped.values().for_each(|placed| eprintln!("Dropped {placed}"));
+    dropped.values().take(MAX_SHOWN).for_each(|placed| eprintln!("Dropped {placed}"));
     Ok(Outcome::Fine)
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use tunic_torrc::{Finding, Kind, Role, Source};
+use tunic_torrc::{Finding, Kind, MAX_SHOWN, Role, Source};
 
 use crate::flatten::Torrc;
 
@@ -15,6 +15,8 @@ pub struct Report {
     file: String,
     role: String,
     pub(crate) findings: Vec<Placed>,
+    /// How many further findings are left out.
+    omitted: usize,
     /// The text that tor would get, with `/node` for the enclave's folders.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) effective: Option<String>,
@@ -46,8 +48,16 @@ impl Report {
             file: torrc.path.display().to_string(),
             role: role.to_string(),
             findings: findings.into_iter().map(place).collect(),
+            omitted: 0,
             effective: None,
         }
+    }
+
+    /// With no more findings than are worth showing.
+    pub(crate) fn abridged(mut self) -> Self {
+        self.omitted = self.findings.len().saturating_sub(MAX_SHOWN);
+        self.findings.truncate(MAX_SHOWN);
+        self
     }
 }
 
@@ -63,7 +73,10 @@ impl fmt::Display for Report {
         for placed in &self.findings {
             writeln!(f, "{placed}")?;
         }
-        let Self { file, role, .. } = self;
+        let Self { file, role, omitted, .. } = self;
+        if *omitted > 0 {
+            writeln!(f, "... and {omitted} more.")?;
+        }
         if self.ok {
             write!(f, "{file} passes in the {role} role.")
         } else {

@@ -5,8 +5,10 @@ use std::path::Path;
 use std::thread::available_parallelism;
 
 use anyhow::Result;
-use tunic_torrc::{Command, Entry, MAX_CPUS, Role, onion_name, quote};
+use tunic_torrc::{Command, Entry, MAX_CPUS, Role, quote};
 
+use crate::check::Place;
+use crate::clients::Service;
 use crate::flatten::Torrc;
 use crate::inputs::Inputs;
 use crate::report::Report;
@@ -20,29 +22,29 @@ pub struct Staged {
     /// Name and content of each file for the inputs folder. A name starts with a hash of the
     /// content.
     pub files: Vec<(String, Vec<u8>)>,
-    /// For every onion service by its name, its `.auth` files: each one's name, with the suffix,
-    /// and its line. A public service has none.
-    pub authorized_clients: BTreeMap<String, BTreeMap<String, String>>,
+    /// Every onion service, by its name.
+    pub services: BTreeMap<String, Service>,
     /// What the operator should be told.
     pub notices: Vec<String>,
 }
 
-/// Stages the torrc of a node in `role`, under a policy's lines. The inner error is a refusal; the
+/// Stages the torrc of a node in `place`, under a policy's lines. The inner error is a refusal; the
 /// outer one means that it could not be checked.
 pub fn stage(
     tor: &Path,
     torrc: &Path,
-    role: Role,
+    place: Place,
     policy_options: &[String],
 ) -> Result<Result<Staged, Report>> {
     let torrc = Torrc::read(tor, torrc)?;
     let policy = tor::entries(tor, policy_options.join("\n").as_bytes())?;
     let mut inputs = Inputs::collect(&torrc);
-    let report = check::check(tor, &torrc, &inputs, &policy, role)?;
+    let report = check::check(tor, &torrc, &inputs, &policy, place)?.abridged();
     if !report.ok {
         return Ok(Err(report));
     }
 
+    let role = place.role;
     let mut text: String = inputs.entries.iter().map(write).collect();
     // An empty torrc has a meaning of its own in the other roles, which one more line would end.
     if !text.is_empty() || role == Role::Client {
@@ -50,14 +52,9 @@ pub fn stage(
         text += &host_defaults(role, &mut inputs, is_open)?;
     }
 
-    let mut authorized_clients = BTreeMap::new();
-    for entry in torrc.entries.iter().filter(|entry| entry.is("HiddenServiceDir")) {
-        if let Some(name) = onion_name(entry.given()) {
-            authorized_clients.insert(name, clients::read(&torrc.resolve(entry.given()))?);
-        }
-    }
+    let services = clients::services(&torrc)?;
     let notices = report.findings.iter().map(ToString::to_string).collect();
-    Ok(Ok(Staged { torrc: text, files: inputs.files, authorized_clients, notices }))
+    Ok(Ok(Staged { torrc: text, files: inputs.files, services, notices }))
 }
 
 fn write(entry: &Entry) -> String {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use tunic_attest::text::printable;
 use tunic_torrc::{Effective, Entry, Finding, Kind, Source};
 
 use crate::tor::{self, Verification};
@@ -74,5 +75,5 @@ fn quote<'a>(warnings: impl Iterator<Item = &'a String>) -> String {
         let warning = warning.trim_start_matches("Failed to parse/validate config: ");
         warning.trim_end_matches(" See logs for details.").trim_end_matches('.')
     };
-    format!("tor says \"{}\"", warnings.map(plain).collect::<Vec<_>>().join(". "))
+    format!("tor says \"{}\"", printable(&warnings.map(plain).collect::<Vec<_>>().join(". "), 600))
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use tunic_host_torrc::{Report, Staged, stage};
+use tunic_host_torrc::{Place, Report, Staged, stage};
 use tunic_torrc::Role;
 
 struct Host {
@@ -29,7 +29,8 @@ impl Host {
 
     fn stage(&self, role: Role, torrc: &str, policy: &[&str]) -> Result<Staged, Report> {
         let policy: Vec<_> = policy.iter().map(ToString::to_string).collect();
-        stage(&self.tor, &self.write("torrc", torrc), role, &policy).unwrap()
+        stage(&self.tor, &self.write("torrc", torrc), Place { role, in_tunnel: false }, &policy)
+            .unwrap()
     }
 }
 
@@ -99,10 +100,11 @@ fn a_private_service_keeps_its_clients_or_does_not_start() {
     host.write("hs/shop/authorized_clients/alice.auth", &key);
     let torrc = "HiddenServiceDir hs/shop/\nHiddenServicePort 80\n\
                  HiddenServiceDir hs/blog\nHiddenServicePort 80\n";
-    let clients = host.stage(Role::Onion, torrc, &[]).unwrap().authorized_clients;
-    assert_eq!(clients["shop"]["alice.auth"], key);
-    assert!(clients["blog"].is_empty());
+    let services = host.stage(Role::Onion, torrc, &[]).unwrap().services;
+    assert_eq!(services["shop"].clients["alice.auth"], key);
+    assert!(services["blog"].clients.is_empty());
 
     host.write("hs/blog/authorized_clients", "not a folder");
-    assert!(stage(&host.tor, &host.write("torrc", torrc), Role::Onion, &[]).is_err());
+    let place = Place { role: Role::Onion, in_tunnel: false };
+    assert!(stage(&host.tor, &host.write("torrc", torrc), place, &[]).is_err());
 }

@@ -18,6 +18,7 @@ use tunic_attest::{Collateral, LinkKey, Origin, PlatformError, SignedPolicy, Ver
 use crate::files;
 use crate::mailbox::{Order, Request, Response};
 use crate::platform::PlatformKind;
+use crate::program::{Unavailable, Valid};
 use crate::vault::Vault;
 use crate::{Program, Severity, Stage, clock, layout, quoting};
 
@@ -54,8 +55,10 @@ pub struct Node {
     collateral: Collateral,
     /// The policy in the record, with the collateral.
     verifier: Option<Arc<Verifier>>,
-    /// The torrc or `web.toml` in force, once the node runs.
-    torrc: Option<Vec<u8>>,
+    /// The settings, once the node runs.
+    in_force: Option<Valid>,
+    /// The response that is due when the program has done as [`Next::Reloaded`] asks.
+    awaits_reload: Option<Result<()>>,
     errand: Option<Errand>,
     request_id: String,
     /// An offer or a parcel that awaits its quote, and the request that asked for it.
@@ -96,7 +99,8 @@ impl Node {
             vault,
             collateral: Collateral::default(),
             verifier: None,
-            torrc: None,
+            in_force: None,
+            awaits_reload: None,
             errand: None,
             request_id: id,
             deferred: None,
@@ -144,6 +148,9 @@ impl Node {
 
     /// Answers the host's request, if there is a new one.
     pub fn poll(&mut self, now: u64) -> Next {
+        if let Some(result) = self.awaits_reload.take() {
+            self.respond(result.map(|()| Next::Continue), Next::Continue);
+        }
         self.save_data_if_due(now);
         self.commit_keys_if_due(now);
         self.report_on_clock(now);
@@ -166,11 +173,18 @@ impl Node {
             }
             return Next::Continue;
         }
-        // Part of a reload can take effect although another part is refused.
-        let otherwise =
-            if request.order == Order::Reload { Next::Reloaded } else { Next::Continue };
-        let result = self.obey_while_running(request.order, now);
-        self.respond(result, otherwise)
+        let (result, next) = match request.order {
+            Order::Reload if request.trust_only => self.take_trust(now),
+            order => match self.obey_while_running(order, now) {
+                Ok(next) => (Ok(()), next),
+                Err(error) => (Err(error), Next::Continue),
+            },
+        };
+        if next == Next::Reloaded {
+            self.awaits_reload = Some(result);
+            return next;
+        }
+        self.respond(result.map(|()| next), Next::Continue)
     }
 
     fn finish_deferred(&mut self) {
@@ -189,9 +203,14 @@ impl Node {
 
     /// Notes that tor has closed its files.
     pub fn close(mut self) {
-        if self.errand.is_some() {
+        if let Some(errand) = &self.errand {
             let name = self.program.name();
-            let error = anyhow!("{name} cannot load the keys or start; its warnings say why");
+            let error = match errand {
+                Errand::Run => Unavailable(name, "its warnings say why".into()).into(),
+                Errand::LoadKeys { .. } => {
+                    anyhow!("{name} cannot load the keys; its warnings say why")
+                }
+            };
             self.respond(Err(error), Next::Failed);
         }
         self.save_data();
@@ -200,7 +219,7 @@ impl Node {
 
     /// Whether the program is to use the network, and not only to load its keys.
     pub fn is_to_run(&self) -> bool {
-        self.torrc.is_some()
+        self.in_force.is_some()
     }
 
     /// Whom the node trusts.
@@ -284,6 +303,7 @@ fn respond(
     let may_pass = result.as_ref().is_err_and(|error| {
         clock::is_outage(error)
             || error.is::<files::Unwritable>()
+            || error.is::<Unavailable>()
             || matches!(error.downcast_ref(), Some(PlatformError::NoQuote(_)))
     });
     let written = serde_json::to_vec(&Response { id: id.into(), error, may_pass })

@@ -1,5 +1,7 @@
 //! What each of the host's orders does.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Evidence, Origin, Role, SignedPolicy};
 
@@ -7,10 +9,13 @@ use super::issue::Issue;
 use super::{Errand, Next, Node};
 use crate::mailbox::Order;
 use crate::parcel::Parcel;
+use crate::program::{Settings, Unavailable, Valid};
+use crate::record::Record;
 use crate::transfer::{self, Taken};
 use crate::{Severity, Stage, clock, files, inputs, keys, layout};
 
 const NO_POLICY: &str = "this node has no policy; put one under its root in policy.json";
+const NOT_RUNNING: &str = "this node is not running; `tunic run` reads its files as it starts";
 
 impl Node {
     /// Obeys the order with which the enclave starts. Returns why tor must start, if it must.
@@ -59,6 +64,7 @@ impl Node {
                 Taken::Identity(imported) => {
                     files::write_all(&self.vault.folder.join(layout::WORK), &imported)?;
                     let services = imported.keys().filter_map(|name| keys::onion_file(name));
+                    let services = services.filter(|(_, file)| *file == keys::ONION_SECRET_KEY);
                     let services: Vec<_> = services.map(|(name, _)| name.to_string()).collect();
                     self.load_keys(&services, Some(Origin::Imported)).map(Some)
                 }
@@ -71,12 +77,7 @@ impl Node {
     /// Obeys an order that comes while tor runs.
     pub(super) fn obey_while_running(&mut self, order: Order, now: u64) -> Result<Next> {
         match order {
-            Order::Reload => {
-                let collateral = self.load_collateral();
-                let configuration = self.configure(now);
-                self.commit_keys()?;
-                configuration.and(collateral).and(self.program.certify()).map(|()| Next::Reloaded)
-            }
+            Order::Reload => self.take_settings(now).map(|()| Next::Reloaded),
             // An active node takes family keys only, which tor loads as it reloads.
             Order::Take => self.take(now).map(|_| Next::Reloaded),
             Order::Run => bail!("this node is running already"),
@@ -114,8 +115,18 @@ impl Node {
             }
             Order::Stop => Ok(Next::Done),
             Order::Passphrase => bail!("stop the node before you change its passphrase"),
-            // What the others ask for is so already.
-            _ => Ok(Next::Continue),
+            Order::Init { onion_services, passphrase } => {
+                let Record { identity, passphrase: lock, stage, .. } = self.vault.record();
+                let has_keys = |service| identity.onion_services.contains_key(service);
+                let first = if *stage == Stage::Dormant { "promote" } else { "stop" };
+                ensure!(
+                    onion_services.iter().all(has_keys) && (!passphrase || lock.is_some()),
+                    "{first} the node before you give it an onion service or a passphrase"
+                );
+                Ok(Next::Continue)
+            }
+            Order::Promote if self.in_force.is_some() => Ok(Next::Continue),
+            _ => bail!(NOT_RUNNING),
         }
     }
 
@@ -131,42 +142,68 @@ impl Node {
         self.unlock()?;
         self.join_tunnel()?;
         self.check_out_data()?;
-        match self.configure(now) {
-            // A refused policy stops no node that holds an earlier one.
-            Err(error) if self.torrc.is_some() => self.warn(&error),
-            result => result?,
+        self.take_settings(now)
+    }
+
+    /// Takes the host's settings. They may need its new policy, or that may need them, so the two
+    /// are tried together first. A refused policy stops no node that holds an earlier one.
+    fn take_settings(&mut self, now: u64) -> Result<()> {
+        let settings = self.program.settings(&self.vault)?;
+        let held = self.policy().cloned();
+        match self.take_policy(&settings, now) {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(error) if held.is_none() || error.is::<Unavailable>() => return Err(error),
+            Err(error) => self.warn(&error),
         }
+        self.enforce(held.context(NO_POLICY)?, &settings)
+    }
+
+    /// Takes the host's policy with `settings`, if it is new. Returns whether it was.
+    fn take_policy(&mut self, settings: &Settings, now: u64) -> Result<bool> {
+        let offered = inputs::new_policy(&self.vault, self.policy(), now)?;
+        offered.map_or(Ok(false), |policy| self.enforce(policy, settings).map(|()| true))
+    }
+
+    /// Takes the host's collateral, policy and chain. One that is refused holds up no other, so
+    /// there is a next step after an error too.
+    pub(super) fn take_trust(&mut self, now: u64) -> (Result<()>, Next) {
+        let settings = self.in_force.as_ref().map(|it| it.settings.clone()).unwrap_or_default();
+        let earlier = self.verifier.clone();
+        let collateral = self.load_collateral();
+        let policy = self.take_policy(&settings, now);
+        let chain = self.commit_keys().and_then(|()| self.program.certify());
+        // A reload also has tor try again what it could not fetch from those whom it refused.
+        let is_same = earlier.as_ref().map(Arc::as_ptr) == self.verifier.as_ref().map(Arc::as_ptr);
+        (policy.and(collateral).and(chain), if is_same { Next::Continue } else { Next::Reloaded })
+    }
+
+    /// Puts `policy` and `settings` in force, whole or not at all.
+    fn enforce(&mut self, policy: SignedPolicy, settings: &Settings) -> Result<()> {
+        let valid = self.program.validate(&self.vault, &policy, settings)?;
+        self.follow_clock(Some(&policy))?;
+        if let Err(error) = self.apply(policy, &valid) {
+            self.roll_back().unwrap_or_else(|error| self.warn(&error));
+            return Err(error);
+        }
+        self.in_force = Some(valid);
         Ok(())
     }
 
-    /// Applies the host's policy and torrc. If one is refused, the one in force stays, and the
-    /// other still applies. A policy is adopted only together with its tor options.
-    fn configure(&mut self, now: u64) -> Result<()> {
-        let mut problems = Vec::new();
-        let offered = inputs::new_policy(&self.vault, self.policy(), now);
-        let offered = offered.and_then(|it| self.follow_clock(it.as_ref()).map(|()| it));
-        let offered = offered.map_err(|error| problems.push(error)).ok().flatten();
-        let torrc = self.program.settings(&self.vault).map_err(|error| problems.push(error)).ok();
-        let policies: Vec<_> = offered.into_iter().chain(self.policy().cloned()).collect();
-        let torrcs: Vec<_> = torrc.into_iter().chain(self.torrc.clone()).collect();
-        ensure!(!policies.is_empty() || !problems.is_empty(), NO_POLICY);
-
-        let pairs = policies.iter().flat_map(|policy| torrcs.iter().map(move |t| (policy, t)));
-        for (policy, torrc) in pairs {
-            let clock = self.follow_clock(Some(policy));
-            match clock.and_then(|()| self.program.configure(&self.vault, policy, torrc)) {
-                Ok(()) => {
-                    self.adopt(policy.clone())?;
-                    self.torrc = Some(torrc.clone());
-                    break;
-                }
-                Err(error) => problems.push(error),
-            }
+    /// The one place where a policy's tor options take effect.
+    fn apply(&mut self, policy: SignedPolicy, valid: &Valid) -> Result<()> {
+        self.program.apply(&self.vault, valid)?;
+        // A program that is starting has yet to load its keys.
+        if self.in_force.is_some() {
+            self.commit_keys()?;
         }
-        let mut problems: Vec<_> = problems.iter().map(|error| format!("{error:#}")).collect();
-        problems.dedup();
-        ensure!(problems.is_empty(), problems.join("\n"));
-        Ok(())
+        self.adopt(policy)
+    }
+
+    /// tor closes the listeners that new options lack, even if it cannot open those that they add.
+    fn roll_back(&self) -> Result<()> {
+        self.in_force.iter().try_for_each(|valid| self.program.apply(&self.vault, valid))?;
+        self.follow_clock(self.policy())
     }
 
     fn adopt(&mut self, policy: SignedPolicy) -> Result<()> {

@@ -29,7 +29,7 @@ impl Node {
     /// in use. Without any, the node runs on as plain tor would.
     pub fn evidence(&mut self, now: u64) -> Option<&Evidence> {
         // An authority builds a descriptor while it loads its keys, even with the network off.
-        self.torrc.as_ref()?;
+        self.in_force.as_ref()?;
         let claims = self.claims().ok()?;
         if let Err(error) = self.renew_evidence(&claims, now) {
             self.warn(&error.context("there is no new evidence for now"));
@@ -92,11 +92,11 @@ impl Node {
             pir: matches!(record.setup.role, Role::Relay | Role::Authority),
             link_key: is_anonymous.then(|| self.link_key.public()),
             // A running service shows its evidence to its guards, who must not learn its address.
-            onion_addresses: match self.torrc {
+            onion_addresses: match self.in_force {
                 None => record.identity.onion_services.values().cloned().collect(),
                 Some(_) => Vec::new(),
             },
-            passphrase: record.passphrase.filter(|_| self.torrc.is_none()),
+            passphrase: record.passphrase.filter(|_| self.in_force.is_none()),
             tunnel: self.tunnel.clone(),
             ..transfer::base_claims(&self.vault, self.policy_version())?
         })

@@ -21,6 +21,9 @@ impl Tor for AnyTor {
     fn lex(&self, _: &[u8]) -> Vec<Entry> {
         Vec::new()
     }
+    fn validate(&self, _: &str) -> Result<(), String> {
+        Ok(())
+    }
     fn configure(&self, _: &str) -> Result<(), String> {
         Ok(())
     }
@@ -58,7 +61,7 @@ impl Host {
 
     /// Starts an enclave with `order`, and returns the error in its response.
     fn start(&self, order: Order) -> Option<String> {
-        let request = Request { id: "1".into(), setup: self.setup, order };
+        let request = Request { id: "1".into(), setup: self.setup, order, trust_only: false };
         self.write(layout::REQUEST, &serde_json::to_vec(&request).unwrap());
         let (folder, tor) = (self.folder.path(), Box::new(AnyTor(self.keys.clone())));
         let (node, next) = Node::open(folder, PlatformKind::Native, Program::Tor(tor), NOW);
@@ -102,6 +105,18 @@ fn tor_neither_makes_nor_opens_a_node_in_the_web_role() {
     let platform = kind.open(&folder, crate::PROGRAM).unwrap();
     Vault::open(&folder, kind, platform, host.setup.take()).unwrap();
     host.assert_refuses(init(&[]), "the web role needs the web image");
+}
+
+#[test]
+fn an_order_that_would_do_nothing_is_refused() {
+    let host = Host::new(Role::Onion);
+    assert_eq!(host.start(init(&[])), None);
+    host.assert_refuses(Order::Reload, "not running");
+    assert_eq!(host.start(Order::Retire), None);
+    assert_eq!(host.start(init(&[])), None);
+    host.assert_refuses(init(&["shop"]), "promote the node before");
+    let locked = Order::Init { onion_services: Vec::new(), passphrase: true };
+    host.assert_refuses(locked, "promote the node before");
 }
 
 #[test]

@@ -179,8 +179,9 @@ fn take_identity(
             .contains(&name)
             || keys::is_family_key(name)
     };
-    let is_onion_key =
-        |name: &str| keys::onion_file(name).is_some_and(|(_, file)| file == keys::ONION_SECRET_KEY);
+    let is_onion_key = |name: &str| {
+        matches!(keys::onion_file(name), Some((_, keys::ONION_SECRET_KEY | keys::ONION_IS_PRIVATE)))
+    };
     let fits = match record.setup.role {
         Role::Relay | Role::Bridge => {
             [keys::RSA_IDENTITY, keys::MASTER_KEY].iter().all(|name| keys.contains_key(*name))

@@ -26,6 +26,9 @@ impl Tor for NoTor {
     fn lex(&self, _: &[u8]) -> Vec<Entry> {
         unreachable!()
     }
+    fn validate(&self, _: &str) -> Result<(), String> {
+        unreachable!()
+    }
     fn configure(&self, _: &str) -> Result<(), String> {
         unreachable!()
     }

@@ -70,7 +70,7 @@ impl Folder {
         }
     }
 
-    fn lock_mailbox(&self) -> Result<File> {
+    pub(super) fn lock_mailbox(&self) -> Result<File> {
         process::wait(ANSWER_TIMEOUT, || self.try_lock(MAILBOX_LOCK))?
             .context("another command is still busy with this node")
     }
@@ -80,12 +80,12 @@ impl Folder {
         Ok(self.try_lock(LOCK)?.is_none())
     }
 
-    fn post(&self, order: Order, mailbox: File) -> Result<Posted> {
+    fn post(&self, order: Order, trust_only: bool, mailbox: File) -> Result<Posted> {
         let id = unique_name();
         // A node that has shown an identity must never be made anew.
         let may_create = matches!(order, Order::Init { .. } | Order::Offer) && self.is_unborn();
         let setup = may_create.then_some(self.settings.setup);
-        let request = Request { id: id.clone(), setup, order };
+        let request = Request { id: id.clone(), setup, order, trust_only };
         files::write(&self.path(layout::REQUEST), serde_json::to_vec(&request)?)?;
         Ok(Posted { id, _mailbox: mailbox })
     }
@@ -145,14 +145,16 @@ impl Folder {
             let message = format!("a node is running in {} already", folder.display());
             return Err(Refused(message).into());
         };
+        self.require_intact_image()?;
         self.stage_trust()?;
         self.stage_settings(false)?;
         let tunnel = self.stage_tunnel()?;
         let with_helper = with_helper || tunnel.is_some();
         let helper = with_helper.then(|| Helper::start(self, tunnel)).transpose()?;
-        let stop = Request { id: STOP_ID.into(), setup: None, order: Order::Stop };
+        let stop =
+            Request { id: STOP_ID.into(), setup: None, order: Order::Stop, trust_only: false };
         files::write(&self.path(STOP_REQUEST), serde_json::to_vec(&stop)?)?;
-        let posted = self.post(Order::Run, mailbox)?;
+        let posted = self.post(Order::Run, false, mailbox)?;
         if self.settings.platform.is_signed() {
             say!(
                 "tunic: Gramine will call two settings insecure, flock and allowed_files. Both are \
@@ -171,7 +173,8 @@ impl Folder {
                 }
             });
         helper.iter().for_each(Helper::withdraw);
-        match started.and_then(|started| started.context("the enclave does not answer")) {
+        let started = started.and_then(|started| started.context("the enclave does not answer"));
+        match started.and_then(|()| self.confirm_settings()) {
             Ok(()) => Ok((enclave, helper)),
             Err(error) => {
                 // One that refused is on its way out. Any other can be killed at no cost.
@@ -197,14 +200,25 @@ impl Folder {
         .map(drop)
     }
 
-    /// Has the running enclave obey `order`, or starts one just for that.
+    /// Has the running enclave obey `order`, or starts one just for that. A reload concerns
+    /// whom it trusts; [`Self::reload`] has it take its settings too.
     pub fn ask(&self, order: Order) -> Result<Status> {
         let mailbox = self.lock_mailbox()?;
-        if order == Order::Reload {
+        let trust_only = order == Order::Reload;
+        if trust_only {
             // Under the lock, or the slower of two reloads could stage the older file last.
             self.stage_trust()?;
         }
-        let posted = self.post(order, mailbox)?;
+        self.ask_holding(mailbox, order, trust_only)
+    }
+
+    pub(super) fn ask_holding(
+        &self,
+        mailbox: File,
+        order: Order,
+        trust_only: bool,
+    ) -> Result<Status> {
+        let posted = self.post(order, trust_only, mailbox)?;
         let answered = process::wait(ANSWER_TIMEOUT, || {
             let lock = self.try_lock(LOCK)?;
             match (self.collect(&posted)?, lock) {
@@ -227,6 +241,7 @@ impl Folder {
         if let Ok(None) = answer {
             let log = text.trim_end();
             let error = anyhow!("the enclave ended ({exit}) without an answer:\n{log}");
+            self.require_intact_image().map_err(|cause| anyhow!("{error}\n{cause}"))?;
             return Err(self.blame_disk(error));
         }
         // tor's own warnings matter only as the cause of a refusal.

@@ -59,7 +59,7 @@ pub struct NewNode {
     /// Copy this collateral to DIR/collateral.json
     #[arg(long, value_name = "FILE")]
     pub collateral: Option<PathBuf>,
-    /// Copy this torrc to DIR/torrc
+    /// Copy this torrc to DIR/torrc, where its paths and includes keep their meaning
     #[arg(long, value_name = "FILE")]
     pub torrc: Option<PathBuf>,
     /// Copy this web server's settings to DIR/web.toml
@@ -138,6 +138,10 @@ impl Folder {
             .into());
         }
 
+        if existing.is_none() || is_blank {
+            new.require_fits(path, settings.setup.role)?;
+        }
+
         let folder = Self { root: std::path::absolute(path)?, settings };
         let (program, present) = (settings.setup.role.program(), folder.image().ok());
         let is_unfit = |image: &Image| image.name() != program && folder.is_blank();
@@ -178,7 +182,6 @@ impl Folder {
         for (what, from, to, limit) in [
             ("policy", &new.policy, POLICY, SignedPolicy::MAX_LEN),
             ("collateral", &new.collateral, COLLATERAL, Collateral::MAX_LEN),
-            ("torrc", &new.torrc, TORRC, MAX_TEXT_LEN),
             ("settings", &new.web, WEB_SETTINGS, MAX_TEXT_LEN),
             ("chain", &new.chain, CHAIN, MAX_TEXT_LEN),
             ("simulated CPU", &new.cpu, CPU, MAX_TEXT_LEN),
@@ -187,6 +190,7 @@ impl Folder {
                 files::write(&self.path(to), files::read(what, from, limit)?)?;
             }
         }
+        new.torrc.as_deref().map_or(Ok(()), |torrc| self.copy_torrc(torrc))?;
         if self.settings.platform != PlatformKind::Sgx && !self.path(CPU).exists() {
             let vendor = Vendor::generate(tunic_common::now());
             simulate::save_vendor(&self.path("vendor"), &vendor)?;

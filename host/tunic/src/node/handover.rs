@@ -11,7 +11,7 @@ use tunic_node::{Stage, layout};
 use super::folder::{
     CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, NewNode, POLICY, TORRC, WEB_SETTINGS,
 };
-use super::{console, report};
+use super::{console, onion, report};
 use crate::Refused;
 
 #[derive(clap::Args)]
@@ -115,7 +115,7 @@ impl Step {
                 status
             }
             Self::Give { offer, out, .. } => give(&folder, &offer, &out)?,
-            Self::Take { parcel, .. } => take(&folder, &parcel)?,
+            Self::Take { parcel, .. } => take(&folder, &parcel).inspect(onion::explain_copy)?,
             Self::Retire { .. } => folder.ask(Order::Retire)?,
             Self::Promote { .. } => promote(&folder)?,
         };
@@ -155,7 +155,11 @@ pub fn take(folder: &Folder, parcel: &Path) -> Result<Status> {
     }
     let status = folder.ask(Order::Take);
     std::fs::remove_file(folder.path(layout::PARCEL_IN))?;
-    status
+    let status = status?;
+    if status.stage == Stage::Dormant {
+        folder.note_copied_services(&status)?;
+    }
+    Ok(status)
 }
 
 /// Makes the successor's folder like the old one, except where `new` says otherwise.
@@ -211,7 +215,7 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     if new.is_web() && new.path(WEB_SETTINGS).exists() {
         new.stage_settings(false)?;
     } else if new.path(TORRC).exists() {
-        new.read_torrc()?;
+        old.check_services(&new.read_torrc()?.services)?;
     }
     new.tunnel()?;
 
@@ -223,8 +227,9 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
         copy_text("chain", &old.path(layout::CHAIN_OUT), &new.path(layout::CHAIN_OUT))?;
     }
     if standby {
-        return Ok(status);
+        return Ok(status).inspect(onion::explain_copy);
     }
+    new.set_private_services(&old.private_services()?)?;
     if status.has_passphrase {
         // Nothing retires for a successor that the owner has yet to allow and unlock.
         let status = promote(new).context("OLD is as it was; mend this, and run the same again")?;

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Evidence, Role};
 use tunic_common::{Outcome, files, say};
+use tunic_host_torrc::Service;
 use tunic_node::mailbox::Order;
 use tunic_node::parcel::{Contents, Receiver};
 use tunic_node::{Files, Secret, keys, layout};
 use tunic_trust::TrustArgs;
 
 use super::folder::{Folder, MAX_TEXT_LEN, NewNode, POLICY};
+use super::onion::{self, Private, Reason};
 use super::{handover, report};
 use crate::Refused;
 
@@ -65,7 +67,7 @@ impl Args {
         let keys = self.read_keys()?;
         let passphrase =
             keys.contains_key(keys::ENCRYPTED_MASTER_KEY).then(|| self.passphrase()).transpose()?;
-        let is_onion = keys.keys().any(|name| name.starts_with("onion/"));
+        let (services, private) = services_in(&keys);
         let contents = Contents::Import { keys, passphrase };
 
         if let (Some(offer), Some(out)) = (&self.offer, &self.out) {
@@ -78,7 +80,21 @@ impl Args {
         let dir = self.dir.unwrap_or_default();
         if !Folder::exists(&dir) {
             ensure!(!self.from.is_empty(), "a family key needs a node; run `tunic init` first");
-            self.new.role.get_or_insert(if is_onion { Role::Onion } else { Role::Relay });
+            let of_keys = match services.is_empty() {
+                false => Role::Onion,
+                true if self.from.iter().any(|folder| was_bridge(folder)) => Role::Bridge,
+                true => Role::Relay,
+            };
+            let in_torrc = self.new.role_in_torrc(&dir)?;
+            // A torrc can make a relay's keys a bridge's, but only --role does the reverse.
+            let as_bridge = in_torrc.filter(|role| (*role, of_keys) == (Role::Bridge, Role::Relay));
+            self.new.role.get_or_insert(as_bridge.unwrap_or(of_keys));
+        }
+        if let Some((tor, torrc)) = self.new.torrc_for(&dir)?.filter(|_| !services.is_empty()) {
+            let named = tunic_host_torrc::services_of(&tor, &torrc)?;
+            let held: Vec<_> = services.iter().map(String::as_str).collect();
+            onion::require_same_addresses(&named, &held)?;
+            onion::require_private(&named, &private).map_err(|it| Refused(it.to_string()))?;
         }
         let folder = Folder::prepare(&dir, &self.new)?;
         let setup = folder.ask(Order::Offer)?.setup;
@@ -89,7 +105,9 @@ impl Args {
         };
         let parcel = folder.path(layout::PARCEL_IN);
         seal(&contents, &folder.path(layout::OFFER_OUT), &trust, Some(setup.role), &parcel)?;
-        report::print(&folder, handover::take(&folder, &parcel)?, self.json)
+        let status = handover::take(&folder, &parcel)?;
+        folder.add_private_services(private)?;
+        report::print(&folder, status, self.json)
     }
 
     fn read_keys(&self) -> Result<Files> {
@@ -123,6 +141,22 @@ impl Args {
         let line = text.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
         Ok(line.to_vec().into())
     }
+}
+
+/// The onion services among `keys`, and those of them that are private.
+fn services_in(keys: &Files) -> (Vec<String>, Private) {
+    let having = |file| {
+        let files = keys.keys().filter_map(|name| keys::onion_file(name));
+        files.filter(move |it| it.1 == file).map(|it| it.0.to_string())
+    };
+    let private = having(keys::ONION_IS_PRIVATE).map(|name| (name, Reason::HadClients));
+    (having(keys::ONION_SECRET_KEY).collect(), private.collect())
+}
+
+/// tor writes this file for a server that is not listed in public. `folder` may be its `keys`.
+fn was_bridge(folder: &Path) -> bool {
+    let data = if folder.join("keys").is_dir() { folder.into() } else { folder.join("..") };
+    data.join("hashed-fingerprint").exists()
 }
 
 /// Verifies the enclave behind the offer, and writes a parcel that only it can open.
@@ -165,7 +199,10 @@ fn read_onion_service(folder: &Path) -> Result<Files> {
     let name = tunic_torrc::onion_name(&std::path::absolute(folder)?.to_string_lossy());
     let name = name.with_context(|| format!("{} gives the service no name", folder.display()))?;
     let key = read_key(&folder.join(keys::ONION_SECRET_KEY), ED25519_KEY)?;
-    Ok(Files::from([(format!("onion/{name}/{}", keys::ONION_SECRET_KEY), key)]))
+    let is_private = !Service::read(folder)?.clients.is_empty();
+    let mark = is_private.then(|| (keys::ONION_IS_PRIVATE, Secret::default()));
+    let files = [(keys::ONION_SECRET_KEY, key)].into_iter().chain(mark);
+    Ok(files.map(|(file, bytes)| (format!("onion/{name}/{file}"), bytes)).collect())
 }
 
 fn read_relay(folder: &Path, master_key: Option<&Path>) -> Result<Files> {

@@ -8,7 +8,8 @@ use tunic_common::Outcome;
 use tunic_node::mailbox::{Order, Status};
 
 use super::folder::{Folder, NewNode, TORRC, WEB_SETTINGS};
-use super::{console, report};
+use super::{console, onion, report};
+use crate::Refused;
 
 /// Run again, it shows the same identity.
 #[derive(clap::Args)]
@@ -28,9 +29,12 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let folder = Folder::prepare(&self.dir, &self.new)?;
-        console::explain_prompts(&folder, self.passphrase && !folder.has_passphrase());
+        let sets_passphrase = self.passphrase && !folder.has_passphrase();
+        let stop_first = Refused("stop the node before you give it a passphrase".into());
+        ensure!(!sets_passphrase || !folder.is_running()?, stop_first);
+        console::explain_prompts(&folder, sets_passphrase);
         let status = init_with(&folder, self.passphrase)?;
-        ensure!(status.has_passphrase || !self.passphrase, "this node's build has no passphrases");
+        ensure!(status.has_passphrase || !self.passphrase, "the node has set no passphrase");
         report::print(&folder, status, self.json)
     }
 }
@@ -43,7 +47,9 @@ pub fn init(folder: &Folder) -> Result<Status> {
 fn init_with(folder: &Folder, passphrase: bool) -> Result<Status> {
     let mut onion_services = Vec::new();
     if folder.settings.setup.role == Role::Onion && folder.path(TORRC).exists() {
-        onion_services.extend(folder.read_torrc()?.authorized_clients.into_keys());
+        let services = folder.read_torrc()?.services;
+        folder.add_private_services(onion::with_clients(&services))?;
+        onion_services.extend(services.into_keys());
     }
     if folder.is_web() && folder.path(WEB_SETTINGS).exists() && !folder.is_running()? {
         folder.stage_settings(false)?;

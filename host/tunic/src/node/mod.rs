@@ -1,5 +1,6 @@
 //! The commands that look after one node.
 
+mod adopt;
 mod clock;
 pub mod console;
 mod disk;
@@ -9,7 +10,9 @@ pub mod handover;
 pub mod helper;
 pub mod import;
 pub mod init;
+mod integrity;
 mod memory;
+mod onion;
 mod quoter;
 pub mod reload;
 mod report;

@@ -3,13 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use tunic_common::Outcome;
+use tunic_common::{Outcome, say};
+use tunic_node::mailbox::Order;
 
 use super::folder::Folder;
-use super::run;
 
 #[derive(clap::Args)]
-#[command(after_help = "What the node refuses changes nothing, and it runs on.")]
+#[command(
+    after_help = "It returns when the settings are in force. If any part is refused, or a port is busy, \
+    nothing changes and the node runs on."
+)]
 pub struct Args {
     /// The node's folder
     dir: PathBuf,
@@ -23,6 +26,28 @@ impl Args {
             "no node is running in {}; `tunic run` reads its files as it starts",
             self.dir.display()
         );
-        run::reload(&folder, true).map(|()| Outcome::Fine)
+        folder.reload().map(|()| Outcome::Fine)
+    }
+}
+
+impl Folder {
+    /// Has the running node take its settings, whole or not at all, and then whom it trusts. A
+    /// refusal of one does not hold up the other.
+    pub fn reload(&self) -> Result<()> {
+        let mailbox = self.lock_mailbox()?;
+        // First, as the settings may need a new policy.
+        self.stage_trust()?;
+        let settings = self.change_settings(|| {
+            self.require_same_tunnel()?;
+            self.stage_settings(true)?;
+            self.ask_holding(mailbox.try_clone()?, Order::Reload, false).map(drop)
+        });
+        match (settings, self.ask_holding(mailbox, Order::Reload, true)) {
+            (Err(error), Err(other)) => {
+                say!("tunic: {other:#}");
+                Err(error)
+            }
+            (settings, trust) => settings.and(trust.map(drop)),
+        }
     }
 }

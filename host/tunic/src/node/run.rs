@@ -45,7 +45,6 @@ impl Args {
         let trust = trust_versions(&folder);
         let is_native = folder.settings.platform == PlatformKind::Native;
         let (mut enclave, helper) = folder.start(!is_native && !self.no_socket_helper)?;
-        folder.drop_unused_inputs()?;
         let exit = match supervise(&folder, &mut enclave, &hung_up, trust) {
             Err(error) if error.is::<Interrupted>() => drain(&folder, &mut enclave.process),
             Err(error) if error.is::<TooFarAhead>() => {
@@ -82,7 +81,7 @@ fn supervise(
         let with_torrc = hung_up.swap(false, Ordering::Relaxed);
         let earlier = std::mem::replace(&mut trust, trust_versions(folder));
         if with_torrc || earlier != trust || (awaits_room && !folder.is_disk_full()) {
-            match reload(folder, with_torrc) {
+            match if with_torrc { folder.reload() } else { folder.ask(Order::Reload).map(drop) } {
                 Ok(()) => say!("tunic: reloaded"),
                 Err(error) if error.is::<Interrupted>() => return Err(error),
                 Err(error) => say!("tunic: the node runs on without this change: {error:#}"),
@@ -96,14 +95,6 @@ fn supervise(
         if exit.is_some() { Ok(exit) } else { clock.map(|()| None) }
     })?;
     exit.context("the wait for the enclave ended")
-}
-
-/// A torrc that is refused does not hold up a new policy.
-pub fn reload(folder: &Folder, with_torrc: bool) -> Result<()> {
-    let torrc = if with_torrc { folder.stage_settings(true) } else { Ok(()) };
-    folder.ask(Order::Reload)?;
-    folder.drop_unused_inputs()?;
-    torrc.and_then(|()| if with_torrc { folder.require_same_tunnel() } else { Ok(()) })
 }
 
 /// Stops the node as tor stops on SIGINT. After another interrupt, it dies with us.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Collateral, SignedPolicy};
 use tunic_common::{files, say};
-use tunic_host_torrc::Staged;
+use tunic_host_torrc::{Place, Staged};
 use tunic_node::layout;
 
 use super::folder::{CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
@@ -45,33 +45,34 @@ impl Folder {
 
     /// Reads the torrc and the files that it names, and judges it as the enclave will.
     pub fn read_torrc(&self) -> Result<Staged> {
-        // Includes are relative to the real file, where the node's torrc is a link.
-        let torrc = fs::canonicalize(self.path(TORRC)).unwrap_or(self.path(TORRC));
         let policy = fs::read(self.path(POLICY)).ok().and_then(|bytes| {
             PolicyFile::parse(&bytes).and_then(|file| file.dangerously_unverified_policy()).ok()
         });
         let options = policy.map(|policy| policy.tor_options).unwrap_or_default();
         let tor = self.image()?.program();
-        tunic_host_torrc::stage(&tor, &torrc, self.settings.setup.role, &options)?
+        let place = Place { role: self.settings.setup.role, in_tunnel: self.tunnel()?.is_some() };
+        tunic_host_torrc::stage(&tor, &self.path(TORRC), place, &options)?
             .map_err(|report| Refused(report.to_string()).into())
     }
 
-    /// Stages the torrc or `web.toml`. One that is refused changes nothing.
+    /// Stages the torrc or `web.toml`, with all that it names. The enclave reads them only when it
+    /// is asked to, so whoever holds the mailbox stages them as one.
     pub fn stage_settings(&self, is_running: bool) -> Result<()> {
         if self.is_web() {
             return self.stage_web_settings(is_running);
         }
         let staged = self.read_torrc()?;
+        self.check_services(&staged.services)?;
         staged.notices.iter().for_each(|notice| say!("tunic: {notice}"));
         for (name, bytes) in &staged.files {
             self.stage(&format!("{}/{name}", layout::INPUT_FILES), bytes)?;
         }
-        self.stage(layout::AUTHORIZED_CLIENTS, &serde_json::to_vec(&staged.authorized_clients)?)?;
+        self.stage_services(&staged.services)?;
         self.stage(layout::TORRC, staged.torrc.as_bytes())
     }
 
-    /// Removes the staged files that the torrc in force no longer names.
-    pub fn drop_unused_inputs(&self) -> Result<()> {
+    /// Forgets what only earlier settings needed, now that the staged ones are in force.
+    pub fn confirm_settings(&self) -> Result<()> {
         if self.is_web() {
             return Ok(());
         }
@@ -82,7 +83,26 @@ impl Folder {
                 fs::remove_file(entry.path())?;
             }
         }
-        Ok(())
+        self.confirm_services()
+    }
+
+    /// Runs `change`, and puts the staged settings back if it fails. They are what `tunic status`
+    /// takes to be in force.
+    pub(super) fn change_settings(&self, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        let names = [
+            layout::AUTHORIZED_CLIENTS,
+            layout::PUBLIC_SERVICES,
+            layout::TORRC,
+            layout::WEB_SETTINGS,
+        ];
+        let earlier = names.map(|name| fs::read(self.path(name)).ok());
+        let site = fs::read_link(self.path(layout::SITE)).ok();
+        let Err(error) = change() else { return self.confirm_settings() };
+        for (name, bytes) in names.into_iter().zip(earlier) {
+            bytes.map_or(Ok(()), |bytes| self.stage(name, &bytes))?;
+        }
+        site.map_or(Ok(()), |site| self.link_site(&site))?;
+        Err(error)
     }
 
     pub(super) fn stage(&self, name: &str, bytes: &[u8]) -> Result<()> {

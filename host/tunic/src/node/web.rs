@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use tunic_attest::text::printable;
 use tunic_common::{Outcome, files, print_report};
 use tunic_node::layout;
 use tunic_web::{Service, Settings};
@@ -96,27 +97,32 @@ impl Folder {
                 let running = fs::read(self.path(layout::WEB_SETTINGS))?;
                 settings.may_replace(&Settings::parse(&running)?)?;
             }
-            match &settings.service {
-                Service::Files(folder) => self.site(folder).map(Some),
-                Service::Http(_) | Service::Tcp(_) => Ok(None),
-            }
+            anyhow::Ok(settings)
         };
-        let site = judge().map_err(|error| refusal(&file, &error))?;
+        let site = match judge().map_err(|error| refusal(&file, &error))?.service {
+            Service::Files(folder) => Some(self.site(&folder)?),
+            Service::Http(_) | Service::Tcp(_) => None,
+        };
         Ok(Judged { text, site })
     }
 
     /// A link on the way stays one, so that a deployment can switch it.
     fn site(&self, folder: &Path) -> Result<PathBuf> {
         let site = self.path("").join(folder);
-        let real = fs::read_dir(&site)
-            .and_then(|_| site.canonicalize())
-            .with_context(|| format!("files: cannot read the folder {}", site.display()))?;
+        // This is no refusal, as its disk may be yet to be mounted.
+        let real = fs::read_dir(&site).and_then(|_| site.canonicalize()).with_context(|| {
+            let site = printable(&site.to_string_lossy(), 300);
+            format!("cannot read the folder {site}, which {WEB_SETTINGS} names for files")
+        })?;
         let own = self.path("").canonicalize()?;
         let state = [layout::INPUT, layout::SEAL, layout::SEALED, layout::WORK];
         ensure!(
             !own.starts_with(&real) && !state.iter().any(|name| real.starts_with(own.join(name))),
-            "files: {} holds the node's own state; give the site a folder of its own",
-            real.display()
+            Refused(format!(
+                "{WEB_SETTINGS} is refused: files: {} holds the node's own state; give the site a \
+                 folder of its own",
+                real.display()
+            ))
         );
         Ok(site)
     }
@@ -124,14 +130,16 @@ impl Folder {
     /// Stages `web.toml`, and links the files. One that is refused changes nothing.
     pub fn stage_web_settings(&self, is_running: bool) -> Result<()> {
         let Judged { text, site } = self.read_web_settings(is_running)?;
-        if let Some(site) = site {
-            let link = self.path(layout::SITE);
-            let new = link.with_extension(std::process::id().to_string());
-            fs::remove_file(&new).ok();
-            symlink(site, &new)
-                .and_then(|()| fs::rename(&new, &link))
-                .with_context(|| format!("cannot make the link {}", link.display()))?;
-        }
+        site.map_or(Ok(()), |site| self.link_site(&site))?;
         self.stage(layout::WEB_SETTINGS, &text)
+    }
+
+    pub(super) fn link_site(&self, site: &Path) -> Result<()> {
+        let link = self.path(layout::SITE);
+        let new = link.with_extension(std::process::id().to_string());
+        fs::remove_file(&new).ok();
+        symlink(site, &new)
+            .and_then(|()| fs::rename(&new, &link))
+            .with_context(|| format!("cannot make the link {}", link.display()))
     }
 }

@@ -61,7 +61,7 @@ impl Folder {
     /// Refuses if the settings are no longer those with which the running node started.
     pub fn require_same_tunnel(&self) -> Result<()> {
         let wanted = self.tunnel()?.as_ref().map(serde_json::to_vec).transpose()?;
-        let message = format!("a change of {TUNNEL} needs a restart; all else is reloaded");
+        let message = format!("a change of {TUNNEL} needs a restart");
         ensure!(wanted == fs::read(self.path(layout::TUNNEL)).ok(), Refused(message));
         Ok(())
     }

@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::TunnelKey;
-use tunic_common::files;
+use tunic_common::{files, text};
 use tunic_gateway::Address;
+pub use tunic_host_torrc::TUNNEL;
 use tunic_net::join::{self, StackName};
 
 use crate::Refused;
 use crate::node::folder::MAX_TEXT_LEN;
-
-pub const TUNNEL: &str = "tunnel.toml";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -68,9 +67,7 @@ impl Settings {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let text =
-            std::str::from_utf8(bytes).context("it is not UTF-8; save it in that encoding")?;
-        let File { addresses, mtu, stack, gateway, forwarder } = toml::from_str(text)?;
+        let File { addresses, mtu, stack, gateway, forwarder } = text::parse_toml(bytes)?;
         let mut inner = join::Settings {
             gateway_key: gateway.public_key.0,
             ipv4: None,
@@ -89,8 +86,10 @@ impl Settings {
         let endpoint = gateway.endpoint.trim().parse::<SocketAddrV4>().ok();
         let endpoint = endpoint.filter(|it| it.port() != 0 && !it.ip().is_unspecified());
         let endpoint = endpoint.with_context(|| {
-            let given = &gateway.endpoint;
-            format!("the endpoint {given:?} is not an IPv4 address and port, like 192.0.2.1:51820")
+            let given = text::excerpt(&gateway.endpoint);
+            format!(
+                "the endpoint \"{given}\" is not an IPv4 address and port, like 192.0.2.1:51820"
+            )
         })?;
         Ok(Self { inner, endpoint, socket: forwarder.socket, port: forwarder.port })
     }

@@ -1,0 +1,58 @@
+//! Finds a file of a node's image that has changed. Gramine would only act as if it were missing.
+
+use std::fs;
+
+use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
+use tunic_node::files::sha256;
+use tunic_node::platform::PlatformKind;
+
+use super::folder::Folder;
+use crate::image::IN_NODE;
+
+#[derive(Deserialize)]
+struct Manifest {
+    sgx: Sgx,
+}
+
+#[derive(Deserialize)]
+struct Sgx {
+    trusted_files: Vec<TrustedFile>,
+}
+
+#[derive(Deserialize)]
+struct TrustedFile {
+    uri: String,
+    sha256: String,
+}
+
+impl Folder {
+    /// Fails, and names the file, unless the image is as its manifest lists it.
+    pub(super) fn require_intact_image(&self) -> Result<()> {
+        let name = self.image()?.name();
+        let manifest = match self.settings.platform {
+            PlatformKind::Native => return Ok(()),
+            PlatformKind::Direct => format!("{IN_NODE}/{name}.manifest"),
+            PlatformKind::Emulated => format!("{IN_NODE}/emulated/{name}.manifest.sgx"),
+            PlatformKind::Sgx => format!("{IN_NODE}/{name}.manifest.sgx"),
+        };
+        let fault = |file: &str, what: &str| {
+            format!(
+                "{} {what}; put {IN_NODE}/ back from a backup or from this node's release, as its \
+                 state opens for no other build",
+                self.path(file).display()
+            )
+        };
+        let text = fs::read_to_string(self.path(&manifest)).unwrap_or_default();
+        let Ok(Manifest { sgx }) = toml::from_str(&text) else {
+            bail!(fault(&manifest, "is missing or damaged"));
+        };
+        for TrustedFile { uri, sha256: listed } in &sgx.trusted_files {
+            let file = uri.trim_start_matches("file:");
+            let found = fs::read(self.path(file)).map(|bytes| sha256(&bytes).to_string());
+            ensure!(found.is_ok(), fault(file, "is missing or unreadable"));
+            ensure!(found? == *listed, fault(file, "differs from the manifest"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+"""An onion service turns public, or gets another address, only when its operator says so."""
+
+import base64
+import shutil
+import socket
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from harness.tools import DEBIAN_TOR, curl, free_port, refusal, tunic, wait_for
+
+NETWORK = "--require none --authorities 1 --relays 4"
+SECRET = X25519PrivateKey.generate()
+NO_KEY = "It is likely requiring client authorization"
+
+
+def base32(key):
+    return base64.b32encode(key).decode().rstrip("=")
+
+
+def service(folder, port=80):
+    return [f"HiddenServiceDir {folder}", f"HiddenServicePort 80 {port}"]
+
+
+def authorise(folder):
+    (folder / "authorized_clients").mkdir(parents=True, exist_ok=True)
+    key = base32(SECRET.public_key().public_bytes_raw())
+    (folder / "authorized_clients/ann.auth").write_text(f"descriptor:x25519:{key}\n")
+
+
+def forget_on_the_host(node):
+    """Leaves the sealed keys as the only witness."""
+    for name in ("private-services.json", "input/authorized-clients.json"):
+        (node.dir / name).unlink(missing_ok=True)
+
+
+def assert_stays_down(node, status=1):
+    done = tunic("run", node.dir, check=False, timeout=30)
+    assert done.returncode == status and "authorized_clients" in done.stderr, done.stderr
+    assert "serve_publicly" in done.stderr
+
+
+@pytest.fixture
+def staff(lab):
+    """A service's folder, as Debian's tor leaves it."""
+    plain = lab.outside("plain")
+    lines = ["DisableNetwork 1", "SocksPort 0", *service(plain.dir / "staff")]
+    plain.start(DEBIAN_TOR, lines).kill()
+    return plain.dir / "staff"
+
+
+def test_a_stranger_is_served_only_after_the_operator_has_said_so(net):
+    secret, blog = net.dir / "secret", service(net.dir / "blog", net.web_port)
+    authorise(secret)
+    both = [*service(secret, net.web_port), *blog]
+    node = net.node("private", "onion", both).start()
+    address = node.status["identity"]["onion_services"]["secret"]
+    url, keys = f"http://{address}/", net.dir / "keys"
+    keys.mkdir(mode=0o700)
+    line = (
+        f"{address.removesuffix('.onion')}:descriptor:x25519:{base32(SECRET.private_bytes_raw())}"
+    )
+    (keys / "secret.auth_private").write_text(line)
+    net.assert_fetches(net.client("ann", DEBIAN_TOR, [f"ClientOnionAuthDir {keys}"]), url)
+
+    with socket.create_server(("127.0.0.1", busy := free_port())):
+        node.write_torrc([f"MetricsPort 127.0.0.1:{busy}", *blog])
+        assert "Failed to bind" in tunic("reload", node.dir, check=False).stderr
+    stranger = net.client("stranger", DEBIAN_TOR)
+
+    def is_turned_away():
+        assert curl(url, stranger.socks_port) is None
+        return NO_KEY in stranger.log
+
+    wait_for(is_turned_away, "the stranger to get a descriptor that it cannot read")
+    shutil.rmtree(secret / "authorized_clients")
+    node.write_torrc(both)
+    assert "serve_publicly" in refusal("reload", node.dir)
+    assert is_turned_away()
+
+    (secret / "serve_publicly").touch()
+    tunic("reload", node.dir)
+    net.assert_fetches(net.client("anyone", DEBIAN_TOR), url)
+
+
+def test_the_sealed_keys_remember_through_a_pause_and_a_handover(lab):
+    shop, blog, new = lab.dir / "shop", service(lab.dir / "blog"), lab.folder("new")
+    node = lab.node("old", "onion", [*service(shop), *blog]).start()
+    authorise(shop)
+    tunic("reload", node.dir)
+    node.write_torrc(blog)
+    tunic("reload", node.dir)
+    node.stop()
+
+    shutil.rmtree(shop)
+    node.write_torrc([*service(shop), *blog])
+    assert_stays_down(node, status=2)
+    assert "authorized_clients" in tunic("handover", node.dir, new.dir, check=False).stderr
+    assert node.status["stage"] == "active"
+    forget_on_the_host(node)
+    tunic("handover", node.dir, new.dir)
+    assert_stays_down(new)
+
+    shop.mkdir()
+    (shop / "serve_publicly").touch()
+    new.start().stop()
+    shutil.rmtree(shop)
+    new.start()
+
+
+def test_a_standby_may_be_older_than_the_clients(lab):
+    old, standby = lab.node("old", "onion", service("shop")), lab.folder("standby")
+    assert "serve_publicly" in tunic("handover", old.dir, standby.dir, "--standby").stderr
+    tunic("handover", "promote", standby.dir)
+    (standby.dir / "shop").mkdir()
+    assert_stays_down(standby)
+    authorise(standby.dir / "shop")
+    (standby.dir / "shop/serve_publicly").touch()
+    assert "has both" in tunic("run", standby.dir, check=False, timeout=30).stderr
+    (standby.dir / "shop/serve_publicly").unlink()
+    standby.start()
+
+
+def test_the_staged_clients_of_a_build_without_the_mark_count_too(lab):
+    old, new = lab.node("old", "onion", service(lab.dir / "shop")), lab.folder("new")
+    (old.dir / "input/authorized-clients.json").write_text('{"shop": {"ann.auth": "key"}}')
+    (old.dir / "torrc").rename(lab.dir / "torrc")
+    tunic("handover", old.dir, new.dir)
+    shutil.copy(lab.dir / "torrc", new.dir)
+    assert_stays_down(new, status=2)
+
+
+def test_clients_follow_a_relative_path_and_outlast_the_old_folder(lab):
+    old, new, torrc = lab.folder("old"), lab.folder("new"), lab.dir / "conf/torrc"
+    authorise(torrc.parent / "shop")
+    torrc.write_text("\n".join(service("shop")))
+    old.init("--role", "onion", "--torrc", torrc, *lab.new_node_options("old"))
+    assert "x25519" in (old.start().dir / "input/authorized-clients.json").read_text()
+    old.stop()
+
+    (torrc.parent / "shop").rename(old.dir / "shop")
+    old.write_torrc(service("shop"))
+    tunic("handover", old.dir, new.dir)
+    shutil.rmtree(old.dir)
+    assert "x25519" in (new.start().dir / "input/authorized-clients.json").read_text()
+
+
+def test_an_import_brings_its_privacy_along(lab, staff):
+    authorise(staff)
+    node, torrc = lab.folder("node"), lab.dir / "torrc"
+    command = ["import", node.dir, "--from", staff, *lab.new_node_options("node")]
+    torrc.write_text("\n".join(service("/nonexistent/staff")))
+    assert "authorized_clients" in refusal(*command, "--torrc", torrc)
+    assert not node.dir.exists()
+
+    tunic(*command)
+    shutil.copy(torrc, node.dir)
+    forget_on_the_host(node)
+    assert_stays_down(node)
+
+
+def test_a_renamed_service_gets_no_new_address_unasked(lab, staff):
+    node, torrc = lab.folder("node"), lab.dir / "torrc"
+    command = ["import", node.dir, "--from", staff, *lab.new_node_options("node")]
+    torrc.write_text("\n".join(service("/nonexistent/store")))
+    assert "store would get a new address" in refusal(*command, "--torrc", torrc)
+    tunic(*command)
+    shutil.copy(torrc, node.dir)
+    assert "store would get a new address" in refusal("run", node.dir)
+    assert set(node.init()["identity"]["onion_services"]) == {"staff", "store"}
+    node.start()
