@@ -28,10 +28,10 @@ def parcel_from(old, offer):
 
 
 def test_an_upgrade_keeps_the_identity_and_rotates_the_rest(lab):
-    old, new, neighbour = lab.node("old").start(), lab.folder("new"), lab.node("neighbour").start()
-    before = old.claims
     image, measurement = lab.other_release()
     lab.sign(listing(measurement))
+    old, new, neighbour = lab.node("old").start(), lab.folder("new"), lab.node("neighbour").start()
+    before = old.claims
     hand_over(old, new, "--image", image)
     assert old.process.wait(60) == 0
     assert "dormant" in refusal("run", old.dir)

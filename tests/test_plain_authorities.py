@@ -1,12 +1,16 @@
 """Our relays among Debian's authorities, as on the public network."""
 
+import base64
+import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 
 import pytest
 from harness.hsdir import REPLY_LEN
+from harness.lab import listing
 from harness.lookups import WITHHELD, Client, log_requests, missing_address, saw, trust_lines
 from harness.monitoring import check_network
 from harness.pccs import Pccs
@@ -125,6 +129,48 @@ def test_a_client_that_can_verify_no_hsdir_fails_closed(net):
         client.controller.set_conf("PrivateLookups", "auto")
         net.assert_fetches(client, net.onion_url)
         assert not client.reply_sizes()
+
+
+@contextlib.contextmanager
+def no_new_consensus(net):
+    """The public network's next consensus is hours away, where a test network's takes seconds."""
+    authorities = [node.pid for name, node in net.nodes.items() if name.startswith("auth")]
+    for pid in authorities:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in authorities:
+            os.kill(pid, signal.SIGCONT)
+
+
+def test_an_upgrade_and_its_rollback_between_two_consensuses_drop_no_handshake(net):
+    relay, successor = net["relay4"], net.folder("successor")
+    image, measurement = net.other_release()
+    client = net.client("lagging", DEBIAN_TOR)
+    with no_new_consensus(net):
+        net.sign(listing(measurement))
+        wait_for(lambda: "tunic_onion_key_published 0" in relay.metrics(), "an unpublished key")
+    wait_for(lambda: "tunic_onion_key_published 1" in relay.metrics(), "the key's publication")
+
+    key = base64.b64encode(bytes.fromhex(relay.claims["relay"]["ntor_key"])).decode().rstrip("=")
+    with client.controller() as controller:
+
+        def knows_key():
+            return key in controller.get_info(f"md/id/{relay.fingerprint}", "")
+
+        wait_for(knows_key, "the client to learn the key")
+        with no_new_consensus(net):
+            for old, new, options in [
+                (relay, successor, ["--image", image]),
+                (successor, relay, []),
+            ]:
+                tunic("handover", old.dir, new.dir, *options)
+                new.start()
+            net.started.append(relay)
+            assert knows_key()
+            path = [net["relay1"].fingerprint, relay.fingerprint]
+            assert controller.new_circuit(path, await_build=True, timeout=60)
 
 
 def test_dashboards_and_alerts_need_no_flag(net, tmp_path):

@@ -107,6 +107,20 @@ def ntor_request(fingerprint, ntor_key, secret):
     return struct.pack(">HH", 2, len(skin)) + skin
 
 
+def ntor_keys(identity, ntor_key, secret, reply):
+    """The keys of a handshake, or None if the peer lacks the key: tor then answers with junk."""
+    theirs, ours = reply[2:34], secret.public_key().public_bytes_raw()
+    shared = b"".join(
+        secret.exchange(X25519PublicKey.from_public_bytes(k)) for k in (theirs, ntor_key)
+    )
+    shared += identity + ntor_key + ours + theirs + NTOR
+    verify = hmac.digest(NTOR + b":verify", shared, "sha256")
+    proof = verify + identity + ntor_key + theirs + ours + NTOR + b"Server"
+    if reply[34:66] != hmac.digest(NTOR + b":mac", proof, "sha256"):
+        return None
+    return HKDF(hashes.SHA256(), 72, NTOR + b":key_extract", NTOR + b":key_expand").derive(shared)
+
+
 class Circuit:
     """Starts with CREATE_FAST, and talks to its last hop."""
 
@@ -149,16 +163,9 @@ class Circuit:
         secret = self.ask_to_extend(node.or_port, identity, ntor_key)
         command, reply = self.receive()
         assert command == EXTENDED2
-        theirs, ours = reply[2:34], secret.public_key().public_bytes_raw()
-        shared = b"".join(
-            secret.exchange(X25519PublicKey.from_public_bytes(k)) for k in (theirs, ntor_key)
-        )
-        shared += identity + ntor_key + ours + theirs + NTOR
-        verify = hmac.digest(NTOR + b":verify", shared, "sha256")
-        proof = verify + identity + ntor_key + theirs + ours + NTOR + b"Server"
-        assert reply[34:] == hmac.digest(NTOR + b":mac", proof, "sha256")
-        keys = HKDF(hashes.SHA256(), 72, NTOR + b":key_extract", NTOR + b":key_expand")
-        self.hops.append(Hop(keys.derive(shared)))
+        keys = ntor_keys(identity, ntor_key, secret, reply)
+        assert keys
+        self.hops.append(Hop(keys))
         return self
 
     def open_stream(self, begin, target=b""):

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::ClockSource;
-use crate::{Check, Hex, PolicyRoot, Refusal, require, tls};
+use crate::{Check, Hex, KeyLabel, LocalProof, PolicyRoot, Refusal, require, tls};
 
 /// What a node is for. It is fixed at birth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -162,6 +162,9 @@ pub struct Claims {
     /// The keys of a relay, bridge or authority.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relay: Option<RelayKeys>,
+    /// What confines its onion and signing keys. Release 0.1.0 confines none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_label: Option<KeyLabel>,
     /// The keys of an authority.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub voting: Option<VotingKeys>,
@@ -180,6 +183,9 @@ pub struct Claims {
     /// The key to which a handover or an import is encrypted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receive_key: Option<Hex<32>>,
+    /// Shows a predecessor on the same CPU which build holds that key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local_proof: Option<LocalProof>,
     /// The digest of a parcel that this enclave sends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parcel_digest: Option<Hex<32>>,
@@ -210,12 +216,14 @@ impl Claims {
             console_key: None,
             passphrase: None,
             relay: None,
+            key_label: None,
             voting: None,
             pir: false,
             onion_addresses: Vec::new(),
             tls_key: None,
             link_key: None,
             receive_key: None,
+            local_proof: None,
             parcel_digest: None,
             tunnel: None,
             tunnel_offer: None,

@@ -11,7 +11,9 @@ mod claims;
 pub mod collateral;
 mod crypto;
 mod evidence;
+pub mod key_label;
 mod link_key;
+mod local_proof;
 pub mod platform;
 pub mod policy;
 pub mod quote;
@@ -29,7 +31,9 @@ pub use claims::{Claims, Origin, Passphrase, RelayKeys, Role, UnknownRole, Votin
 pub use collateral::Collateral;
 pub use dcap_qvl::TcbStatus;
 pub use evidence::Evidence;
+pub use key_label::KeyLabel;
 pub use link_key::LinkKey;
+pub use local_proof::LocalProof;
 pub use platform::{OwnReport, Platform, PlatformError, SecurityVersions, SimulatedCpu};
 #[cfg(feature = "vendor")]
 pub use policy::PolicyKey;

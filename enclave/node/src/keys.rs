@@ -1,4 +1,4 @@
-//! tor's key files: which there are, which make an identity, and how to rotate the rest.
+//! tor's key files: which there are, which last, and which are short-term.
 //!
 //! A node's keys are one set of [`Files`], named `keys/FILE` and `onion/SERVICE/FILE`. tor works
 //! on a copy in memory, where the host cannot make a file vanish and so cause a new key.
@@ -9,7 +9,6 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::files::{self, Files};
-use crate::lock;
 
 /// A relay's RSA identity.
 pub const RSA_IDENTITY: &str = "keys/secret_id_key";
@@ -30,8 +29,14 @@ pub const ONION_IS_PRIVATE: &str = "private";
 /// A web server's identity.
 pub const TLS_KEY: &str = "keys/tls_key";
 
-const ONION_KEYS: [&str; 2] = ["keys/secret_onion_key", NTOR_KEY];
-const SIGNING_KEYS: [&str; 4] = [
+/// The one before it, as release 0.1.0 hands it over.
+pub(crate) const PREVIOUS_NTOR_KEY: &str = "keys/secret_onion_key_ntor.old";
+
+const IDENTITY_KEYS: [&str; 5] =
+    [RSA_IDENTITY, MASTER_KEY, MASTER_PUBLIC_KEY, "keys/authority_identity_key", TLS_KEY];
+const SHORT_TERM_KEYS: [&str; 6] = [
+    NTOR_KEY,
+    "keys/secret_onion_key",
     "keys/ed25519_signing_secret_key",
     "keys/ed25519_signing_cert",
     "keys/authority_signing_key",
@@ -78,44 +83,18 @@ pub(crate) fn onion_addresses(keys: &Files) -> BTreeMap<String, String> {
     keys.iter().filter_map(address).collect()
 }
 
-/// Makes tor replace every key that is not an identity. The onion keys become the previous ones,
-/// which tor honours through its grace period. That period starts now, as the state forgets the
-/// last rotation.
-pub(crate) fn rotate(keys: &mut Files, data: &mut Files) {
-    if lock::is_locked(keys) {
-        lock::defer_rotation(keys);
-    }
-    for name in ONION_KEYS {
-        if let Some(key) = keys.remove(name) {
-            keys.insert(format!("{name}.old"), key);
-        }
-    }
-    keys.retain(|name, _| !SIGNING_KEYS.contains(&name.as_str()));
-    if let Some(state) = data.get_mut("state") {
-        let lines = state.split_inclusive(|&byte| byte == b'\n');
-        let kept = lines.filter(|line| !line.starts_with(b"LastRotatedOnionKey "));
-        *state = kept.flatten().copied().collect::<Vec<u8>>().into();
-    }
+/// Those of `keys` that a node keeps for life, and hands over.
+pub(crate) fn lasting(keys: &Files) -> Files {
+    only(keys, |name| {
+        IDENTITY_KEYS.contains(&name) || is_family_key(name) || onion_file(name).is_some()
+    })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Those of `keys` that tor replaces from time to time.
+pub(crate) fn short_term(keys: &Files) -> Files {
+    only(keys, |name| SHORT_TERM_KEYS.contains(&name))
+}
 
-    #[test]
-    fn rotation_keeps_identities_and_the_previous_ntor_key() {
-        let file = |name: &str| (name.to_string(), name.as_bytes().to_vec().into());
-        let mut keys = Files::from([RSA_IDENTITY, MASTER_KEY, NTOR_KEY, SIGNING_KEYS[0]].map(file));
-        let state = b"Guard a\nLastRotatedOnionKey 2026-01-01 00:00:00\nTorVersion x\n";
-        let mut data = Files::from([("state".into(), state.to_vec().into())]);
-
-        // A standby can be copied again before tor has made the new keys.
-        for _ in 0..2 {
-            rotate(&mut keys, &mut data);
-            let old = format!("{NTOR_KEY}.old");
-            assert_eq!(keys.keys().collect::<Vec<_>>(), [MASTER_KEY, RSA_IDENTITY, &old]);
-            assert_eq!(&*keys[&old], NTOR_KEY.as_bytes());
-            assert_eq!(&*data["state"], b"Guard a\nTorVersion x\n");
-        }
-    }
+fn only(keys: &Files, is_wanted: impl Fn(&str) -> bool) -> Files {
+    keys.clone().into_iter().filter(|(name, _)| is_wanted(name)).collect()
 }

@@ -14,6 +14,7 @@
 
 mod access;
 pub mod clock;
+mod confined;
 mod data;
 pub mod files;
 mod inputs;

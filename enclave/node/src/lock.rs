@@ -1,4 +1,4 @@
-//! A node's keys under a passphrase.
+//! A node's lasting keys under a passphrase.
 //!
 //! Locked keys are a set of [`Files`] like any other, with one file in place of all. So they are
 //! stored and handed over as they are, and only what needs the keys themselves needs the
@@ -16,11 +16,9 @@ use ring::pbkdf2::{self, PBKDF2_HMAC_SHA512};
 use tunic_attest::Reader;
 use zeroize::Zeroizing;
 
-use crate::{Files, Secret, keys};
+use crate::{Files, Secret};
 
 const LOCKED: &str = "locked";
-/// Marks a rotation that must wait until the keys can be read.
-const ROTATION_DUE: &str = "rotation-due";
 
 const HEAD: &[u8] = b"TUNICLCK\x01";
 const SALT_LEN: usize = 16;
@@ -35,11 +33,6 @@ pub struct Lock {
 
 pub fn is_locked(keys: &Files) -> bool {
     keys.contains_key(LOCKED)
-}
-
-/// Has [`Lock::open`] rotate the keys.
-pub fn defer_rotation(locked: &mut Files) {
-    locked.insert(ROTATION_DUE.into(), Secret::default());
 }
 
 impl Lock {
@@ -76,11 +69,7 @@ impl Lock {
             return Ok(None);
         };
         // serde's own message could quote a key.
-        let mut keys =
-            serde_json::from_slice(json).ok().context("the locked keys are malformed")?;
-        if locked.contains_key(ROTATION_DUE) {
-            keys::rotate(&mut keys, &mut Files::new());
-        }
+        let keys = serde_json::from_slice(json).ok().context("the locked keys are malformed")?;
         Ok(Some((lock, keys)))
     }
 
@@ -93,10 +82,11 @@ impl Lock {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::keys;
 
     fn relay_keys() -> Files {
         let file = |name: &str| (name.to_string(), format!("secret {name}").into_bytes().into());
-        Files::from([keys::MASTER_KEY, keys::NTOR_KEY].map(file))
+        Files::from([keys::MASTER_KEY, keys::RSA_IDENTITY].map(file))
     }
 
     #[test]
@@ -107,14 +97,5 @@ mod tests {
         assert!(Lock::open(&locked, b"correct hors").unwrap().is_none());
         locked.get_mut(LOCKED).unwrap().0[50] ^= 1;
         assert!(Lock::open(&locked, b"correct horse").unwrap().is_none());
-    }
-
-    #[test]
-    fn a_rotation_waits_for_the_passphrase() {
-        let mut locked = Lock::new(b"correct horse").unwrap().close(&relay_keys()).unwrap();
-        keys::rotate(&mut locked, &mut Files::new());
-        let (_, opened) = Lock::open(&locked, b"correct horse").unwrap().unwrap();
-        let old = format!("{}.old", keys::NTOR_KEY);
-        assert_eq!(opened.keys().collect::<Vec<_>>(), [keys::MASTER_KEY, &old]);
     }
 }

@@ -4,6 +4,7 @@
 //! looks twice a second.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -92,7 +93,22 @@ pub struct Response {
     /// work later.
     #[serde(default)]
     pub may_pass: bool,
+    /// The error is [`NeedsRestart`].
+    #[serde(default)]
+    pub needs_restart: bool,
 }
+
+/// A running relay's answer to a policy with other `tor_options`.
+#[derive(Debug)]
+pub struct NeedsRestart;
+
+impl fmt::Display for NeedsRestart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the policy has other tor_options, which the node takes only as it starts")
+    }
+}
+
+impl std::error::Error for NeedsRestart {}
 
 /// The public facts about a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

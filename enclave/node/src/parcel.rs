@@ -7,8 +7,8 @@ use hpke::kem::X25519HkdfSha256;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use serde::{Deserialize, Serialize};
 use tunic_attest::{
-    Attested, Evidence, Expect, ExpectKeys, Hex, Origin, Passphrase, Purpose, Reader, Role,
-    Verifier,
+    Attested, Claims, Evidence, Expect, ExpectKeys, Hex, Measurement, Origin, Passphrase, Platform,
+    Purpose, Reader, Role, Verifier,
 };
 
 use crate::{Files, Identity, Secret, files};
@@ -48,6 +48,8 @@ pub struct State {
     pub(crate) passphrase: Option<Passphrase>,
     #[serde(default)]
     pub(crate) tunnel_key: Option<crate::tunnel::Key>,
+    #[serde(default)]
+    pub(crate) onion_keys: Vec<crate::confined::OnionKey>,
 }
 
 /// An enclave whose offer is verified. Nothing else can be sent a parcel.
@@ -59,6 +61,14 @@ impl Receiver {
     /// Checks that `offer` comes from an enclave that `verifier` accepts in `role`.
     pub fn verify(offer: &Evidence, role: Role, verifier: &Verifier, now: u64) -> Result<Self> {
         Ok(Self { attested: verifier.verify(offer, &peer_in(&role), now)? })
+    }
+
+    /// Its build, if the CPU that we run on vouches that no other can open the parcel. Unlike its
+    /// quote, this rests on no policy.
+    pub(crate) fn build_on_this_cpu(&self, platform: &dyn Platform) -> Result<Option<Measurement>> {
+        let Claims { local_proof, role, receive_key, .. } = &self.attested.claims;
+        let Some((proof, key)) = local_proof.as_ref().zip(*receive_key) else { return Ok(None) };
+        Ok(proof.holder(platform, *role, &key)?)
     }
 
     /// Encrypts `contents` to it.

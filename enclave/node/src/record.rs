@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tunic_attest::{Hex, Origin, Passphrase};
 use tunic_smm::ClientKey;
 
+use crate::confined::Confined;
 use crate::mailbox::Setup;
 use crate::{Files, Program, Secret, keys};
 
@@ -90,11 +91,14 @@ pub struct Record {
     /// The secureTCP key, once the node has needed one.
     #[serde(default)]
     pub tunnel_key: Option<crate::tunnel::Key>,
+    /// A relay's short-term keys.
+    #[serde(default)]
+    pub confined: Confined,
     /// The key of the encrypted mount.
     pub data_key: Secret,
     /// Where tor's data directory is saved, in the encrypted mount.
     pub data_folder: String,
-    /// The folder of the keys, in the encrypted mount. It is written once.
+    /// The folder of the lasting keys, in the encrypted mount. It is written once.
     pub key_folder: String,
     pub key_digests: BTreeMap<String, Hex<32>>,
 }
@@ -113,6 +117,7 @@ impl Record {
             receive_seed: Secret::random(32)?,
             console_seed: Secret::random(32)?,
             tunnel_key: None,
+            confined: Confined::default(),
             data_key: Secret::random(16)?,
             data_folder: new_folder_name("data")?,
             key_folder: new_folder_name("keys")?,

@@ -37,6 +37,12 @@ pub trait Tor: Send {
     fn configure(&self, text: &str) -> Result<(), String>;
     /// The keys, once tor has loaded them.
     fn keys(&self) -> TorKeys;
+    /// Replaces the onion key. Returns whether that worked.
+    fn rotate_onion_key(&self) -> bool;
+    /// Answers to these ntor secret keys too, in place of those of the last call.
+    fn serve_retired_keys(&self, secrets: &[[u8; 32]]);
+    /// For how many seconds the network wants a replaced onion key served.
+    fn onion_key_grace_period(&self) -> u64;
     /// Decrypts a master key that is under a passphrase. Returns whether that worked.
     fn unlock_master_key(&self, encrypted: &Path, passphrase: &[u8], out: &Path) -> bool;
 }

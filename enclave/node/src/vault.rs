@@ -18,7 +18,7 @@ use crate::lock::{self, Lock};
 use crate::mailbox::Setup;
 use crate::platform::PlatformKind;
 use crate::record::{Record, new_folder_name};
-use crate::{Stage, keys, layout};
+use crate::{Stage, layout};
 
 const RESTORE: &str = "restore the node's folder from a backup, or promote its standby";
 
@@ -84,9 +84,9 @@ impl Vault {
     /// Replaces all that the CPU's `earlier` security version could have leaked, except the
     /// identity. That version could also have forged the record, so the origin admits to it.
     fn leave_behind(&mut self, earlier: Hex<16>) -> Result<()> {
-        let (mut record, mut keys, mut data) =
+        let (mut record, keys, data) =
             (self.record.clone(), self.keys.clone(), self.lasting_data()?);
-        keys::rotate(&mut keys, &mut data);
+        record.confined.retire_current();
         record.receive_seed = Secret::random(32)?;
         record.console_seed = Secret::random(32)?;
         record.tunnel_key = None;

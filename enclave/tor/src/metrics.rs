@@ -15,13 +15,14 @@ const COUNT_STEP: i64 = 16;
 const BYTE_STEP: i64 = 1 << 20;
 
 /// What the log, the directory or the times of the host's files show already.
-const PUBLIC: [&str; 10] = [
+const PUBLIC: [&str; 11] = [
     "tor_build_info",
     "tor_relay_flag",
     "tor_relay_signing_cert_expiry_timestamp",
     "tunic_bootstrapped",
     "tunic_certificate_expiry_timestamp_seconds",
     "tunic_consensus_expiry_timestamp_seconds",
+    "tunic_onion_key_published",
     "tunic_relay_flag",
     "tunic_tunnel_handshakes_total",
     "tunic_tunnel_up",

@@ -28,6 +28,9 @@ struct Callbacks {
     validate: TakeTorrc,
     configure: TakeTorrc,
     get_keys: extern "C" fn(&mut Keys),
+    rotate_onion_key: extern "C" fn() -> bool,
+    serve_retired_keys: extern "C" fn(*const [u8; 32], usize),
+    onion_key_grace_period: extern "C" fn() -> c_int,
     unlock_master_key: extern "C" fn(*const c_char, *const c_char, *const c_char) -> bool,
 }
 
@@ -52,6 +55,18 @@ impl Tor for Callbacks {
         let mut keys = Keys::default();
         (self.get_keys)(&mut keys);
         keys.get()
+    }
+
+    fn rotate_onion_key(&self) -> bool {
+        (self.rotate_onion_key)()
+    }
+
+    fn serve_retired_keys(&self, secrets: &[[u8; 32]]) {
+        (self.serve_retired_keys)(secrets.as_ptr(), secrets.len());
+    }
+
+    fn onion_key_grace_period(&self) -> u64 {
+        (self.onion_key_grace_period)().unsigned_abs().into()
     }
 
     fn unlock_master_key(&self, encrypted: &Path, passphrase: &[u8], out: &Path) -> bool {
@@ -139,6 +154,11 @@ extern "C" fn tunic_node_evidence() -> Option<Box<Handle>> {
 #[unsafe(no_mangle)]
 extern "C" fn tunic_node_awaits_quote() -> bool {
     with_node(|node| node.awaits_quote()).unwrap_or(false)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tunic_node_would_strand_a_key() -> bool {
+    with_node(|node| node.would_strand_a_key(now())).unwrap_or(false)
 }
 
 /// Signs a TLS session's exporter value. Returns false outside enclave mode.

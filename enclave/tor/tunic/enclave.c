@@ -77,6 +77,9 @@ tunic_enclave_load_options(void)
       .validate = validate_for_node,
       .configure = configure_for_node,
       .get_keys = tunic_keys_get_own,
+      .rotate_onion_key = tunic_onion_key_rotate,
+      .serve_retired_keys = tunic_onion_keys_serve,
+      .onion_key_grace_period = get_onion_key_grace_period,
       .unlock_master_key = tunic_keys_unlock_master,
   };
 
@@ -107,6 +110,7 @@ poll_node(periodic_timer_t *timer, void *arg)
 {
   (void)arg;
   maintain_voting_cert(time(NULL));
+  tunic_onion_key_watch_consensus();
 
   switch (tunic_node_poll()) {
     case TUNIC_CONTINUE:

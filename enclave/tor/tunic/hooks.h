@@ -12,6 +12,7 @@
 #include "core/or/or.h"
 
 struct buf_t;
+struct di_digest256_map_t;
 
 /* module.c */
 extern const struct subsys_fns_t sys_tunic;
@@ -28,6 +29,9 @@ void tunic_metrics_coarsen(struct buf_t *metrics);
 void tunic_descriptor_add_evidence(smartlist_t *chunks);
 bool tunic_descriptor_awaits_evidence(void);
 void tunic_vote_add_evidence(smartlist_t *chunks);
+
+/* onion_keys.c */
+void tunic_onion_keys_add_retired(struct di_digest256_map_t **map);
 
 /* admission.c */
 bool tunic_descriptor_evidence_differs(const routerinfo_t *a,

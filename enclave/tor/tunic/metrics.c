@@ -139,6 +139,9 @@ add_public_facts(metrics_store_t *store)
   static const family_t directory = {
       METRICS_TYPE_GAUGE, "tunic_consensus_expiry_timestamp_seconds", NULL,
       "When the newest consensus that the node holds expires"};
+  static const family_t onion_key = {
+      METRICS_TYPE_GAUGE, "tunic_onion_key_published", NULL,
+      "Whether a handover to a listed build keeps the keys that clients use"};
 
   add(store, &bootstrapped, NULL, control_get_bootstrap_percent() == 100);
   const networkstatus_t *consensus = networkstatus_get_latest_consensus();
@@ -146,6 +149,7 @@ add_public_facts(metrics_store_t *store)
     add(store, &directory, NULL, consensus->valid_until);
   if (!server_mode(get_options()))
     return;
+  add(store, &onion_key, NULL, tunic_onion_key_is_published());
   if (public_server_mode(get_options()) && consensus &&
       knows_our_flag(consensus)) {
     add(store, &flag, "SGX",

@@ -40,6 +40,12 @@ void tunic_keys_get_own(tunic_keys_t *keys_out);
 bool tunic_keys_unlock_master(const char *encrypted_file,
                               const char *passphrase, const char *out_file);
 
+/* onion_keys.c */
+bool tunic_onion_key_rotate(void);
+void tunic_onion_keys_serve(const uint8_t (*secrets)[32], size_t n);
+void tunic_onion_key_watch_consensus(void);
+bool tunic_onion_key_is_published(void);
+
 /* voting_cert.c */
 int tunic_voting_cert_renew(time_t now);
 

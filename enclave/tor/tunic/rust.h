@@ -147,6 +147,9 @@ typedef struct tunic_tor_t {
   char *(*validate)(const char *text);
   char *(*configure)(const char *text);
   void (*get_keys)(tunic_keys_t *keys_out);
+  bool (*rotate_onion_key)(void);
+  void (*serve_retired_keys)(const uint8_t (*secrets)[32], size_t n);
+  int (*onion_key_grace_period)(void);
   bool (*unlock_master_key)(const char *encrypted_file, const char *passphrase,
                             const char *out_file);
 } tunic_tor_t;
@@ -167,6 +170,7 @@ tunic_next_t tunic_node_poll(void);
 void tunic_node_close(void);
 tunic_evidence_t *tunic_node_evidence(void);
 bool tunic_node_awaits_quote(void);
+bool tunic_node_would_strand_a_key(void);
 bool tunic_node_sign_link(const uint8_t exporter[32], uint8_t signature[64]);
 
 #endif /* !defined(TUNIC_RUST_H) */

@@ -16,7 +16,8 @@ use std::sync::{Mutex, PoisonError};
 
 use zeroize::Zeroizing;
 
-use super::{OwnReport, Platform, PlatformError, SecurityVersions, report};
+use super::{LocalReport, OwnReport, Platform, PlatformError, SecurityVersions, report};
+use crate::{Measurement, Reader};
 
 const DEVICE: &str = "/dev/attestation";
 
@@ -52,13 +53,30 @@ impl Platform for Hardware {
     }
 
     fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
-        let target_info = self.0.target_info()?;
-        let guard = REPORTING.lock().unwrap_or_else(PoisonError::into_inner);
-        write("target_info", &target_info)?;
-        write("user_report_data", report_data)?;
-        let report = read("report")?;
-        drop(guard);
-        self.0.quote(report)
+        self.0.quote(ereport(&self.0.target_info()?, report_data)?)
+    }
+
+    fn report_for(
+        &self,
+        target: &Measurement,
+        report_data: &[u8; 64],
+    ) -> Result<LocalReport, PlatformError> {
+        // TARGETINFO starts with MRENCLAVE.
+        let own = read("my_target_info")?;
+        let target_info = [&target.0, own.get(target.0.len()..).unwrap_or_default()].concat();
+        let report = ereport(&target_info, report_data)?;
+        let mut reader = Reader(&report);
+        let mut parts = || {
+            let (body, key_id, mac) = (reader.array()?, reader.array()?, reader.array()?);
+            Some(LocalReport { body, key_id, mac })
+        };
+        let cause = io::ErrorKind::UnexpectedEof.into();
+        parts().ok_or(PlatformError::Device { file: "report", cause })
+    }
+
+    fn report_key(&self, key_id: &[u8; 32]) -> Result<Zeroizing<[u8; 16]>, PlatformError> {
+        // For this key the CPU reads only the request's name and id.
+        KeyRequest::new(REPORT_KEY, &self.report()?.versions, key_id).key()
     }
 
     fn seal_key(
@@ -66,15 +84,15 @@ impl Platform for Hardware {
         versions: &SecurityVersions,
         key_id: &[u8; 32],
     ) -> Result<Zeroizing<[u8; 16]>, PlatformError> {
-        const INVALID_CPUSVN: u32 = 32;
-        const INVALID_ISVSVN: u32 = 64;
-        let mut key = Key(Zeroizing::new([0; 16]));
-        match egetkey(&KeyRequest::new(versions, key_id), &mut key) {
-            0 => Ok(key.0.clone()),
-            INVALID_CPUSVN | INVALID_ISVSVN => Err(PlatformError::VersionTooHigh),
-            status => Err(PlatformError::GetKey(status)),
-        }
+        KeyRequest::new(SEAL_KEY, versions, key_id).key()
     }
+}
+
+fn ereport(target_info: &[u8], report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
+    let _guard = REPORTING.lock().unwrap_or_else(PoisonError::into_inner);
+    write("target_info", target_info)?;
+    write("user_report_data", report_data)?;
+    read("report")
 }
 
 fn read(file: &'static str) -> Result<Vec<u8>, PlatformError> {
@@ -88,6 +106,9 @@ fn write(file: &'static str, value: &[u8]) -> Result<(), PlatformError> {
         .and_then(|mut it| it.write_all(value))
         .map_err(|cause| PlatformError::Device { file, cause })
 }
+
+const REPORT_KEY: u16 = 3;
+const SEAL_KEY: u16 = 4;
 
 /// KEYREQUEST.
 #[repr(C, align(512))]
@@ -113,12 +134,11 @@ const _: () = {
 };
 
 impl KeyRequest {
-    fn new(versions: &SecurityVersions, key_id: &[u8; 32]) -> Self {
-        const SEAL_KEY: u16 = 4;
+    fn new(key_name: u16, versions: &SecurityVersions, key_id: &[u8; 32]) -> Self {
         const POLICY_MRENCLAVE: u16 = 1;
         const AVX_AVX512_AMX: u64 = 0x04 | 0xe0 | 0x6_0000;
         Self {
-            key_name: SEAL_KEY,
+            key_name,
             key_policy: POLICY_MRENCLAVE,
             isv_svn: versions.isv_svn,
             reserved1: 0,
@@ -130,6 +150,17 @@ impl KeyRequest {
             misc_mask: !0,
             config_svn: versions.config_svn,
             reserved2: [0; 434],
+        }
+    }
+
+    fn key(&self) -> Result<Zeroizing<[u8; 16]>, PlatformError> {
+        const INVALID_CPUSVN: u32 = 32;
+        const INVALID_ISVSVN: u32 = 64;
+        let mut key = Key(Zeroizing::new([0; 16]));
+        match egetkey(self, &mut key) {
+            0 => Ok(key.0.clone()),
+            INVALID_CPUSVN | INVALID_ISVSVN => Err(PlatformError::VersionTooHigh),
+            status => Err(PlatformError::GetKey(status)),
         }
     }
 }

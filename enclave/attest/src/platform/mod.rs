@@ -1,4 +1,4 @@
-//! What an enclave asks of its CPU: who am I, a quote, a sealing key.
+//! What an enclave asks of its CPU: who am I, a quote, a report, a sealing key.
 
 mod hardware;
 mod measure;
@@ -26,6 +26,17 @@ pub trait Platform: Send + Sync {
     /// a minute.
     fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError>;
 
+    /// A report over `report_data`. Only the build `target` can check it, on this CPU and with
+    /// this enclave's attributes.
+    fn report_for(
+        &self,
+        target: &Measurement,
+        report_data: &[u8; 64],
+    ) -> Result<LocalReport, PlatformError>;
+
+    /// The key of the MACs on reports for this enclave.
+    fn report_key(&self, key_id: &[u8; 32]) -> Result<Zeroizing<[u8; 16]>, PlatformError>;
+
     /// A key that depends on the CPU, MRENCLAVE, the debug bit and both arguments. Versions above
     /// the current ones give [`PlatformError::VersionTooHigh`].
     fn seal_key(
@@ -33,6 +44,13 @@ pub trait Platform: Send + Sync {
         versions: &SecurityVersions,
         key_id: &[u8; 32],
     ) -> Result<Zeroizing<[u8; 16]>, PlatformError>;
+}
+
+/// An SGX REPORT.
+pub struct LocalReport {
+    pub(crate) body: [u8; report::LEN],
+    pub(crate) key_id: [u8; 32],
+    pub(crate) mac: [u8; 16],
 }
 
 /// An enclave's view of itself.

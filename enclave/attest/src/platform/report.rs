@@ -3,10 +3,12 @@
 use super::{OwnReport, SecurityVersions};
 use crate::Hex;
 use crate::crypto::prefix;
+use crate::quote::FLAG_DEBUG;
 
 pub const LEN: usize = 384;
 
 const CPU_SVN: usize = 0;
+const MISC_SELECT: usize = 16;
 const ATTRIBUTES: usize = 48;
 const MRENCLAVE: usize = 64;
 const MRSIGNER: usize = 128;
@@ -52,4 +54,12 @@ pub fn decode(body: &[u8; LEN]) -> OwnReport {
             config_svn: u16::from_le_bytes(prefix(&body[CONFIG_SVN..])),
         },
     }
+}
+
+/// Whether `other` says the same as `own`, from a production enclave with the same microcode and
+/// attributes. Only the build may differ, and whoever signed it.
+pub fn is_twin(other: &[u8; LEN], own: &[u8; LEN]) -> bool {
+    let fields = [(CPU_SVN, 16), (MISC_SELECT, 4), (ATTRIBUTES, 16), (REPORT_DATA, 64)];
+    let is_debug = u64::from_le_bytes(prefix(&other[ATTRIBUTES..])) & FLAG_DEBUG != 0;
+    !is_debug && fields.into_iter().all(|(at, len)| other[at..at + len] == own[at..at + len])
 }

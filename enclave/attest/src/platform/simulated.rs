@@ -1,5 +1,6 @@
 //! A CPU in a file. It protects nothing, and behaves as SGX does towards verifiers and sealing.
 
+use cmac::Mac;
 use dcap_qvl::INTEL_QE_VENDOR_ID;
 use ring::hmac;
 use ring::rand::SystemRandom;
@@ -7,9 +8,10 @@ use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::{OwnReport, Platform, PlatformError, SecurityVersions, reaches, report};
+use super::{LocalReport, OwnReport, Platform, PlatformError, SecurityVersions, reaches, report};
 use crate::bytes::as_hex;
 use crate::crypto::prefix;
+use crate::local_proof::mac_of;
 use crate::quote::{CERTIFICATION_PCK_CHAIN, FLAG_DEBUG, PRODUCTION_FLAGS};
 use crate::{Hex, Measurement};
 
@@ -107,6 +109,22 @@ impl Simulated {
         let versions = SecurityVersions { cpu_svn: cpu.cpu_svn, isv_svn: 0, config_svn: 0 };
         Self { cpu, own: OwnReport { measurement, versions } }
     }
+
+    fn body(&self, report_data: &[u8; 64]) -> [u8; report::LEN] {
+        let flags = self.cpu.flags();
+        report::Body { own: self.own, flags, signer: [0; 32], product: 0, report_data }.encode()
+    }
+
+    /// A key of the enclave `build`, as this CPU launches it.
+    fn derive(&self, build: &Measurement, kind: &[u8], key_id: &[u8; 32]) -> Zeroizing<[u8; 16]> {
+        let inputs = [&build.0[..], &self.cpu.flags().to_le_bytes(), kind, key_id].concat();
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, &self.cpu.seal_secret.0);
+        Zeroizing::new(prefix(hmac::sign(&secret, &inputs).as_ref()))
+    }
+
+    fn report_key_of(&self, build: &Measurement, key_id: &[u8; 32]) -> Zeroizing<[u8; 16]> {
+        self.derive(build, &[b"report", &self.cpu.cpu_svn.0[..]].concat(), key_id)
+    }
 }
 
 impl Platform for Simulated {
@@ -115,15 +133,21 @@ impl Platform for Simulated {
     }
 
     fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
-        let Self { cpu, own } = self;
-        let body = report::Body {
-            own: *own,
-            flags: cpu.flags(),
-            signer: [0; 32],
-            product: 0,
-            report_data,
-        };
-        cpu.quote(&body.encode())
+        self.cpu.quote(&self.body(report_data))
+    }
+
+    fn report_for(
+        &self,
+        target: &Measurement,
+        report_data: &[u8; 64],
+    ) -> Result<LocalReport, PlatformError> {
+        let (body, key_id) = (self.body(report_data), [0; 32]);
+        let mac = mac_of(&self.report_key_of(target, &key_id), &body).finalize().into_bytes();
+        Ok(LocalReport { body, key_id, mac: mac.into() })
+    }
+
+    fn report_key(&self, key_id: &[u8; 32]) -> Result<Zeroizing<[u8; 16]>, PlatformError> {
+        Ok(self.report_key_of(&self.own.measurement, key_id))
     }
 
     fn seal_key(
@@ -138,10 +162,7 @@ impl Platform for Simulated {
         {
             return Err(PlatformError::VersionTooHigh);
         }
-        let flags = self.cpu.flags().to_le_bytes();
-        let inputs = [&self.own.measurement.0[..], &flags, &versions.to_bytes(), key_id].concat();
-        let secret = hmac::Key::new(hmac::HMAC_SHA256, &self.cpu.seal_secret.0);
-        Ok(Zeroizing::new(prefix(hmac::sign(&secret, &inputs).as_ref())))
+        Ok(self.derive(&self.own.measurement, &versions.to_bytes(), key_id))
     }
 }
 

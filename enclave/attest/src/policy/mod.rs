@@ -7,7 +7,7 @@ mod signer;
 mod terms;
 mod trusted_path;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -102,6 +102,12 @@ impl Policy {
             utc(self.expires)
         );
         Ok(())
+    }
+
+    /// The builds of `program` that are accepted at the time `now`.
+    pub fn builds(&self, program: &str, now: u64) -> BTreeSet<Measurement> {
+        let listed = self.programs.get(program).into_iter().flatten().map(|it| it.measurement);
+        listed.filter(|build| self.accepts(program, build, now).is_ok()).collect()
     }
 
     /// Refuses a build that is not listed for `program`, or no longer.

@@ -57,6 +57,12 @@ pub enum Purpose {
 }
 
 impl Expect<'_> {
+    /// Links and votes rest on signing keys alone. So they outlast the moments in which one end
+    /// has a new policy and the other does not.
+    pub(super) fn rests_on_onion_key(&self) -> bool {
+        self.purpose != Purpose::Link && !matches!(self.keys, ExpectKeys::Vote(_))
+    }
+
     pub(super) fn check_program_and_role(&self, claims: &Claims) -> Result<(), Refusal> {
         let Claims { program, role, .. } = claims;
         require!(

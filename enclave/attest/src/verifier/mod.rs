@@ -9,6 +9,7 @@
 //! 4. The enclave obeys our policy root, and has the expected program and role.
 //! 5. The policy accepts its build, its CPU's TCB and its clock.
 //! 6. Its keys are the peer's, and were never outside an enclave unless the policy allows that.
+//! 7. Where its onion key counts, the policy accepts every build that can hold that key.
 
 mod expect;
 
@@ -112,7 +113,7 @@ impl Verifier {
         })
     }
 
-    /// Steps 3 to 6.
+    /// Steps 3 to 7.
     pub fn appraise(
         &self,
         authentic: &Authentic,
@@ -157,6 +158,9 @@ impl Verifier {
                 Origin,
                 "the identity {cause}, and the policy does not allow imported identities"
             );
+        }
+        if let Some(label) = claims.key_label.as_ref().filter(|_| expect.rests_on_onion_key()) {
+            label.check(policy, now)?;
         }
 
         Ok(Attested {

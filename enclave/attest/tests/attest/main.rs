@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod evidence;
+mod key_label;
+mod local_proof;
 mod parsers;
 mod platform;
 mod policy;

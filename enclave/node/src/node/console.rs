@@ -12,7 +12,7 @@ use tunic_smm::{Fault, Firmware};
 
 use super::Node;
 use crate::lock::Lock;
-use crate::{Secret, Severity, files, inputs, layout};
+use crate::{Secret, Severity, inputs, layout};
 
 /// The OS stands still for this long, and Linux starts to complain soon after.
 const INPUT_SECONDS: u8 = 20;
@@ -34,7 +34,7 @@ impl Node {
             if self.vault.unlock(&passphrase)? {
                 console.close();
                 self.program.log(Severity::Notice, "The keys are unlocked.");
-                return files::write_all(&self.vault.folder.join(layout::WORK), self.vault.keys());
+                return self.place_keys(&self.vault.keys().clone());
             }
             self.program.log(Severity::Warn, "That is not the passphrase.");
         }

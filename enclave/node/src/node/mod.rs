@@ -1,5 +1,6 @@
 //! The node: it opens the state, answers the host, and keeps its evidence current.
 
+mod confine;
 mod console;
 mod issue;
 mod orders;
@@ -13,10 +14,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tunic_attest::{Collateral, LinkKey, Origin, PlatformError, SignedPolicy, Verifier};
+use tunic_attest::{
+    Collateral, LinkKey, Measurement, Origin, PlatformError, SignedPolicy, Verifier,
+};
 
+use crate::confined::Confined;
 use crate::files;
-use crate::mailbox::{Order, Request, Response};
+use crate::mailbox::{NeedsRestart, Order, Request, Response};
 use crate::platform::PlatformKind;
 use crate::program::{Unavailable, Valid};
 use crate::vault::Vault;
@@ -52,6 +56,10 @@ enum Errand {
 pub struct Node {
     program: Program,
     vault: Vault,
+    /// The short-term keys as tor has them. The record's follow with each commit.
+    confined: Confined,
+    /// This build, once tor has been given those. That settles its options for good.
+    confined_to: Option<Measurement>,
     collateral: Collateral,
     /// The policy in the record, with the collateral.
     verifier: Option<Arc<Verifier>>,
@@ -96,6 +104,8 @@ impl Node {
 
         let mut node = Self {
             program,
+            confined: vault.record().confined.clone(),
+            confined_to: None,
             vault,
             collateral: Collateral::default(),
             verifier: None,
@@ -128,7 +138,7 @@ impl Node {
                 .activate(origin)
                 .and_then(|()| self.issue_evidence()?.finish())
                 .map(|_| Next::Done),
-            _ => self.commit_keys().map(|()| {
+            _ => self.maintain_onion_keys(now).and_then(|()| self.commit_keys()).map(|()| {
                 self.offer_tunnel_if_due(now);
                 quoting::wait(START_PATIENCE, || {
                     self.evidence(now);
@@ -148,6 +158,13 @@ impl Node {
 
     /// Answers the host's request, if there is a new one.
     pub fn poll(&mut self, now: u64) -> Next {
+        let next = self.answer(now);
+        // Before tor publishes anything under a new policy.
+        self.maintain_onion_keys(now).unwrap_or_else(|error| self.warn(&error));
+        next
+    }
+
+    fn answer(&mut self, now: u64) -> Next {
         if let Some(result) = self.awaits_reload.take() {
             self.respond(result.map(|()| Next::Continue), Next::Continue);
         }
@@ -266,7 +283,7 @@ fn read_request(folder: &Path) -> Result<Option<Request>> {
     json.map(|json| serde_json::from_slice(&json).context("the request is malformed")).transpose()
 }
 
-/// Opens the state, and gives tor its copy of the keys.
+/// Opens the state, and makes an empty folder for the copy of the keys.
 fn open_vault(
     folder: &Path,
     kind: PlatformKind,
@@ -283,7 +300,6 @@ fn open_vault(
     files::remove(&work);
     files::make_folder(&work.join("keys"))?;
     files::make_folder(&work.join("onion"))?;
-    files::write_all(&work, vault.keys())?;
     Ok(vault)
 }
 
@@ -306,7 +322,8 @@ fn respond(
             || error.is::<Unavailable>()
             || matches!(error.downcast_ref(), Some(PlatformError::NoQuote(_)))
     });
-    let written = serde_json::to_vec(&Response { id: id.into(), error, may_pass })
+    let needs_restart = result.as_ref().is_err_and(|error| error.is::<NeedsRestart>());
+    let written = serde_json::to_vec(&Response { id: id.into(), error, may_pass, needs_restart })
         .map_err(anyhow::Error::from)
         .and_then(|json| files::replace(&folder.join(layout::RESPONSE), &json));
     if let Err(error) = written {

@@ -7,11 +7,11 @@ use tunic_attest::{Evidence, Origin, Role, SignedPolicy};
 
 use super::issue::Issue;
 use super::{Errand, Next, Node};
-use crate::mailbox::Order;
+use crate::mailbox::{NeedsRestart, Order};
 use crate::parcel::Parcel;
 use crate::program::{Settings, Unavailable, Valid};
 use crate::record::Record;
-use crate::transfer::{self, Taken};
+use crate::transfer::{self, Given, Taken};
 use crate::{Severity, Stage, clock, files, inputs, keys, layout};
 
 const NO_POLICY: &str = "this node has no policy; put one under its root in policy.json";
@@ -23,6 +23,7 @@ impl Node {
         if let Some(held) = &self.vault.record().policy {
             self.trust(SignedPolicy::verify(held, &self.vault.record().setup.root)?);
         }
+        self.place_keys(&self.vault.keys().clone())?;
         self.load_collateral().unwrap_or_else(|error| self.warn(&error));
         if matches!(order, Order::Retire | Order::Stop) {
             // A node can retire without its firmware, so these judge nothing by the time.
@@ -49,7 +50,7 @@ impl Node {
                     self.set_passphrase()?;
                 }
                 let origin = self.vault.birth(self.policy_version())?;
-                self.load_keys(&onion_services, Some(origin)).map(Some)
+                self.load_keys(&onion_services, Some(origin), now).map(Some)
             }
             Order::Promote => {
                 ensure!(self.stage() != Stage::Unborn, "this node has taken over no identity");
@@ -57,16 +58,16 @@ impl Node {
                 let policy = self.policy().context(NO_POLICY)?.policy();
                 policy.accepts(self.program.name(), &measurement, now)?;
                 self.unlock()?;
-                self.load_keys(&[], None).map(Some)
+                self.load_keys(&[], None, now).map(Some)
             }
             Order::Take => match self.take(now)? {
                 Taken::Committed => Ok(None),
                 Taken::Identity(imported) => {
-                    files::write_all(&self.vault.folder.join(layout::WORK), &imported)?;
+                    self.place_keys(&imported)?;
                     let services = imported.keys().filter_map(|name| keys::onion_file(name));
                     let services = services.filter(|(_, file)| *file == keys::ONION_SECRET_KEY);
                     let services: Vec<_> = services.map(|(name, _)| name.to_string()).collect();
-                    self.load_keys(&services, Some(Origin::Imported)).map(Some)
+                    self.load_keys(&services, Some(Origin::Imported), now).map(Some)
                 }
             },
             order if order.needs_quote() => self.issue_for(order, now)?.finish().map(|_| None),
@@ -96,11 +97,19 @@ impl Node {
                 let verifier = self.verifier.as_deref().context(NO_POLICY)?;
                 // A host that has held the enclave since the last reading gains nothing by it.
                 let now = clock::fresh().unwrap_or(now);
-                let (parcel, claims) = transfer::give(&self.vault, &offer, verifier, now)?;
+                let Given { parcel, claims, keys_withheld } =
+                    transfer::give(&self.vault, &offer, verifier, now)?;
+                if keys_withheld > 0 {
+                    let message = format!(
+                        "{keys_withheld} of its onion keys may not go to that build or machine. The \
+                         successor fails the handshakes of clients that still use them."
+                    );
+                    self.program.log(Severity::Notice, &message);
+                }
                 Issue::begin(&self.vault, claims, Some(parcel), layout::PARCEL_OUT)
             }
             _ => {
-                let claims = transfer::offer(&self.vault, self.policy_version())?;
+                let claims = transfer::offer(&self.vault, self.policy().map(SignedPolicy::policy))?;
                 Issue::begin(&self.vault, claims, None, layout::OFFER_OUT)
             }
         }
@@ -153,16 +162,20 @@ impl Node {
         match self.take_policy(&settings, now) {
             Ok(true) => return Ok(()),
             Ok(false) => {}
-            Err(error) if held.is_none() || error.is::<Unavailable>() => return Err(error),
+            Err(error)
+                if held.is_none() || error.is::<Unavailable>() || error.is::<NeedsRestart>() =>
+            {
+                return Err(error);
+            }
             Err(error) => self.warn(&error),
         }
-        self.enforce(held.context(NO_POLICY)?, &settings)
+        self.enforce(held.context(NO_POLICY)?, &settings, now)
     }
 
     /// Takes the host's policy with `settings`, if it is new. Returns whether it was.
     fn take_policy(&mut self, settings: &Settings, now: u64) -> Result<bool> {
         let offered = inputs::new_policy(&self.vault, self.policy(), now)?;
-        offered.map_or(Ok(false), |policy| self.enforce(policy, settings).map(|()| true))
+        offered.map_or(Ok(false), |policy| self.enforce(policy, settings, now).map(|()| true))
     }
 
     /// Takes the host's collateral, policy and chain. One that is refused holds up no other, so
@@ -179,9 +192,11 @@ impl Node {
     }
 
     /// Puts `policy` and `settings` in force, whole or not at all.
-    fn enforce(&mut self, policy: SignedPolicy, settings: &Settings) -> Result<()> {
+    fn enforce(&mut self, policy: SignedPolicy, settings: &Settings, now: u64) -> Result<()> {
+        self.require_same_options(policy.policy())?;
         let valid = self.program.validate(&self.vault, &policy, settings)?;
         self.follow_clock(Some(&policy))?;
+        self.confine(Some(policy.policy()), now)?;
         if let Err(error) = self.apply(policy, &valid) {
             self.roll_back().unwrap_or_else(|error| self.warn(&error));
             return Err(error);
@@ -238,11 +253,17 @@ impl Node {
         transfer::take(&mut self.vault, &parcel, self.verifier.as_deref(), self.program.tor(), now)
     }
 
-    fn load_keys(&mut self, onion_services: &[String], origin: Option<Origin>) -> Result<Errand> {
+    fn load_keys(
+        &mut self,
+        onion_services: &[String],
+        origin: Option<Origin>,
+        now: u64,
+    ) -> Result<Errand> {
         ensure!(
             onion_services.is_empty() || self.vault.record().setup.role == Role::Onion,
             "only a node in the onion role has onion services"
         );
+        self.confine(self.policy().cloned().as_ref().map(SignedPolicy::policy), now)?;
         self.program.load_keys(&self.vault, onion_services)?;
         Ok(Errand::LoadKeys { origin })
     }

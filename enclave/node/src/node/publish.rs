@@ -1,12 +1,13 @@
 //! Commits keys, and only then shows them: in evidence, in the status file and in the log.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tunic_attest::{Claims, Evidence, Origin, Role};
 
 use super::Node;
 use super::issue::{Issue, RETRY_INTERVAL};
 use crate::files::{self, Secret};
 use crate::mailbox::Status;
+use crate::record::Record;
 use crate::{Identity, Severity, Stage, Standing, keys, layout, transfer};
 
 /// Seconds between commits that no new claim prompts. They erase the keys that tor has expired.
@@ -85,8 +86,10 @@ impl Node {
     fn claims(&self) -> Result<Claims> {
         let (keys, record) = (self.program.keys(), self.vault.record());
         let is_anonymous = matches!(record.setup.role, Role::Bridge | Role::Onion | Role::Client);
+        let label = self.confined.label().cloned();
         Ok(Claims {
             relay: keys.relay,
+            key_label: keys.relay.map(|_| label.context("the keys have no label")).transpose()?,
             voting: keys.voting,
             tls_key: self.program.tls_key(),
             pir: matches!(record.setup.role, Role::Relay | Role::Authority),
@@ -105,26 +108,22 @@ impl Node {
     /// Commits the keys that tor has loaded, and lets the node run. `origin` counts for a node
     /// that had no identity.
     pub(super) fn activate(&mut self, origin: Option<Origin>) -> Result<()> {
-        let (keys, identity) = self.current_keys()?;
-        let mut record = self.vault.record().clone();
+        let (mut record, keys) = self.current_state()?;
         if record.stage == Stage::Unborn {
             // An imported parcel is now spent.
             record.receive_seed = Secret::random(32)?;
         }
         record.stage = Stage::Active;
         record.origin = record.origin.take().or(origin);
-        record.identity = identity;
         self.vault.commit(record, keys)
     }
 
     /// Commits tor's keys if they have changed.
     pub(super) fn commit_keys(&mut self) -> Result<()> {
-        let (keys, identity) = self.current_keys()?;
-        if &keys == self.vault.keys() {
+        let (record, keys) = self.current_state()?;
+        if &keys == self.vault.keys() && record.confined == self.vault.record().confined {
             return Ok(());
         }
-        let mut record = self.vault.record().clone();
-        record.identity = identity;
         self.vault.commit(record, keys)
     }
 
@@ -135,7 +134,8 @@ impl Node {
         }
     }
 
-    fn current_keys(&self) -> Result<(files::Files, Identity)> {
+    /// The record and the lasting keys, with what tor has now.
+    fn current_state(&mut self) -> Result<(Record, files::Files)> {
         let keys = keys::collect(&self.vault.folder.join(layout::WORK))?;
         let identity = Identity::of(&self.program, &keys);
         ensure!(
@@ -148,7 +148,10 @@ impl Node {
                 || keys.get(keys::TLS_KEY) == self.vault.keys().get(keys::TLS_KEY),
             "the working copy of the TLS key is not the sealed one; restart the node"
         );
-        Ok((keys, identity))
+        self.confined.observe(keys::short_term(&keys));
+        let mut record = self.vault.record().clone();
+        (record.identity, record.confined) = (identity, self.confined.clone());
+        Ok((record, keys::lasting(&keys)))
     }
 
     pub(super) fn write_status(&self) -> Result<()> {

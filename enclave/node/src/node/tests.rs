@@ -30,6 +30,13 @@ impl Tor for AnyTor {
     fn keys(&self) -> TorKeys {
         *self.0.lock().unwrap()
     }
+    fn rotate_onion_key(&self) -> bool {
+        unreachable!()
+    }
+    fn serve_retired_keys(&self, _: &[[u8; 32]]) {}
+    fn onion_key_grace_period(&self) -> u64 {
+        0
+    }
     fn unlock_master_key(&self, _: &Path, _: &[u8], _: &Path) -> bool {
         unreachable!()
     }
@@ -165,4 +172,21 @@ fn other_keys_never_take_the_place_of_the_sealed_identity() {
     }
     load(RelayKeys { signing_key: Hex([3; 32]), ..keys });
     assert_eq!(host.start(Order::Run), None);
+}
+
+/// A predecessor's build may be anyone's, and old microcode may have forged the record.
+#[test]
+fn no_short_term_key_among_the_lasting_ones_reaches_tor() {
+    let host = Host::new(Role::Relay);
+    assert_eq!(host.start(init(&[])), None);
+    let folder = host.folder.path();
+    let platform = PlatformKind::Native.open(folder, crate::PROGRAM).unwrap();
+    let (mut vault, _) = Vault::open(folder, PlatformKind::Native, platform, None).unwrap();
+    vault.commit(vault.record().clone(), crate::confined::tests::made(9)).unwrap();
+
+    assert_eq!(host.start(init(&[])), None);
+    assert!(files::list(&folder.join(layout::WORK)).unwrap().is_empty());
+    let (vault, _) = Vault::open(folder, vault.kind, vault.platform, None).unwrap();
+    assert!(vault.keys().is_empty() && vault.record().confined.files().is_empty());
+    assert_eq!(crate::confined::tests::served(&vault.record().confined), [9]);
 }

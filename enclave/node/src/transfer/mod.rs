@@ -4,7 +4,9 @@
 //! point leaves the identity with at least one node.
 
 use anyhow::{Context, Result, bail, ensure};
-use tunic_attest::{Claims, Evidence, Origin, Passphrase, Role, SignedPolicy, Verifier};
+use tunic_attest::{
+    Claims, Evidence, LocalProof, Origin, Passphrase, Policy, Role, SignedPolicy, Verifier,
+};
 
 use crate::files::{self, Files, Secret};
 use crate::mailbox::Setup;
@@ -25,29 +27,46 @@ pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
 }
 
 /// The claims for the key that opens this node's next parcel.
-pub fn offer(vault: &Vault, policy_version: u64) -> Result<Claims> {
-    let receive_key = Some(parcel::receive_key(&vault.record().receive_seed));
-    let console_key = Some(vault.record().console_key()?.public());
-    Ok(Claims { receive_key, console_key, ..base_claims(vault, policy_version)? })
+pub fn offer(vault: &Vault, policy: Option<&Policy>) -> Result<Claims> {
+    let (key, role) =
+        (parcel::receive_key(&vault.record().receive_seed), vault.record().setup.role);
+    let givers = policy.map(|policy| policy.builds(role.program(), 0)).unwrap_or_default();
+    Ok(Claims {
+        receive_key: Some(key),
+        local_proof: Some(LocalProof::new(&*vault.platform, role, &key, givers)?),
+        console_key: Some(vault.record().console_key()?.public()),
+        ..base_claims(vault, policy.map_or(0, |policy| policy.version))?
+    })
 }
 
-/// This node's state, for the successor that made `offer`, and the claims that vouch for it.
-pub fn give(
-    vault: &Vault,
-    offer: &Evidence,
-    verifier: &Verifier,
-    now: u64,
-) -> Result<(Parcel, Claims)> {
+/// What a successor gets.
+pub struct Given {
+    pub parcel: Parcel,
+    /// They vouch for the parcel.
+    pub claims: Claims,
+    /// How many onion keys may not go to it.
+    pub keys_withheld: usize,
+}
+
+/// This node's state, for the successor that made `offer`.
+pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> Result<Given> {
     let record = vault.record();
     let successor = Receiver::verify(offer, record.setup.role, verifier, now)
         .context("the successor is refused")?;
     let mut origin = record.origin.clone().context("this node has no identity to give")?;
     origin.was_on(successor.attested.fmspc, successor.attested.cpu_svn);
+    let build = successor.build_on_this_cpu(&*vault.platform)?;
+    let (onion_keys, withheld) = record.confined.split_for(build.as_ref());
+    let mut stored = vault.as_stored(vault.keys())?;
+    // Where release 0.1.0 has put its key, and looks for it after a rollback.
+    let unlabelled = onion_keys.iter().rfind(|key| key.label.is_none());
+    stored.extend(unlabelled.map(|key| (keys::NTOR_KEY.into(), key.file.clone())));
     let state = State {
         origin,
         identity: record.identity.clone(),
         policy: verifier.policy().as_bytes().to_vec().into(),
-        keys: vault.as_stored(vault.keys())?,
+        keys: stored,
+        onion_keys,
         data: vault.lasting_data()?,
         passphrase: record.passphrase,
         tunnel_key: record.tunnel_key.clone().map(|key| key.via(&successor.attested, u64::MAX)),
@@ -55,7 +74,7 @@ pub fn give(
     let parcel = successor.seal(&Contents::State(Box::new(state)))?;
     let claims = base_claims(vault, verifier.policy().policy().version)?;
     let claims = Claims { parcel_digest: Some(parcel.digest()), ..claims };
-    Ok((parcel, claims))
+    Ok(Given { parcel, claims, keys_withheld: withheld.len() })
 }
 
 /// What came of a parcel.
@@ -126,7 +145,8 @@ fn take_state(
     state.origin.was_on(giver.fmspc, giver.cpu_svn);
     // tor obeys other files in its data directory too, such as an authority's `approved-routers`.
     state.data.retain(|name, _| keys::LASTING_DATA.contains(&name.as_str()));
-    keys::rotate(&mut state.keys, &mut state.data);
+    record.confined.retire_current();
+    record.confined.retire(state.onion_keys);
     record.stage = Stage::Dormant;
     record.origin = Some(state.origin);
     record.identity = state.identity;
@@ -191,7 +211,6 @@ fn take_identity(
         Role::Authority | Role::Client | Role::Web => false,
     };
     ensure!(fits, "these keys do not make an identity for the {} role", record.setup.role);
-    keys::rotate(&mut keys, &mut Files::new());
     Ok(keys)
 }
 

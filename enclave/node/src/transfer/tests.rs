@@ -11,6 +11,7 @@ use tunic_attest::*;
 use tunic_torrc::Entry;
 
 use super::*;
+use crate::confined::tests::{holding, label, made, served};
 use crate::mailbox::Setup;
 use crate::platform::PlatformKind;
 use crate::{Identity, PROGRAM, RelayIdentity, Severity, TorKeys, inputs};
@@ -35,17 +36,26 @@ impl Tor for NoTor {
     fn keys(&self) -> TorKeys {
         unreachable!()
     }
+    fn rotate_onion_key(&self) -> bool {
+        unreachable!()
+    }
+    fn serve_retired_keys(&self, _: &[[u8; 32]]) {}
+    fn onion_key_grace_period(&self) -> u64 {
+        0
+    }
     fn unlock_master_key(&self, _: &Path, _: &[u8], _: &Path) -> bool {
         unreachable!()
     }
 }
 
 fn offer(vault: &Vault, policy_version: u64) -> Result<Evidence> {
-    Ok(Evidence::issue(&*vault.platform, &super::offer(vault, policy_version)?)?)
+    let mut policy = Policy::new(policy_version, NOW, NOW + 1000);
+    policy.accept(PROGRAM, BUILD);
+    Ok(Evidence::issue(&*vault.platform, &super::offer(vault, Some(&policy))?)?)
 }
 
 fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> Result<Parcel> {
-    let (mut parcel, claims) = super::give(vault, offer, verifier, now)?;
+    let Given { mut parcel, claims, .. } = super::give(vault, offer, verifier, now)?;
     parcel.evidence = Some(Evidence::issue(&*vault.platform, &claims)?);
     Ok(parcel)
 }
@@ -109,6 +119,7 @@ impl World {
             data: ["sr-state", "approved-routers"].map(|it| (it.into(), vec![1].into())).into(),
             passphrase: None,
             tunnel_key: None,
+            onion_keys: Vec::new(),
         };
         let receiver = Receiver::verify(&offer(taker, 1).unwrap(), Role::Relay, &verifier, NOW);
         receiver.unwrap().seal(&Contents::State(Box::new(state))).unwrap()
@@ -180,6 +191,50 @@ fn the_tunnel_key_travels_with_a_record_of_where_it_has_been() {
     let mut origin = born(1, 0, 5);
     origin.was_on(Vendor::fmspc(1), Vendor::cpu_svn(6));
     assert_eq!(claim(&mut taker, &verifier), Tunnel { origin, ..before });
+}
+
+/// An operator who signs their own policy can list any build, and have it claim anything.
+#[test]
+fn a_listed_build_gets_no_onion_key_with_anothers_proof_or_with_its_own() {
+    const EVIL: Measurement = Hex([6; 32]);
+    let world = World::new();
+    let cpu = world.vendor.new_cpu(0, 5);
+    let on_cpu = |name, build| world.vault(name, Simulated::new(cpu.clone(), build));
+    let (mut giver, honest, evil) = (on_cpu("a", BUILD), on_cpu("b", BUILD), on_cpu("c", EVIL));
+    let mut confined = holding(10, label(&[7], None));
+    confined.retire_unlabelled(&made(9));
+    giver.update(|it| (it.origin, it.confined) = (Some(Origin::Imported), confined)).unwrap();
+
+    let mut policy = world.verifier(1).policy().policy().clone();
+    policy.accept(PROGRAM, EVIL);
+    let signed = SignedPolicy::sign_first(&policy, &world.key);
+    let verifier = Verifier::new(signed, world.vendor.collateral(NOW));
+    let keys_for = |taker: &Vault, prover: &Vault| {
+        let [claims, proven] = [taker, prover].map(|it| super::offer(it, Some(&policy)).unwrap());
+        let claims = Claims { local_proof: proven.local_proof, ..claims };
+        let offer = Evidence::issue(&*taker.platform, &claims).unwrap();
+        let parcel = give(&giver, &offer, &verifier, NOW).unwrap();
+        let Ok(Contents::State(state)) = parcel.open(&taker.record().receive_seed) else {
+            unreachable!()
+        };
+        let files = state.onion_keys.iter().map(|key| &key.file).chain(state.keys.values());
+        files.map(|file| file[0]).collect::<Vec<_>>()
+    };
+    assert_eq!(keys_for(&honest, &honest), [9, 10, 9]);
+    assert_eq!(keys_for(&evil, &evil), [9, 9]);
+    assert_eq!(keys_for(&evil, &honest), [9, 9]);
+}
+
+#[test]
+fn new_microcode_retires_the_short_term_keys_with_their_label() {
+    let world = World::new();
+    let mut cpu = world.vendor.new_cpu(0, 4);
+    let mut vault = world.vault("node", Simulated::new(cpu.clone(), BUILD));
+    vault.update(|record| record.confined = holding(10, label(&[7], None))).unwrap();
+    world.vendor.set_tcb_level(&mut cpu, 9);
+    let confined = world.vault("node", Simulated::new(cpu, BUILD)).record().confined.clone();
+    assert!(confined.label().is_none() && confined.files().is_empty());
+    assert_eq!(served(&confined), [10]);
 }
 
 #[test]

@@ -136,6 +136,8 @@ impl fmt::Display for Report<'_> {
             field(f, "Ed25519 identity", keys.ed25519_identity)?;
             field(f, "signing key", keys.signing_key)?;
             field(f, "ntor key", keys.ntor_key)?;
+            let mut holders = claims.key_label.iter().flat_map(|label| &label.builds);
+            holders.try_for_each(|build| field(f, "confined to", build))?;
             field(
                 f,
                 "private lookups",

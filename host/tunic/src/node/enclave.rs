@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tunic_common::{files, say};
 use tunic_node::layout;
-use tunic_node::mailbox::{Order, Request, Response, Status};
+use tunic_node::mailbox::{NeedsRestart, Order, Request, Response, Status};
 use tunic_node::platform::PlatformKind;
 
 use super::clock::Clock;
@@ -104,6 +104,7 @@ impl Folder {
         }
         match response.error {
             None => Ok(Some(())),
+            Some(_) if response.needs_restart => Err(NeedsRestart.into()),
             // systemd gives up on a node that is refused.
             Some(error) if response.may_pass => Err(self.blame_disk(anyhow!(error))),
             Some(error) => Err(self.blame_disk(Refused(error).into())),

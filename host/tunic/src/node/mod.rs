@@ -16,6 +16,7 @@ mod onion;
 mod quoter;
 pub mod reload;
 mod report;
+mod restart;
 pub mod run;
 mod staging;
 pub mod tunnel;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use tunic_common::{Outcome, say};
-use tunic_node::mailbox::Order;
+use tunic_node::mailbox::{NeedsRestart, Order};
 
 use super::folder::Folder;
 
@@ -21,12 +21,19 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let folder = Folder::open(&self.dir)?;
-        ensure!(
-            folder.is_running()?,
-            "no node is running in {}; `tunic run` reads its files as it starts",
-            self.dir.display()
-        );
-        folder.reload().map(|()| Outcome::Fine)
+        let reload = || {
+            ensure!(
+                folder.is_running()?,
+                "no node is running in {}; `tunic run` reads its files as it starts",
+                self.dir.display()
+            );
+            folder.reload()
+        };
+        let result = folder.restart_if_needed(reload());
+        if folder.is_restarting() {
+            return folder.wait_for_restart().and_then(|()| reload()).map(|()| Outcome::Fine);
+        }
+        result.map(|()| Outcome::Fine)
     }
 }
 
@@ -43,7 +50,7 @@ impl Folder {
             self.ask_holding(mailbox.try_clone()?, Order::Reload, false).map(drop)
         });
         match (settings, self.ask_holding(mailbox, Order::Reload, true)) {
-            (Err(error), Err(other)) => {
+            (Err(error), Err(other)) if !other.is::<NeedsRestart>() => {
                 say!("tunic: {other:#}");
                 Err(error)
             }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::SIGHUP;
 use tunic_common::{Outcome, say};
-use tunic_node::mailbox::Order;
+use tunic_node::mailbox::{NeedsRestart, Order};
 use tunic_node::platform::PlatformKind;
 
 use super::clock::{Clock, TooFarAhead};
@@ -41,14 +41,25 @@ impl Args {
         let hung_up = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register(SIGHUP, hung_up.clone())?;
         process::catch_interrupts()?;
+        while self.run_once(&folder, &hung_up)? {}
+        Ok(Outcome::Fine)
+    }
 
-        let trust = trust_versions(&folder);
+    /// Runs one enclave to its end. Returns whether another is to follow.
+    fn run_once(&self, folder: &Folder, hung_up: &AtomicBool) -> Result<bool> {
+        let trust = trust_versions(folder);
         let is_native = folder.settings.platform == PlatformKind::Native;
-        let (mut enclave, helper) = folder.start(!is_native && !self.no_socket_helper)?;
-        let exit = match supervise(&folder, &mut enclave, &hung_up, trust) {
-            Err(error) if error.is::<Interrupted>() => drain(&folder, &mut enclave.process),
+        let started = folder.start(!is_native && !self.no_socket_helper);
+        folder.note_started();
+        let (mut enclave, helper) = started?;
+        let end = supervise(folder, &mut enclave, hung_up, trust);
+        let restarts = end.as_ref().is_err_and(|error| error.is::<NeedsRestart>());
+        let exit = match end {
+            Err(error) if restarts || error.is::<Interrupted>() => {
+                drain(folder, &mut enclave.process)
+            }
             Err(error) if error.is::<TooFarAhead>() => {
-                drain(&folder, &mut enclave.process)?;
+                drain(folder, &mut enclave.process)?;
                 helper.map_or(Ok(()), Helper::finish)?;
                 return Err(error);
             }
@@ -57,7 +68,7 @@ impl Args {
         helper.map_or(Ok(()), Helper::finish)?;
         ensure!(exit.success(), "the enclave ended ({exit}); its log above says why");
         folder.sweep_if_idle()?;
-        Ok(Outcome::Fine)
+        Ok(restarts)
     }
 }
 
@@ -69,7 +80,7 @@ fn trust_versions(folder: &Folder) -> TrustVersions {
         .map(|name| folder.path(name).metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec())))
 }
 
-/// Passes on reloads until the enclave exits, we are interrupted, or its clock is too far off.
+/// Passes on reloads until the enclave exits, we are interrupted, it must restart, or its clock is too far off.
 fn supervise(
     folder: &Folder,
     enclave: &mut Enclave,
@@ -81,7 +92,10 @@ fn supervise(
         let with_torrc = hung_up.swap(false, Ordering::Relaxed);
         let earlier = std::mem::replace(&mut trust, trust_versions(folder));
         if with_torrc || earlier != trust || (awaits_room && !folder.is_disk_full()) {
-            match if with_torrc { folder.reload() } else { folder.ask(Order::Reload).map(drop) } {
+            let result =
+                if with_torrc { folder.reload() } else { folder.ask(Order::Reload).map(drop) };
+            match folder.restart_if_needed(result) {
+                Ok(()) if folder.is_restarting() => say!("tunic: restarting the node"),
                 Ok(()) => say!("tunic: reloaded"),
                 Err(error) if error.is::<Interrupted>() => return Err(error),
                 Err(error) => say!("tunic: the node runs on without this change: {error:#}"),
@@ -89,6 +103,7 @@ fn supervise(
             // A policy that has met a full disk is offered again.
             awaits_room = folder.is_disk_full();
         }
+        ensure!(!folder.is_restarting(), NeedsRestart);
         let exit = enclave.process.try_wait()?;
         // Second, so that a step that has ended the enclave is logged too.
         let clock = enclave.clock.as_ref().map_or(Ok(()), Clock::check);

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 
 use anyhow::Result;
 use tunic_attest::policy::PolicyFile;
-use tunic_attest::{Collateral, SignedPolicy};
+use tunic_attest::{Collateral, Policy, SignedPolicy};
 use tunic_common::{files, say};
 use tunic_host_torrc::{Place, Staged};
 use tunic_node::layout;
@@ -13,10 +13,17 @@ use tunic_node::layout;
 use super::folder::{CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
 use crate::Refused;
 
+/// The last staged policy that the node has accepted.
+const HELD_POLICY: &str = "input/held-policy.json";
+
 impl Folder {
     /// Stages the policy, the collateral, the simulated CPU, a web server's chain and the way to
     /// the firmware. The enclave judges them.
     pub fn stage_trust(&self) -> Result<()> {
+        let staged = self.policy_in(layout::POLICY).map(|policy| policy.version);
+        if self.status().is_some_and(|status| Some(status.policy_version) == staged) {
+            self.stage(HELD_POLICY, &fs::read(self.path(layout::POLICY))?)?;
+        }
         for (what, from, to, limit) in [
             ("policy", POLICY, layout::POLICY, SignedPolicy::MAX_LEN),
             ("collateral", COLLATERAL, layout::COLLATERAL, Collateral::MAX_LEN),
@@ -45,10 +52,16 @@ impl Folder {
 
     /// Reads the torrc and the files that it names, and judges it as the enclave will.
     pub fn read_torrc(&self) -> Result<Staged> {
-        let policy = fs::read(self.path(POLICY)).ok().and_then(|bytes| {
-            PolicyFile::parse(&bytes).and_then(|file| file.dangerously_unverified_policy()).ok()
-        });
-        let options = policy.map(|policy| policy.tor_options).unwrap_or_default();
+        self.read_torrc_under(POLICY)
+    }
+
+    fn policy_in(&self, file: &str) -> Option<Policy> {
+        let bytes = fs::read(self.path(file)).ok()?;
+        PolicyFile::parse(&bytes).and_then(|file| file.dangerously_unverified_policy()).ok()
+    }
+
+    fn read_torrc_under(&self, policy_file: &str) -> Result<Staged> {
+        let options = self.policy_in(policy_file).map(|it| it.tor_options).unwrap_or_default();
         let tor = self.image()?.program();
         let place = Place { role: self.settings.setup.role, in_tunnel: self.tunnel()?.is_some() };
         tunic_host_torrc::stage(&tor, &self.path(TORRC), place, &options)?
@@ -61,7 +74,11 @@ impl Folder {
         if self.is_web() {
             return self.stage_web_settings(is_running);
         }
-        let staged = self.read_torrc()?;
+        // The enclave refuses a policy whose options do not fit, and runs under the one it holds.
+        let staged = self.read_torrc().or_else(|error| {
+            let held = self.path(HELD_POLICY).exists().then(|| self.read_torrc_under(HELD_POLICY));
+            held.and_then(Result::ok).ok_or(error)
+        })?;
         self.check_services(&staged.services)?;
         staged.notices.iter().for_each(|notice| say!("tunic: {notice}"));
         for (name, bytes) in &staged.files {

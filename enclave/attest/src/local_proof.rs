@@ -1,0 +1,70 @@
+//! Local attestation: an enclave proves to another on the same CPU that it holds a key.
+//!
+//! The CPU alone vouches for it. No quote, collateral, policy or clock counts, so no signer can
+//! make a build pass for another.
+
+use aes::Aes128;
+use cmac::{Cmac, KeyInit, Mac};
+use ring::digest::{SHA512, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::crypto::prefix;
+use crate::platform::report;
+use crate::{Hex, Measurement, Platform, PlatformError, Role};
+
+/// The host can have a report made for any target, by posing as the quoting enclave. Its data then
+/// derives from the label of evidence, never from this one.
+const LABEL: &[u8] = b"tunic receive key 1\0";
+
+/// So many fit in evidence, with room to spare.
+const MAX_TARGETS: usize = 64;
+
+/// SGX reports over one receiving key, each for another build to check. They differ only in their
+/// MACs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LocalProof {
+    body: Hex<{ report::LEN }>,
+    key_id: Hex<32>,
+    macs: Vec<Hex<16>>,
+}
+
+impl LocalProof {
+    /// Proves to this build, and to each of `others`, that this enclave in `role` holds `key`.
+    pub fn new(
+        platform: &dyn Platform,
+        role: Role,
+        key: &Hex<32>,
+        others: impl IntoIterator<Item = Measurement>,
+    ) -> Result<Self, PlatformError> {
+        let data = report_data(role, key);
+        let own = platform.report_for(&platform.report()?.measurement, &data)?;
+        let mut macs = vec![Hex(own.mac)];
+        for target in others.into_iter().take(MAX_TARGETS) {
+            macs.push(Hex(platform.report_for(&target, &data)?.mac));
+        }
+        Ok(Self { body: Hex(own.body), key_id: Hex(own.key_id), macs })
+    }
+
+    /// The build that holds `key` in `role`, if it runs on this CPU just as this enclave does.
+    pub fn holder(
+        &self,
+        platform: &dyn Platform,
+        role: Role,
+        key: &Hex<32>,
+    ) -> Result<Option<Measurement>, PlatformError> {
+        let expected = mac_of(&*platform.report_key(&self.key_id.0)?, &self.body.0);
+        let is_genuine = self.macs.iter().any(|mac| expected.clone().verify_slice(&mac.0).is_ok());
+        let own = platform.report_for(&platform.report()?.measurement, &report_data(role, key))?;
+        let is_twin = report::is_twin(&self.body.0, &own.body);
+        Ok((is_genuine && is_twin).then(|| report::decode(&self.body.0).measurement))
+    }
+}
+
+fn report_data(role: Role, key: &Hex<32>) -> [u8; 64] {
+    prefix(digest(&SHA512, &[LABEL, &key.0, role.to_string().as_bytes()].concat()).as_ref())
+}
+
+/// As EREPORT computes it.
+pub(crate) fn mac_of(report_key: &[u8; 16], body: &[u8]) -> Cmac<Aes128> {
+    Cmac::<Aes128>::new(report_key.into()).chain_update(body)
+}
