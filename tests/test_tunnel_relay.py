@@ -5,10 +5,11 @@ import http.server
 import os
 import random
 import re
+import select
+import socket
 import socketserver
 import struct
 import subprocess
-from socket import inet_aton
 
 import pytest
 import stem
@@ -42,7 +43,7 @@ class Dns(socketserver.DatagramRequestHandler):
         question = query[12 : query.index(0, 12) + 5]
         self.server.askers.add(self.client_address[0])
         is_for_ipv4 = question[-4:-2] == b"\0\1"
-        answer = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4) + inet_aton(GATEWAY)
+        answer = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4) + socket.inet_aton(GATEWAY)
         header = query[:2] + struct.pack("!5H", 0x8180, 1, is_for_ipv4, 0, 0)
         self.wfile.write(header + question + answer * is_for_ipv4)
 
@@ -148,6 +149,7 @@ def test_anyone_can_see_that_it_is_in_the_tunnel(net, relay, path):
     claimed = report["claims"]["tunnel"]
     assert (claimed["key"], claimed["gateway"]) == (relay.key, path.gateway.public_key)
     assert claimed["addresses"] == [relay.address]
+    assert report["inbound"] == {"in_tunnel": True, "outside": []}
     metrics = wait_tunnel(relay)
     counts = re.findall(r"(?m)^(?:tunic_tunnel_stack_|tunic_links_)\S+ (\d+)$", metrics)
     assert len(counts) == 7 and all(int(count) % 16 == 0 for count in counts)
@@ -173,6 +175,53 @@ def test_it_outlasts_a_reload_and_a_restart_of_the_forwarder(net, relay, path):
     relay.wait_log("attached to the forwarder again", since)
     answer = fetch_through(net, [net["relay3"], net["relay2"], relay], f"http://{GATEWAY}/")
     assert answer.endswith(BODY)
+
+
+class Proxy(socketserver.BaseRequestHandler):
+    """Passes a connection on, and so sees its headers."""
+
+    def handle(self):
+        with socket.create_connection(self.server.relay) as relay:
+            other = {relay: self.request, self.request: relay}
+            while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
+                other[ready].sendall(data)
+
+
+def test_a_relay_behind_a_proxy_is_not_said_to_run_in_its_tunnel(path, tmp_path):
+    with contextlib.ExitStack() as stack:
+        lab = stack.enter_context(contextlib.closing(Lab.create(tmp_path / "lab")))
+        gateway = Gateway(lab, path.gateway, tmp_path / "gateway")
+        node = relay_in(lab, gateway, path, "proxied", "198.51.100.8")
+        gateway.sync()
+        wait_tunnel(node.start())
+        proxy = stack.enter_context(serving(socketserver.TCPServer((GATEWAY, 0), Proxy)))
+        proxy.relay = node.address, node.or_port
+        inner, outer = (f"{ip}:{port}" for ip, port in [proxy.relay, proxy.server_address])
+
+        def shown(*subject):
+            return tunic("verify", "--policy", lab.policy, "--root", lab.root, *subject).stdout
+
+        def assert_outside(address):
+            said = shown("--relay", address)
+            assert "runs in tunnel" not in said and f"outside tunnel     {GATEWAY}\n" in said
+            inbound = lab.verify("--relay", address)["inbound"]
+            assert inbound == {"in_tunnel": False, "outside": [GATEWAY]}
+
+        wait_for(lambda: "runs in tunnel" in shown("--relay", inner), "its descriptor")
+        assert_outside(outer)
+        said = shown("--evidence", node.dir / "output/evidence")
+        assert "runs in tunnel" not in said and f"sends by tunnel    {node.key}" in said
+
+        # It tells the world of the proxy, and the verifier of its inner address.
+        node.stop()
+        torrc = (node.dir / "torrc").read_text().splitlines()
+        kept = [line for line in torrc if not line.startswith(("Address ", "ORPort "))]
+        ports = [f"ORPort {inner} NoAdvertise", f"ORPort {outer} NoListen"]
+        node.write_torrc([*kept, f"Address {GATEWAY}", *ports])
+        wait_tunnel(node.start())
+        wait_for(lambda: "outside tunnel" in shown("--relay", inner), "its descriptor")
+        assert_outside(inner)
+        node.stop()
 
 
 def test_a_node_gets_a_session_once_admitted_and_times_it_by_the_trusted_clock(

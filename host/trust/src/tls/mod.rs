@@ -7,4 +7,5 @@ mod session;
 
 pub use certificate::Certificate;
 pub use server::Server;
+pub use session::probe;
 pub(crate) use session::{Bounded, client};

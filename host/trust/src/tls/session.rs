@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
 use openssl::error::ErrorStack;
 use openssl::ssl::{Ssl, SslContext, SslMethod, SslVerifyMode, SslVersion};
 
@@ -14,6 +15,17 @@ pub fn client() -> Result<Ssl, ErrorStack> {
     context.set_min_proto_version(Some(SslVersion::TLS1_2))?;
     context.set_verify(SslVerifyMode::NONE);
     Ssl::new(&context.build())
+}
+
+/// Fails unless a server finishes a handshake at the first of `addresses` that connects.
+pub fn probe(addresses: &[SocketAddr], timeout: Duration) -> anyhow::Result<()> {
+    let stream = Bounded::connect(addresses.iter().copied(), timeout)?;
+    let mut session = client()?.connect(stream).map_err(|error| anyhow!("{error}"))?;
+    // To hang up on what the server still sends would put an error in its log.
+    if session.shutdown().is_ok() {
+        session.read_exact(&mut [0]).ok();
+    }
+    Ok(())
 }
 
 /// A socket with one deadline for everything, so that a trickle of bytes cannot hold us.

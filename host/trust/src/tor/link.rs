@@ -5,6 +5,7 @@
 //! his own keys, for which the evidence does not speak.
 
 use std::io::{self, Read, Write};
+use std::net::IpAddr;
 
 use tunic_attest::{Check, Evidence, Hex, Reader, Refusal, require};
 
@@ -30,6 +31,8 @@ pub struct Answer {
     pub ed25519_identity: Hex<32>,
     /// Its signing key, authenticated on this link.
     pub signing_key: Hex<32>,
+    /// The addresses in its descriptor, or none before it has made one.
+    pub published: Vec<IpAddr>,
     /// Its evidence.
     pub evidence: Evidence,
 }
@@ -53,7 +56,9 @@ pub fn ask(
 
     let certs = wait_for(link, |command, _| command == CERTS).map_err(broken)?;
     let signing = check_certs(&certs, tls_digest, now)?;
-    wait_for(link, |command, _| command == NETINFO).map_err(broken)?;
+    let netinfo = wait_for(link, |command, _| command == NETINFO).map_err(broken)?;
+    let published = own_addresses(&netinfo)
+        .ok_or_else(|| Refusal::new(Check::Format, "the NETINFO cell is cut short"))?;
 
     let is_answer =
         |command, payload: &[u8]| command == ATTEST && matches!(payload, [EVIDENCE | DECLINE, ..]);
@@ -68,7 +73,30 @@ pub fn ask(
         })?;
     require!(answer[0] == EVIDENCE, NoEvidence, "the relay declines to show evidence");
     let evidence = Evidence::parse(&answer[1..])?;
-    Ok(Answer { ed25519_identity: signing.signer, signing_key: signing.subject, evidence })
+    Ok(Answer {
+        ed25519_identity: signing.signer,
+        signing_key: signing.subject,
+        published,
+        evidence,
+    })
+}
+
+/// A NETINFO cell has the time, the receiver's address, and then the sender's.
+fn own_addresses(netinfo: &[u8]) -> Option<Vec<IpAddr>> {
+    let address = |reader: &mut Reader| {
+        let [kind, len] = reader.array()?;
+        let bytes = reader.take(len.into())?;
+        // tor-spec has us ignore one of an unknown type, or of the wrong length.
+        Some(match kind {
+            4 => <[u8; 4]>::try_from(bytes).ok().map(IpAddr::from),
+            6 => <[u8; 16]>::try_from(bytes).ok().map(IpAddr::from),
+            _ => None,
+        })
+    };
+    let mut reader = Reader(netinfo);
+    reader.take(4).and_then(|_| address(&mut reader))?;
+    let all: Option<Vec<_>> = (0..reader.byte()?).map(|_| address(&mut reader)).collect();
+    Some(all?.into_iter().flatten().collect())
 }
 
 /// Follows a CERTS cell from the identity to the TLS certificate, and returns the first step.

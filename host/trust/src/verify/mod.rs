@@ -2,6 +2,7 @@
 
 pub mod descriptors;
 pub mod https;
+mod inbound;
 mod node;
 mod quote;
 mod quote_file;
@@ -171,7 +172,10 @@ impl Args {
                 let file = text::read("evidence", path, MAX_DOCUMENT_LEN)?;
                 check_evidence(&about(node::program_in(&file).unwrap_or(tor)), &file)
             }
-            (_, Some(address)) => relay::check(&about(tor), address, self.timeout())?,
+            (_, Some(address)) => {
+                let (seen, verdict) = relay::check(&about(tor), address, self.timeout())?;
+                return self.conclude(&node::Report::new(basis, &verdict).at(&seen), &verdict);
+            }
             _ => bail!("name what to verify: --evidence, --descriptors, --relay or --https"),
         };
         self.conclude(&node::Report::new(basis, &verdict), &verdict)

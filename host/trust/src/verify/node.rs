@@ -6,8 +6,9 @@ use serde::Serialize;
 use tunic_attest::{Attested, Check, Claims, CpuId, Evidence, ExpectKeys, Measurement, Origin};
 use tunic_attest::{Passphrase, Refusal, Role, TcbStatus, require};
 
-use super::Question;
+use super::inbound::{self, Inbound};
 use super::report::{Basis, Verdict, field, tcb};
+use super::{Question, relay};
 use crate::tor::show_fingerprint;
 
 const ANY_ROLE: &[Role] =
@@ -88,6 +89,7 @@ pub(super) struct Report<'a> {
     facts: Option<Facts>,
     fingerprint: Option<String>,
     claims: Option<&'a Claims>,
+    inbound: Option<Inbound>,
 }
 
 impl<'a> Report<'a> {
@@ -102,7 +104,14 @@ impl<'a> Report<'a> {
             facts: attested.map(Facts::of),
             fingerprint,
             claims,
+            inbound: None,
         }
+    }
+
+    /// Adds what a live relay has shown of its addresses.
+    pub(super) fn at(self, seen: &relay::Seen) -> Self {
+        let tunnel = self.claims.and_then(|claims| claims.tunnel.as_ref());
+        Self { inbound: tunnel.and_then(|tunnel| Inbound::of(tunnel, seen)), ..self }
     }
 }
 
@@ -149,15 +158,8 @@ impl fmt::Display for Report<'_> {
         for address in &claims.onion_addresses {
             field(f, "onion address", address)?;
         }
-        for (name, tunnel) in
-            [("runs in tunnel", &claims.tunnel), ("offers tunnel", &claims.tunnel_offer)]
-        {
-            if let Some(tunnel) = tunnel {
-                field(f, name, tunnel.key)?;
-                field(f, "to gateway", tunnel.gateway)?;
-                tunnel.addresses.iter().try_for_each(|ip| field(f, "inner address", ip))?;
-            }
-        }
+        claims.tunnel.iter().try_for_each(|it| inbound::show(f, it, self.inbound.as_ref()))?;
+        claims.tunnel_offer.iter().try_for_each(|it| inbound::show_ends(f, "offers tunnel", it))?;
         let optional = [
             ("TLS key", claims.tls_key),
             ("console key", claims.console_key),

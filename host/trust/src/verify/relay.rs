@@ -1,6 +1,6 @@
 //! `verify --relay`: asks a live relay for its evidence.
 
-use std::net::ToSocketAddrs;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -11,16 +11,26 @@ use super::{Question, RELAY_ROLES};
 use crate::tls::{self, Bounded};
 use crate::tor::link;
 
+/// Where a relay is.
+#[derive(Debug)]
+pub struct Seen {
+    /// The address that answered.
+    pub reached: IpAddr,
+    /// Those that it says it publishes. If it verifies, its enclave has said so.
+    pub published: Vec<IpAddr>,
+}
+
 /// Checks the relay at `address`. The outer error means that no TLS server was reached.
 pub fn check(
     question: &Question,
     address: &str,
     timeout: Duration,
-) -> Result<Result<Attested, Refusal>> {
+) -> Result<(Seen, Result<Attested, Refusal>)> {
     let stream = address.to_socket_addrs().and_then(|found| Bounded::connect(found, timeout));
     let stream = stream.with_context(|| {
         format!("cannot connect to {address}; give a relay's ORPort as HOST:PORT")
     })?;
+    let mut seen = Seen { reached: stream.peer()?.ip(), published: Vec::new() };
     // tor's certificate is self-made. The CERTS cell vouches for it.
     let mut tls = tls::client()?
         .connect(stream)
@@ -29,12 +39,15 @@ pub fn check(
     let tls_digest = Hex(sha256(&certificate.to_der()?));
 
     let answer = link::ask(&mut tls, tls_digest, question.clamped_time());
-    Ok(answer.and_then(|link::Answer { ed25519_identity, signing_key, evidence }| {
+    let verdict = answer.and_then(|answer| {
+        let link::Answer { ed25519_identity, signing_key, published, evidence } = answer;
+        seen.published = published;
         // The enclave that holds the Ed25519 keys vouches for its own RSA identity.
         let claimed = evidence.dangerously_unverified_claims().relay.map(|keys| keys.rsa_identity);
         let rsa_identity = (question.fingerprint.or(claimed))
             .ok_or_else(|| Refusal::new(Check::Keys, "the evidence names no relay keys"))?;
         let keys = ExpectKeys::Link { rsa_identity, ed25519_identity, signing_key };
         question.judge(&evidence, RELAY_ROLES, keys)
-    }))
+    });
+    Ok((seen, verdict))
 }

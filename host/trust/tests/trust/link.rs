@@ -1,7 +1,7 @@
 //! `verify --relay`, against a TLS server on loopback and against recorded cells.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -56,7 +56,7 @@ fn live(
             // Stays until the client hangs up.
             let _ = tls.read(&mut [0]);
         });
-        relay::check(question, &address, Duration::from_secs(seconds)).unwrap()
+        relay::check(question, &address, Duration::from_secs(seconds)).unwrap().1
     })
 }
 
@@ -132,6 +132,21 @@ fn certificates_that_do_not_lead_to_this_session() {
         cert.splice(40..40, [0, 0, 99, 1]);
     });
     assert_refused(unknown_critical_extension, Check::Format, "type 4");
+}
+
+#[test]
+fn the_published_addresses_come_from_netinfo() {
+    let relay = Network::new().relay();
+    let with = |own: &[u8]| {
+        let mut cells = greeting(&relay.link_certs(TLS));
+        let (at, netinfo) = (cells.len() - 509, [&[0, 0, 0, 0, 4, 4, 10, 0, 0, 9], own].concat());
+        cells[at..][..netinfo.len()].copy_from_slice(&netinfo);
+        ask(&mut Recording(&[cells, relay.evidence_cell()].concat()), TLS, NOW)
+    };
+    let own = [&[3, 4, 4, 192, 0, 2, 1, 9, 1, 0, 6, 16][..], &[0x20; 16]].concat();
+    let expected = [IpAddr::from([192, 0, 2, 1]), IpAddr::from([0x20_u8; 16])];
+    assert_eq!(with(&own).unwrap().published, expected);
+    assert_refused(with(&[255]), Check::Format, "NETINFO");
 }
 
 #[test]

@@ -103,6 +103,7 @@ fn link_attested(network: &Network) -> Result<String> {
     let question = Question { verifier: &verifier, program: PROGRAM, fingerprint: None, at };
     let ask = |node: &Node| {
         relay::check(&question, &format!("127.0.0.1:{}", node.or_port), Duration::from_secs(5))
+            .map(|(_, verdict)| verdict)
     };
 
     let (honest, thief) = (network.first(Kind::Relay)?, network.first(Kind::Replay)?);
