@@ -127,6 +127,8 @@ ON_THE_METRICS_PORT = {
     "renewal late": Case("CertificateNotRenewed", {CERTIFICATE: 19 * HOUR}),
     "renewal failed": Case("CertificateNotRenewed CertificateExpiring", {CERTIFICATE: 5 * HOUR}),
     "tls certificate old": Case("WebCertificateExpiring", {TLS_CERTIFICATE: 9 * DAY}),
+    "back end dead": Case("BackEndDown", {"tunic_web_back_end_up": 0}),
+    "back end alive": Case("", {"tunic_web_back_end_up": 1}),
     "tls certificate fresh": Case("", {TLS_CERTIFICATE: 11 * DAY}),
     "build not listed": Case(
         "MeasurementNotInPolicy", {"tunic_measurement_accepted": 0, **failing("measurement")}

@@ -312,6 +312,15 @@ groups:
       runbook_url: runbooks.md#tunicgatewaystale
 - name: tunic-web
   rules:
+  - alert: TunicBackEndDown
+    expr: tunic_web_back_end_up{job="tunic"} == 0
+    for: 3m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: The back end of {{ $labels.node }} on {{ $labels.instance }} takes no connection
+      runbook_url: runbooks.md#tunicbackenddown
   - alert: TunicWebCertificateExpiring
     expr: (tunic_web_certificate_expiry_timestamp_seconds{job="tunic"} - time()) < 864000
     for: 15m

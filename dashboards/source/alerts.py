@@ -290,6 +290,13 @@ TUNNELS = [
 
 WEB = [
     Alert(
+        "TunicBackEndDown",
+        "critical",
+        "3m",
+        f"The back end of {NODE} takes no connection",
+        "tunic_web_back_end_up{@scope} == 0",
+    ),
+    Alert(
         "TunicWebCertificateExpiring",
         "warning",
         "15m",

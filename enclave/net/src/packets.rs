@@ -56,6 +56,9 @@ pub struct Memory {
 const _: () = assert!(size_of::<Memory>() == 6_295_552);
 const _: () = assert!(std::mem::offset_of!(Memory, outward) == 256);
 
+/// Where a [`Memory`] counts the packets that the enclave has sent.
+pub const SENT_OFFSET: u64 = std::mem::offset_of!(Memory, outward.written) as u64;
+
 impl Memory {
     /// Private memory, for two ends in one process.
     pub fn zeroed() -> Box<Self> {

@@ -7,12 +7,19 @@
 //! - Put a link among the files. The host follows it, not Gramine, so it leads only to what the
 //!   host can read. On `native`, where that includes the key, one that leads there is refused.
 
-use std::path::{Component, Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use tunic_node::layout;
 use tunic_node::platform::PlatformKind;
 
 use crate::configuration::UPLOADS;
+
+/// Whether visitors may have the file with this path in a site. Names such as `.git` and `.env`
+/// are not for them, and neither is `..`.
+pub fn is_public(name: &Path) -> bool {
+    name.iter().all(|part| !part.as_bytes().starts_with(b".") || part == ".well-known")
+}
 
 /// The bounds of one node.
 pub struct Bounds {
@@ -35,8 +42,8 @@ impl Bounds {
     pub fn allow(&self, path: &Path) -> bool {
         let is_under = |path: &Path, any: &[PathBuf; 2]| any.iter().any(|it| path.starts_with(it));
         let leads_to = |keys| path.canonicalize().is_ok_and(|real| is_under(&real, keys));
-        (is_under(path, &self.open) || path == Path::new("/dev/null"))
-            && path.components().all(|part| part != Component::ParentDir)
+        let is_open = |root| path.strip_prefix(root).is_ok_and(is_public);
+        (self.open.iter().any(is_open) || path == Path::new("/dev/null"))
             && !self.keys.as_ref().is_some_and(leads_to)
     }
 }
@@ -48,7 +55,9 @@ mod tests {
     #[test]
     fn only_the_site_and_the_uploads_open() {
         let bounds = Bounds::new(Path::new("/node"), PlatformKind::Sgx);
-        for path in ["/node/input/site/", "/node/input/site/a/..b", "/node/work/uploads/x"] {
+        for path in
+            ["/node/input/site/", "/node/input/site/.well-known/a..b", "/node/work/uploads/x"]
+        {
             assert!(bounds.allow(Path::new(path)), "{path}");
         }
         for path in [
@@ -56,6 +65,7 @@ mod tests {
             "/node/input/site/../../work/keys/tls_key",
             "/node/work/uploads/../keys/tls_key",
             "/node/input/site2",
+            "/node/input/site/a/.git/config",
             "/dev/attestation/keys/state",
             "/proc/self/fd/3",
             "work/keys/tls_key",

@@ -15,7 +15,7 @@ pub mod log;
 mod server;
 mod settings;
 
-pub use bounds::Bounds;
+pub use bounds::{Bounds, is_public};
 pub use configuration::lighttpd_conf;
 pub use server::Server;
 pub use settings::{Service, Settings};

@@ -24,6 +24,7 @@ use super::clock::Clock;
 use super::folder::Folder;
 use super::helper::Helper;
 use super::quoter::Quoter;
+use super::seccomp;
 use crate::{Refused, process};
 
 pub const LOCK: &str = "lock";
@@ -125,7 +126,10 @@ impl Folder {
         let mut command = image.command(platform, &aesmd)?;
         let quoter = platform.is_signed().then(|| Quoter::start(&self.path(""), aesmd));
         let quoter = quoter.transpose()?;
-        let clock = platform.is_signed().then(|| Clock::serve(&mut command)).transpose()?;
+        let clock = platform.is_signed().then(Clock::start);
+        // One that only obeys an order logs to a file, and serves nothing.
+        let site = if log.is_none() { self.served_site()? } else { None };
+        seccomp::serve(&mut command, clock.clone(), site)?;
         // Its own process group keeps Ctrl-C, which would kill Gramine, away from it.
         command.current_dir(self.path("")).stdin(Stdio::from(lock)).process_group(0);
         if let Some(log) = log {

@@ -2,6 +2,7 @@
 //! only loopback and Unix sockets, and the forwarder gets the rest.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -54,6 +55,11 @@ impl Helper {
             helper.process.stdout.as_mut().is_some_and(|s| s.read_exact(&mut said).is_ok());
         ensure!(is_ready, "the socket helper did not start; its message above says why");
         Ok(helper)
+    }
+
+    /// The memory that the enclave shares with the forwarder, if it is on secureTCP.
+    pub fn packets(&self) -> Option<&File> {
+        self.packets.as_ref().map(|memory| &memory.file)
     }
 
     fn memories(&self) -> impl Iterator<Item = &Memory> {

@@ -16,6 +16,7 @@ use tunic_node::platform::PlatformKind;
 use super::clock::{Clock, TooFarAhead};
 use super::enclave::Enclave;
 use super::folder::{CHAIN, COLLATERAL, Folder, POLICY};
+use super::health::Watch;
 use super::helper::Helper;
 use crate::process::{self, Interrupted};
 
@@ -46,7 +47,10 @@ impl Args {
         let is_native = folder.settings.platform == PlatformKind::Native;
         let (mut enclave, helper) = folder.start(!is_native && !self.no_socket_helper)?;
         folder.drop_unused_inputs()?;
-        let exit = match supervise(&folder, &mut enclave, &hung_up, trust) {
+        let watch = Watch::start(&folder, helper.as_ref())?;
+        let supervised = supervise(&folder, &mut enclave, &hung_up, trust);
+        drop(watch);
+        let exit = match supervised {
             Err(error) if error.is::<Interrupted>() => drain(&folder, &mut enclave.process),
             Err(error) if error.is::<TooFarAhead>() => {
                 drain(&folder, &mut enclave.process)?;

@@ -85,6 +85,12 @@ struct Judged {
 }
 
 impl Folder {
+    /// The settings that the enclave has been given. `None` unless it is a web node.
+    pub(super) fn staged_web_settings(&self) -> Result<Option<Settings>> {
+        let read = || Settings::parse(&fs::read(self.path(layout::WEB_SETTINGS))?);
+        self.is_web().then(read).transpose()
+    }
+
     /// Reads `web.toml`, and judges it as the enclave will.
     fn read_web_settings(&self, is_running: bool) -> Result<Judged> {
         let file = self.path(WEB_SETTINGS);

@@ -11,6 +11,7 @@ use super::metrics::Metrics;
 use super::node::{Node, State};
 use super::report::Row;
 use super::sgx::Sgx;
+use crate::node::health::BACK_END_UP;
 use Severity::{Critical, Warning};
 
 /// Only a gateway has this metric.
@@ -90,6 +91,9 @@ fn reach(node: &Node, limits: &Thresholds, now: u64) -> Vec<Problem> {
     }
     if node.metrics.sum("tunic_tunnel_up") == Some(0) {
         problems.push(problem("TunicTunnelDown", Critical, "it has no session with its gateway"));
+    }
+    if node.metrics.sum(BACK_END_UP) == Some(0) {
+        problems.push(problem("TunicBackEndDown", Critical, "its back end takes no connection"));
     }
     if node.transport_runs == Some(false) {
         problems.push(problem("TunicTransportDown", Critical, "its obfs4 does not run"));

@@ -19,6 +19,7 @@ use super::report::Row;
 use super::torrc::Torrc;
 use crate::node::LOCK;
 use crate::node::folder::{COLLATERAL, MAX_TEXT_LEN};
+use crate::node::health::{ANSWERS, BACK_END_UP, HEALTH, MAX_AGE};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -66,6 +67,9 @@ impl Node {
         // A web server has no MetricsPort, and leaves its few metrics in a file.
         let left = || String::from_utf8_lossy(&contents(place.open(layout::METRICS))).into();
         let mut metrics = Metrics::parse(&said.unwrap_or_else(left));
+        if state == State::Up {
+            metrics.extend(&Metrics::parse_only(BACK_END_UP, &health(place)), |_| {});
+        }
         if metrics.sum("tunic_attested").is_none() {
             let standing = status.as_ref().and_then(|status| standing(place, status, now));
             let text = standing.map(|standing| standing.to_string()).unwrap_or_default();
@@ -173,7 +177,7 @@ impl Node {
             ("contact", &self.torrc.value("ContactInfo")),
         ];
         out.gauge("tunic_node_info", "A node that should be running", &labels, true);
-        let help = "Whether the enclave runs, and answers on its MetricsPort if it has one";
+        let help = "Whether the enclave runs, and answers as a web server or on its MetricsPort";
         out.gauge("tunic_node_up", help, &[node], self.state == State::Up);
         let help = "Whether another host should keep a standby of this identity";
         out.gauge("tunic_standby_wanted", help, &[node, identity], self.wants_standby);
@@ -202,11 +206,21 @@ fn ask(place: &Place, stage: Option<Stage>, torrc: &Torrc) -> Result<Option<Stri
     let try_lock = |file| flock(file, FlockOperation::NonBlockingLockShared);
     let is_held = place.open(LOCK).map(try_lock);
     ensure!(is_held == Some(Err(Errno::WOULDBLOCK)), "it is not running");
+    let checked_at = place.open(HEALTH).and_then(|file| file.metadata().ok()?.modified().ok());
+    let is_stale = checked_at.is_some_and(|at| at.elapsed().is_ok_and(|age| age > MAX_AGE));
+    ensure!(!is_stale, "it runs, but its `tunic run` has stopped checking it");
+    let answers = Metrics::parse(&health(place)).sum(ANSWERS);
+    ensure!(answers != Some(0), "it runs, but does not answer; its log says more");
     let answer = torrc.metrics_port().map(|address| {
         scrape(address)
             .with_context(|| format!("it runs, but its MetricsPort {address} does not answer"))
     });
     answer.transpose()
+}
+
+/// What `tunic run` has found of a web node.
+fn health(place: &Place) -> String {
+    String::from_utf8_lossy(&contents(place.open(HEALTH))).into()
 }
 
 fn scrape(address: SocketAddr) -> Result<String> {

@@ -3,15 +3,16 @@
 //! The loader's `gettimeofday` comes to a thread of ours. After a step that thread's time runs
 //! slow, until the host's has caught up. The enclave trusts it no more than the kernel's.
 
-mod listener;
+mod calls;
 
-use std::process::Command;
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
-use std::{fmt, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tunic_common::say;
+
+pub use calls::Calls;
 
 /// While it is ahead, the enclave's clock loses one second in so many.
 const SLOWNESS: u32 = 10;
@@ -57,14 +58,8 @@ impl Times {
 pub struct Clock(Arc<Mutex<(Times, Instant)>>);
 
 impl Clock {
-    /// Serves the process that `command` starts and its descendants, for as long as they live.
-    /// On a host that does not allow that, they read the kernel's clock.
-    pub fn serve(command: &mut Command) -> Result<Self> {
-        let clock = Self(Arc::new(Mutex::new((Times::default(), Instant::now()))));
-        let pending = listener::arrange(command).context("cannot make a socket pair")?;
-        let served = clock.clone();
-        thread::spawn(move || pending.serve(|| served.read().0.enclave, warn));
-        Ok(clock)
+    pub fn start() -> Self {
+        Self(Arc::new(Mutex::new((Times::default(), Instant::now()))))
     }
 
     /// Logs a step that the enclave has not met yet. Fails with [`TooFarAhead`].
@@ -91,7 +86,8 @@ impl Clock {
     }
 }
 
-fn warn(cause: anyhow::Error) {
+/// Says that the enclave reads the kernel's clock.
+pub fn warn(cause: anyhow::Error) {
     say!("tunic: a backward step of the host's clock will end this enclave: {cause:#}");
 }
 

@@ -1,0 +1,140 @@
+//! Checks that a web node serves, and leaves the result for `tunic status`.
+//!
+//! That command runs as root and may connect only to loopback. So the checks run here, as the
+//! node's user.
+
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use tunic_common::{files, say};
+use tunic_net::packets;
+use tunic_web::Service;
+
+use super::folder::Folder;
+use super::helper::Helper;
+
+/// The file of results, as metrics. Its date is that of the last check.
+pub const HEALTH: &str = "health";
+pub const ANSWERS: &str = "tunic_web_answers";
+pub const BACK_END_UP: &str = "tunic_web_back_end_up";
+/// Older results mean that `tunic run` hangs, and the node's sockets or files with it.
+pub const MAX_AGE: Duration = Duration::from_secs(60);
+
+const INTERVAL: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// A tunnel sends a keepalive every 25 seconds, or else a handshake every 5.
+const MAX_SILENCE: Duration = Duration::from_secs(40);
+
+/// The checks go on for as long as this lives.
+pub struct Watch {
+    _stop: mpsc::Sender<()>,
+}
+
+/// What shows that the server's loop turns.
+enum Pulse {
+    /// It finishes a TLS handshake at one of these.
+    Handshake(Vec<SocketAddr>),
+    /// The host cannot connect into a tunnel, but only that loop sends the tunnel's packets.
+    Packets { memory: File, sent: [u8; 8], since: Instant },
+}
+
+impl Pulse {
+    fn check(&mut self) -> Result<()> {
+        match self {
+            Self::Handshake(listeners) => tunic_trust::tls::probe(listeners, TIMEOUT)
+                .context("the server finishes no TLS handshake"),
+            Self::Packets { memory, sent, since } => {
+                let earlier = *sent;
+                memory.read_exact_at(sent, packets::SENT_OFFSET)?;
+                if *sent != earlier {
+                    *since = Instant::now();
+                }
+                ensure!(since.elapsed() < MAX_SILENCE, "the server sends nothing into its tunnel");
+                Ok(())
+            }
+        }
+    }
+}
+
+fn check_back_end(address: SocketAddr) -> Result<()> {
+    let connection = TcpStream::connect_timeout(&address, TIMEOUT);
+    connection.map(drop).with_context(|| format!("the back end {address} takes no connection"))
+}
+
+impl Watch {
+    /// For the node that has just started in `folder`. `None` unless it is a web node.
+    pub fn start(folder: &Folder, helper: Option<&Helper>) -> Result<Option<Self>> {
+        let Some(settings) = folder.staged_web_settings()? else { return Ok(None) };
+        let tunnel = helper.and_then(Helper::packets).map(File::try_clone).transpose()?;
+        let back_end = match settings.service {
+            Service::Http(address) | Service::Tcp(address) => Some(address),
+            Service::Files(_) => None,
+        };
+        // What the gateway reaches, the host may not.
+        let back_end = back_end.filter(|it| tunnel.is_none() || it.ip().is_loopback());
+        let mut pulse = match tunnel {
+            Some(memory) => Pulse::Packets { memory, sent: [0; 8], since: Instant::now() },
+            None => Pulse::Handshake(settings.listen),
+        };
+        let mut record = Record { file: folder.path(HEALTH), faults: Vec::new() };
+        fs::remove_file(&record.file).ok();
+
+        let (_stop, stopped) = mpsc::channel();
+        thread::spawn(move || {
+            loop {
+                let mut results = vec![(ANSWERS, "Whether the server answers", pulse.check())];
+                let help = "Whether the back end takes connections";
+                results.extend(back_end.map(|it| (BACK_END_UP, help, check_back_end(it))));
+                // A server that drains has closed its ports.
+                if stopped.try_recv() == Err(TryRecvError::Empty) {
+                    record.keep(results);
+                }
+                if stopped.recv_timeout(INTERVAL) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+            }
+        });
+        Ok(Some(Self { _stop }))
+    }
+}
+
+struct Record {
+    file: PathBuf,
+    /// Those of the last round, which the log has.
+    faults: Vec<String>,
+}
+
+impl Record {
+    /// Takes each metric's name and help, and the result of its check.
+    fn keep(&mut self, results: Vec<(&str, &str, Result<()>)>) {
+        let gauge = |(name, help, result): &(_, _, Result<()>)| {
+            let value = u8::from(result.is_ok());
+            format!("# HELP {name} {help}\n# TYPE {name} gauge\n{name} {value}\n")
+        };
+        let written = self.write(&results.iter().map(gauge).collect::<String>());
+        let results = results.into_iter().map(|(.., result)| result).chain([written]);
+        let faults: Vec<_> = results.filter_map(Result::err).map(|it| format!("{it:#}")).collect();
+        for fault in faults.iter().filter(|fault| !self.faults.contains(fault)) {
+            say!("tunic: {fault}");
+        }
+        if faults.is_empty() && !self.faults.is_empty() {
+            say!("tunic: the site is served again");
+        }
+        self.faults = faults;
+    }
+
+    /// The same results only get a new date, which needs no room on the disk.
+    fn write(&self, text: &str) -> Result<()> {
+        if fs::read_to_string(&self.file).ok().as_deref() != Some(text) {
+            return files::write(&self.file, text);
+        }
+        let touched = File::open(&self.file).and_then(|it| it.set_modified(SystemTime::now()));
+        touched.with_context(|| format!("cannot write {}", self.file.display()))
+    }
+}
