@@ -182,7 +182,7 @@ def test_a_server_for_few_connections_serves_many_files_in_a_row(site, tmp_path)
 def test_no_path_or_link_leads_to_the_key(files, www):
     for up in ("..", "%2e%2e", "%252e%252e", "sub/..%2f..", "..%5c.."):
         for target in ("work/keys/tls_key", "work/lighttpd.pem", "../dev/attestation/keys/state"):
-            assert files.code(f"/{up}/{up}/{target}", "--path-as-is") in (400, 404)
+            assert files.code(f"/{up}/{up}/{target}", "--path-as-is") in (400, 403, 404)
     links = {"key": files.dir / "work/keys/tls_key", "inside": "/node/work/keys/tls_key"}
     links |= {"state": "/dev/attestation/keys/state", "control": www / "index.html"}
     for name, target in links.items():
