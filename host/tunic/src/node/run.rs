@@ -16,6 +16,7 @@ use tunic_node::platform::PlatformKind;
 use super::clock::{Clock, TooFarAhead};
 use super::enclave::Enclave;
 use super::folder::{CHAIN, COLLATERAL, Folder, POLICY};
+use super::health::Watch;
 use super::helper::Helper;
 use crate::process::{self, Interrupted};
 
@@ -52,7 +53,9 @@ impl Args {
         let started = folder.start(!is_native && !self.no_socket_helper);
         folder.note_started();
         let (mut enclave, helper) = started?;
+        let watch = Watch::start(folder, helper.as_ref())?;
         let end = supervise(folder, &mut enclave, hung_up, trust);
+        drop(watch);
         let restarts = end.as_ref().is_err_and(|error| error.is::<NeedsRestart>());
         let exit = match end {
             Err(error) if restarts || error.is::<Interrupted>() => {
