@@ -4,7 +4,7 @@ FORWARDER_PACKAGES := libdpdk-dev
 FORWARDER_SOURCES := $(wildcard host/forwarder/*.c)
 FORWARDER_FLAGS := -std=gnu11 -O2 -D_GNU_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong \
   -Wall -Wextra -Wshadow -Wconversion -Wmissing-prototypes -Werror -pthread -Wl,-z,relro,-z,now
-TUNNEL_PACKAGES := apache2-utils wireguard-go wireguard-tools
+TUNNEL_PACKAGES := apache2-utils nftables wireguard-go wireguard-tools
 
 .PHONY: forwarder setup-forwarder tunnel-tests
 

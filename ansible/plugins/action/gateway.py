@@ -4,14 +4,17 @@ import json
 from typing import Any
 
 from ..module_utils.system import Json
-from ..plugin_utils.settings import require_form
+from ..plugin_utils.settings import ROLE, require_form
 from ..plugin_utils.step import Step
+
+FILES = ROLE.with_name("gateway") / "files"
 
 
 class ActionModule(Step):
     def act(self, **arguments: Any) -> Json:
         gateway, file = self.plan["gateway"], self.records.gateway_file(self.host)
-        wanted = gateway and gateway | {"root": self.settings["policy_root"]}
+        files = {path.name: path.read_text() for path in FILES.iterdir() if path.is_file()}
+        wanted = gateway and gateway | {"root": self.settings["policy_root"], "files": files}
         result = self.on_host("gateway", wanted=wanted)
         if self.check_mode:
             return result

@@ -139,10 +139,10 @@ def systemctl(verb: str, units: list[str], *options: str) -> None:
         raise FleetError("\n".join([str(error), *logs])) from error
 
 
-def start(unit: str) -> None:
-    """Enables and starts a unit. A failure quotes its log."""
+def start(unit: str, *needed: str) -> None:
+    """Enables and starts a unit. A failure quotes its log, and those of the units `needed`."""
     if run("systemctl", "enable", "--now", "--", unit, check=False).returncode != 0:
-        raise FleetError(f"{unit} does not start:\n{log_of(unit)}")
+        raise FleetError(f"{unit} does not start:\n{''.join(map(log_of, [*needed, unit]))}")
 
 
 def log_of(unit: str) -> str:

@@ -19,6 +19,8 @@ class Gateway:
     address: str
     port: int
     networks: list[str]
+    resolvers: list[str]
+    reachable: list[str]
 
     def routes(self, address: str) -> bool:
         return any(ipaddress.ip_address(address) in ipaddress.ip_network(n) for n in self.networks)
@@ -43,16 +45,25 @@ def gateway_in(settings: Json) -> Gateway | None:
     address = parse_address("tunic_gateway_address", settings["gateway_address"], 4)
     if not 0 < settings["gateway_port"] < 65536:
         raise FleetError(f"tunic_gateway_port is {settings['gateway_port']}, which is no port")
+    networks = prefixes("tunic_gateway_networks", settings["gateway_networks"])
+    if not networks:
+        raise FleetError("tunic_gateway_networks must list prefixes, but none is given")
+    given = settings["gateway_resolvers"]
+    resolvers = [parse_address("one of tunic_gateway_resolvers", text) for text in given or []]
+    reachable = prefixes("tunic_gateway_reachable", settings["gateway_reachable"])
+    port = settings["gateway_port"]
+    return Gateway(address, port, networks, [address] if given is None else resolvers, reachable)
+
+
+def prefixes(variable: str, texts: list[str] | None) -> list[str]:
     try:
-        texts = [text.strip() for text in settings["gateway_networks"] or []]
-        if not texts or any("%" in text for text in texts):
-            raise ValueError("none is given" if not texts else "one has a zone")
-        networks = sorted({str(ipaddress.ip_network(text)) for text in texts})
+        if any("%" in text for text in texts or []):
+            raise ValueError("one has a zone")
+        return sorted({str(ipaddress.ip_network(text.strip())) for text in texts or []})
     except ValueError as error:
         raise FleetError(
-            f"tunic_gateway_networks must list prefixes such as 203.0.113.0/28, but {error}"
+            f"{variable} must list prefixes such as 203.0.113.0/28, but {error}"
         ) from error
-    return Gateway(address, settings["gateway_port"], networks)
 
 
 def forwarder_in(settings: Json) -> Forwarder | None:
