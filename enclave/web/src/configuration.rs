@@ -14,6 +14,9 @@ pub const PLACEHOLDER: &str = "work/lighttpd.pem";
 /// Where lighttpd puts bodies that wait for a slow peer. Under Gramine it is enclave memory.
 pub const UPLOADS: &str = "work/uploads";
 
+/// The enclave's last line. The rest also suits a lighttpd without our library.
+pub const OWN_MODULE: &str = "server.modules += (\"mod_tunic\")\n";
+
 /// All that the manifest allows. lighttpd keeps a file open for some seconds after it has served
 /// it, so few connections can take many descriptors.
 const MAX_FDS: u16 = 65_535;
@@ -55,6 +58,8 @@ server.max-fds = {MAX_FDS}
 server.max-read-idle = {idle_seconds}
 server.max-write-idle = {idle_seconds}
 server.upload-dirs = (var.CWD + "/{UPLOADS}")
+# A file takes memory until all of it is sent.
+server.upload-temp-file-size = 32768
 # The socket layer has no splice. The host must not be able to cause a restart.
 server.feature-flags = (
   "chunkqueue.splice" => "disable",
@@ -88,7 +93,7 @@ fn listener((number, address): (usize, &SocketAddr)) -> String {
 
 fn service(service: &Service, idle_seconds: u16) -> String {
     // Without mod_staticfile nothing serves a file. Streaming keeps bodies out of memory, but not
-    // those of HTTP/2: lighttpd takes them however slow the back end is, until the enclave is full.
+    // those of HTTP/2: lighttpd takes them however slow the back end is.
     let proxy = |module: &str, to: &SocketAddr| {
         let back_end = back_end(module, to, 0);
         format!(

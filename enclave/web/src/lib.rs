@@ -11,7 +11,9 @@ mod bounds;
 mod certificate;
 mod chain;
 mod configuration;
+pub mod headers;
 pub mod log;
+pub mod memory;
 mod server;
 mod settings;
 

@@ -55,13 +55,22 @@ impl Filter {
     pub fn pass(&mut self, message: &[u8], now: u64) -> Option<String> {
         let message = String::from_utf8_lossy(message);
         let (place, text) = split(&message).unwrap_or(("lighttpd", ""));
-        if self.reported_at.get(place).is_some_and(|at| now.abs_diff(*at) < INTERVAL) {
-            return None;
-        }
-        self.reported_at.insert(place.into(), now);
         let known = KNOWN.into_iter().find(|(start, ..)| text.starts_with(start));
         let (_, severity, words) = known.unwrap_or(("", Severity::Warn, "A message is withheld"));
-        Some(line(severity, &format!("{words} ({place})."), now))
+        self.is_due(place, now).then(|| line(severity, &format!("{words} ({place})."), now))
+    }
+
+    /// The line to log for a warning of our own, if any.
+    pub fn report(&mut self, words: &str, now: u64) -> Option<String> {
+        self.is_due(words, now).then(|| line(Severity::Warn, &format!("{words}."), now))
+    }
+
+    fn is_due(&mut self, place: &str, now: u64) -> bool {
+        let is_due = self.reported_at.get(place).is_none_or(|at| now.abs_diff(*at) >= INTERVAL);
+        if is_due {
+            self.reported_at.insert(place.into(), now);
+        }
+        is_due
     }
 }
 

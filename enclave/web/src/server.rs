@@ -56,7 +56,8 @@ impl Server {
         let certificate = certificate::self_signed(&key, &settings.names)?;
         let placeholder = [certificate.to_pem()?, key.private_key_to_pem_pkcs8()?].concat();
         self.publish(configuration::PLACEHOLDER, &placeholder)?;
-        self.publish(configuration::FILE, crate::lighttpd_conf(&settings).as_bytes())?;
+        let conf = crate::lighttpd_conf(&settings) + configuration::OWN_MODULE;
+        self.publish(configuration::FILE, conf.as_bytes())?;
         files::make_folder(&self.folder.join(configuration::UPLOADS))?;
         Ok(configuration::FILE)
     }

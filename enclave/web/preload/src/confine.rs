@@ -1,4 +1,5 @@
-//! Holds lighttpd, once it serves, to the [`Bounds`] on its paths and the [`Filter`] on its log.
+//! Holds lighttpd, once it serves, to the [`Bounds`] on its paths, the [`Filter`] on its log, and
+//! the enclave's [`memory`].
 
 use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
@@ -13,7 +14,7 @@ use tunic_node::platform::PlatformKind;
 use tunic_web::Bounds;
 use tunic_web::log::Filter;
 
-use crate::{fresh, next};
+use crate::{fresh, memory, next};
 
 thread_local! {
     /// True on lighttpd's thread while it serves.
@@ -47,7 +48,7 @@ unsafe fn is_refused(path: *const c_char) -> bool {
     }
 }
 
-fn needs_fresh_figures() -> bool {
+pub fn serves_under_gramine() -> bool {
     IS_CONFINED.get() && IS_UNDER_GRAMINE.load(Relaxed)
 }
 
@@ -64,7 +65,7 @@ unsafe extern "C" fn stat64(path: *const c_char, to: *mut libc::stat64) -> c_int
         if is_refused(path) || next::stat64(path, to) != 0 {
             return -1;
         }
-        if needs_fresh_figures() { fresh::by_path(path, &mut *to) } else { 0 }
+        if serves_under_gramine() { fresh::by_path(path, &mut *to) } else { 0 }
     }
 }
 
@@ -75,8 +76,27 @@ unsafe extern "C" fn fstat64(fd: c_int, to: *mut libc::stat64) -> c_int {
         if next::fstat64(fd, to) != 0 {
             return -1;
         }
-        if needs_fresh_figures() { fresh::by_descriptor(fd, &mut *to) } else { 0 }
+        if serves_under_gramine() { fresh::by_descriptor(fd, &mut *to) } else { 0 }
     }
+}
+
+/// Logs words of our own about something that any client can cause.
+pub fn report(words: &str) {
+    log(|filter| filter.report(words, tunic_web::now()));
+}
+
+fn log(line: impl FnOnce(&mut Filter) -> Option<String>) {
+    if let Some(line) = line(&mut FILTER.lock().unwrap_or_else(PoisonError::into_inner)) {
+        // SAFETY: the line has so many bytes.
+        unsafe { next::write(STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+    }
+}
+
+/// lighttpd and OpenSSL read only sockets with this.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
+    // SAFETY: the caller keeps this same function's contract.
+    if memory::is_refused() { -1 } else { unsafe { next::read(fd, buffer, len) } }
 }
 
 /// lighttpd logs to standard error, one message a call.
@@ -85,13 +105,10 @@ unsafe extern "C" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isiz
     // SAFETY: the caller has `len` bytes there, and keeps this same function's contract.
     unsafe {
         if fd != STDERR_FILENO || len == 0 || !IS_CONFINED.get() {
-            return next::write(fd, buffer, len);
+            return if memory::is_refused() { -1 } else { next::write(fd, buffer, len) };
         }
         let message = std::slice::from_raw_parts(buffer.cast(), len);
-        let mut filter = FILTER.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(line) = filter.pass(message, tunic_web::now()) {
-            next::write(fd, line.as_ptr().cast(), line.len());
-        }
+        log(|filter| filter.pass(message, tunic_web::now()));
         len as isize
     }
 }

@@ -15,6 +15,8 @@ mod confine;
 mod fresh;
 mod handshake;
 mod life;
+mod memory;
+mod module;
 mod next;
 mod pwritev;
 mod tickets;

@@ -20,6 +20,7 @@ tunic_dlsym::hidden! {
     fn open64(path: *const c_char, flags: c_int, mode: mode_t) -> c_int;
     fn stat64(path: *const c_char, to: *mut libc::stat64) -> c_int;
     fn fstat64(fd: c_int, to: *mut libc::stat64) -> c_int;
+    fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize;
     fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize;
     fn SSL_CTX_set_cert_cb(
         context: *mut SSL_CTX, callback: CertificateCallback, argument: *mut c_void
