@@ -29,7 +29,7 @@ SHORT_NAMES = [f"{a}{b}".encode() for a, b in itertools.product(LETTERS, repeat=
 
 @pytest.fixture
 def site(tmp_path):
-    """In a network of its own, whose kernel buffers little, so that the rest waits in the server."""
+    """In a network whose kernel buffers little, so that the rest waits in the server."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with contextlib.ExitStack() as stack:

@@ -189,6 +189,8 @@ def test_the_old_controller_upgrades_one_host(fleet):
 
 def test_the_new_controller_takes_over_the_records_and_both_builds(fleet):
     fleet.control_with(fleet.next)
+    # This Tor network has private addresses.
+    fleet.of("gate")["tunic_gateway_reachable"] = ["10.77.0.0/24"]
     assert fleet.play("deploy").output.count("SIMULATED") == len(HOMES)
     assert_runs(fleet, "beta", fleet.previous)
 
