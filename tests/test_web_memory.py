@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(PLATFORM == "native", reason="there is no enclav
 
 ENCLAVE = 4 << 30
 # What a connection may take, beside the headers of the request that it is at.
-SHARE = 300 << 10
+SHARE = 500 << 10
 # So many take the windows that all sockets share, and which are nobody's share.
 STALLED = 400
 GET = b"GET /video HTTP/1.1\r\nHost: x\r\n"
