@@ -34,7 +34,9 @@ class BackEnd(http.server.BaseHTTPRequestHandler):
         try:
             super().handle()
         finally:
-            self.connections.put(self.seen)
+            # The probes of `tunic run` carry none.
+            if self.seen:
+                self.connections.put(self.seen)
 
     def do_GET(self):
         self.seen.append(self.headers.items())

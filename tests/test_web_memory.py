@@ -112,10 +112,14 @@ def test_an_upload_to_a_slow_back_end_takes_no_more_than_its_share(site):
             while client.send(piece):
                 pass
 
+    def accept():
+        """Passes over the probes of `tunic run`, which send nothing."""
+        while not (taker := crowd.enter_context(back_end.accept()[0])).recv(1):
+            pass
+        return taker
+
     def begin(count):
-        pairs = [
-            (crowd.join(upload), crowd.enter_context(back_end.accept()[0])) for _ in range(count)
-        ]
+        pairs = [(crowd.join(upload), accept()) for _ in range(count)]
         for client, _ in pairs:
             client.setblocking(False)
             push(client)
