@@ -29,16 +29,15 @@ SHORT_NAMES = [f"{a}{b}".encode() for a, b in itertools.product(LETTERS, repeat=
 
 @pytest.fixture
 def site(tmp_path):
-    """In a network whose kernel buffers little, so that the rest waits in the server."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with contextlib.ExitStack() as stack:
         network = Namespace(stack)
-        network.run("sysctl", *(f"net.ipv4.tcp_{it}=4096 65536 262144" for it in ("rmem", "wmem")))
         stack.enter_context(network.entered())
         lab = stack.enter_context(contextlib.closing(WebLab.create(tmp_path / "lab")))
         files = {"video": bytes(32 << 20), "page": b"page"}
         lab.lighttpd, lab.www = lighttpd.command(lab.dir / "back", files), lab.dir / "back/site"
+        lab.network = network
         yield lab
 
 
@@ -91,6 +90,8 @@ measured = pytest.mark.skipif(PLATFORM != "direct", reason="only direct shows it
 
 @measured
 def test_a_slow_reader_takes_no_more_than_its_share(site):
+    # The kernel buffers little, so that the rest waits in the server.
+    site.network.run("sysctl", *(f"net.ipv4.tcp_{it}mem=4096 65536 262144" for it in "rw"))
     site.successor("back").spawn(site.lighttpd).wait_log("server started")
     server = site.server("reading", http="127.0.0.1:80").start()
     with Crowd(server) as crowd:
@@ -126,6 +127,8 @@ def test_an_upload_to_a_slow_back_end_takes_no_more_than_its_share(site):
         return pairs
 
     with narrow_socket() as back_end:
+        # This keeps the server's kernel from buffering megabytes, and leaves the clients' free to.
+        back_end.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
         back_end.bind(("127.0.0.1", 0))
         back_end.listen()
         server = site.server("uploading", http=f"127.0.0.1:{back_end.getsockname()[1]}").start()
