@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use ring::digest::{SHA256, digest};
 use tunic_common::files;
 use tunic_torrc::{Entry, Finding, Kind, Source, is_input};
@@ -14,6 +14,7 @@ use crate::flatten::Torrc;
 const MAX_BYTES: usize = 128 << 20;
 
 /// A torrc's entries with each input's path replaced by a plain name.
+#[derive(Default)]
 pub struct Inputs {
     pub entries: Vec<Entry>,
     /// Name and content, each name once.
@@ -33,11 +34,10 @@ impl Inputs {
                 continue;
             }
             let name = inputs.add(option, &torrc.resolve(entry.given())).unwrap_or_else(|error| {
-                let reason = format!("{error:#}; tor runs without it");
+                let (name, reason) = missing(option, &error);
                 let notice = Finding::about(Source::Torrc, index, entry, Kind::SetAside, &reason);
                 inputs.notices.push(notice);
-                // The line stays, so that tor misses the file too and takes no default for it.
-                format!("missing-{option}")
+                name
             });
             inputs.entries[index].value = name;
         }
@@ -56,4 +56,10 @@ impl Inputs {
         }
         Ok(name)
     }
+}
+
+/// The name to give a file that cannot be read, and what to tell the operator. Its line stays, so
+/// that tor misses the file too and takes no default for it.
+pub fn missing(option: &str, error: &Error) -> (String, String) {
+    (format!("missing-{option}"), format!("{error:#}; tor runs without it"))
 }

@@ -3,6 +3,7 @@
 //! None of this is trusted. It asks tor to read the file and the enclave's own table to judge it,
 //! so that the operator hears every cause, with its file and line, before anything starts.
 
+pub mod bandwidth;
 mod check;
 mod clients;
 mod encoding;

@@ -12,7 +12,7 @@ use crate::clients::Service;
 use crate::flatten::Torrc;
 use crate::inputs::Inputs;
 use crate::report::Report;
-use crate::{check, clients, tor};
+use crate::{bandwidth, check, clients, tor};
 
 /// What the host hands to an enclave.
 #[derive(Debug)]
@@ -51,6 +51,7 @@ pub fn stage(
         let is_open = |name: &str| !torrc.entries.iter().chain(&policy).any(|entry| entry.is(name));
         text += &host_defaults(role, &mut inputs, is_open)?;
     }
+    text += &bandwidth::comment(&torrc)?;
 
     let services = clients::services(&torrc)?;
     let notices = report.findings.iter().map(ToString::to_string).collect();

@@ -1,6 +1,7 @@
 //! The commands that look after one node.
 
 mod adopt;
+mod bandwidth;
 mod clock;
 pub mod console;
 mod disk;

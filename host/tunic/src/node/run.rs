@@ -1,7 +1,7 @@
 //! `tunic run`: stands between the enclave and the signals that would kill Gramine.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +13,7 @@ use tunic_common::{Outcome, say};
 use tunic_node::mailbox::{NeedsRestart, Order};
 use tunic_node::platform::PlatformKind;
 
+use super::bandwidth::BandwidthFile;
 use super::clock::{Clock, TooFarAhead};
 use super::enclave::Enclave;
 use super::folder::{CHAIN, COLLATERAL, Folder, POLICY};
@@ -75,12 +76,16 @@ impl Args {
     }
 }
 
-/// Changes when the policy, the collateral or the chain is replaced or rewritten.
-type TrustVersions = [Option<(u64, i64, i64)>; 3];
+/// Changes when a file is replaced or rewritten.
+pub(super) type Version = Option<(u64, i64, i64)>;
+type TrustVersions = [Version; 3];
+
+pub(super) fn version(file: &Path) -> Version {
+    file.metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec()))
+}
 
 fn trust_versions(folder: &Folder) -> TrustVersions {
-    [POLICY, COLLATERAL, CHAIN]
-        .map(|name| folder.path(name).metadata().ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec())))
+    [POLICY, COLLATERAL, CHAIN].map(|name| version(&folder.path(name)))
 }
 
 /// Passes on reloads until the enclave exits, we are interrupted, it must restart, or its clock is too far off.
@@ -91,6 +96,7 @@ fn supervise(
     mut trust: TrustVersions,
 ) -> Result<ExitStatus> {
     let mut awaits_room = false;
+    let mut bandwidth_file = BandwidthFile::default();
     let exit = process::wait(Duration::MAX, || {
         let with_torrc = hung_up.swap(false, Ordering::Relaxed);
         let earlier = std::mem::replace(&mut trust, trust_versions(folder));
@@ -107,6 +113,7 @@ fn supervise(
             awaits_room = folder.is_disk_full();
         }
         ensure!(!folder.is_restarting(), NeedsRestart);
+        bandwidth_file.follow(folder)?;
         let exit = enclave.process.try_wait()?;
         // Second, so that a step that has ended the enclave is logged too.
         let clock = enclave.clock.as_ref().map_or(Ok(()), Clock::check);
