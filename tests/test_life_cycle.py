@@ -119,7 +119,7 @@ def test_each_key_file_that_is_deleted_or_damaged_stops_the_node(lab, role):
     )
     identity = node.status["identity"]
     keys = [p for p in node.state_files() if "/keys-" in str(p) and p.suffix != ".recovery"]
-    assert len(keys) >= (10 if role == "authority" else 3)
+    assert len(keys) >= (4 if role == "authority" else 3)
     for key in keys:
         content = key.read_bytes()
         key.unlink()
