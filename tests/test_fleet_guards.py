@@ -44,6 +44,31 @@ def test_a_parcel_with_another_identity_is_not_put_to_use():
     node.use.assert_not_called()
 
 
+@pytest.mark.parametrize("receiver", ["own", "other", None])
+def test_the_family_key_goes_only_to_the_relay_on_record(receiver):
+    step = object.__new__(plugin("action.family").ActionModule)
+    step.check_mode, step.warnings, step.instances = False, [], [Instance("a", family="ours")]
+    step.plan, step.for_nodes = {"survey": {"nodes": {}}}, Mock(return_value={"a": "offer"})
+    record = Record("a", "alpha", "relay", {"relay": {"ed25519": "own"}}, "born")
+    step.controller = Mock(records={"a": record})
+    step.controller.verify.return_value = {"ok": True, "claims": {"receiver": receiver}}
+    if receiver == "other":
+        with pytest.raises(FleetError, match="is another relay's"):
+            step.act()
+    else:
+        assert step.act()["without_key"] == ["a"] * len(step.warnings) == ["a"] * (not receiver)
+    assert step.controller.seal.called == (receiver == "own")
+
+
+def test_a_relay_without_the_family_key_names_only_its_members():
+    step = object.__new__(plugin("action.configure").ActionModule)
+    step.check_mode, step.settings = False, {"family_members": ["B" * 40]}
+    step.controller = Mock(**{"records.family.return_value": [], "family_id.return_value": "id"})
+    for without_key, options in [([], ["FamilyId", "MyFamily"]), (["a"], ["MyFamily"])]:
+        step.variables = {"tunic_joined": {"without_key": without_key}}
+        assert [name for name, _ in step.family_lines(Instance("a", family="ours"))] == options
+
+
 def test_no_copy_is_purged_while_the_original_is_outside_the_play():
     step = object.__new__(plugin("action.retire").ActionModule)
     step.settings = {"remove": ["a"], "remove_release": None, "purge": True}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import time
 
 import pytest
@@ -221,6 +222,27 @@ def test_removal_keeps_keys(fleet):
     )
     assert (status["stage"], status["identity"]) == ("dormant", fleet.record("new-a")["identity"])
     del fleet.of("alpha")["tunic_instances"][1:], fleet.of("beta")["tunic_instances"][1:]
+
+
+def test_a_bridge_keeps_its_obfs4_key_on_another_host(fleet):
+    bridge = {"name": "bridge", "role": "bridge", "obfs4_port": 8443, "standby": False}
+    fleet.of("alpha")["tunic_instances"].append(bridge)
+    output = " ".join(fleet.play("restore").output.split())
+    line = fleet.bridge_line.replace(fleet.hosts["beta"].address, fleet.hosts["alpha"].address)
+    assert line in output
+    transport = "ClientTransportPlugin obfs4 exec /usr/bin/obfs4proxy"
+    fleet.assert_carries("UseBridges 1", transport, f"Bridge {line}")
+
+    [saved] = fleet.dir.glob("records/obfs4/*.json")
+    assert saved.stat().st_mode & 0o777 == 0o600
+    assert (
+        json.loads(saved.read_text())["private-key"] not in (fleet.dir / "ansible.log").read_text()
+    )
+    subprocess.run(["git", "init", "-q", fleet.dir / "records"], check=True)
+    subprocess.run(["git", "check-ignore", "-q", saved], cwd=saved.parent, check=True)
+    fleet.play("remove", tunic_remove="bridge", tunic_purge=True)
+    assert not saved.exists()
+    fleet.of("alpha")["tunic_instances"].pop()
 
 
 def test_restore_refuses_while_the_original_answers(fleet):

@@ -20,6 +20,7 @@ NETWORK, RELAY, SITE = "203.0.113.0/28", "203.0.113.1", "203.0.113.2"
 ONION = "203.0.113.3"
 PAGE = "".join(f"line {number}\n" for number in range(30_000))
 NOBODY = f"DirAuthority nobody orport=1 v3ident={'A' * 40} {GATEWAY}:2 {'B' * 40}"
+FAILS_AS_NEW = "[Service]\nExecStartPre=sh -c '! dpkg-query -W tunic-forwarder | grep -F 0.2.0'\n"
 
 
 def add_host(fleet, name, forwarder_address, instances):
@@ -189,19 +190,35 @@ def key(fleet):
     return fleet.record("site")["identity"]["tls_key"]
 
 
+def forwarder_of(host):
+    return host.run("dpkg-query", "-W", "tunic-forwarder").stdout.split()[1]
+
+
 def test_an_upgrade_keeps_key_and_chain_and_shows_the_gateway_the_new_build(fleet, key):
     release = releases.variant(fleet.dir, "0.2.0", complete=True)
     fleet.accept_web(release)
     fleet.use(release)
+    alpha = fleet.hosts["alpha"]
+    drop_in = "/run/systemd/system/tunic-forwarder.service.d/fail.conf"
+    alpha.write(drop_in, FAILS_AS_NEW)
+    assert "runs its earlier forwarder again" in fleet.refusal("upgrade")
+    assert forwarder_of(alpha) == fleet.release.version
+    assert_serves(fleet, key, release)
+
+    alpha.sh(f"rm {drop_in}; systemctl daemon-reload")
     fleet.play("upgrade")
     assert_serves(fleet, key, release)
-    assert (
-        fleet.hosts["alpha"].run("dpkg-query", "-W", "tunic-forwarder").stdout.split()[1] == "0.2.0"
-    )
+    assert forwarder_of(alpha) == "0.2.0"
 
 
 def test_a_rollback_does_the_same_for_the_old_build(fleet, key):
+    # The gate needs a forwarder, and this one has failed only since the upgrade.
+    alpha = fleet.hosts["alpha"]
+    alpha.write("/usr/bin/tunic-forwarder.new", "")
+    alpha.sh("mv /usr/bin/tunic-forwarder.new /usr/bin/tunic-forwarder")
+    alpha.run("systemctl", "restart", "tunic-forwarder", check=False)
     fleet.play("rollback")
+    assert forwarder_of(alpha) == fleet.release.version
     fleet.use(fleet.release)
     assert_serves(fleet, key, fleet.release)
 

@@ -163,6 +163,15 @@ def test_an_import_never_replaces_an_identity(lab, plain):
     assert node.init()["fingerprint"] != plain.fingerprint
 
 
+def test_an_offer_names_the_relay_that_makes_it(lab):
+    node, offer = lab.node("node"), lab.dir / "offer"
+    tunic("handover", "offer", node.dir, "--out", offer)
+    identity = node.status["identity"]["relay"]["ed25519"]
+    assert lab.verify("--evidence", offer)["claims"].get("receiver") == identity
+    trust = ["--policy", lab.policy, "--root", lab.root]
+    assert identity in tunic("verify", *trust, "--evidence", offer).stdout
+
+
 def test_a_family_key_is_added_and_rotated_without_making_the_identity_imported(lab):
     node, certificates = lab.node("node").start(), []
     for generation in ("first", "second"):

@@ -13,13 +13,14 @@ import subprocess
 
 import pytest
 import stem
-from harness import processes
+from harness import emulator, processes
 from harness.background import serving
 from harness.gateway import Gateway, wait_tunnel
 from harness.lab import Lab
 from harness.namespace import Unavailable
 from harness.network import network
-from harness.tools import refusal, tunic, wait_for
+from harness.node import claims_in, evidence_in
+from harness.tools import TUNIC, faketime, refusal, tunic, wait_for
 from harness.tunnel import GATEWAY, tunnel
 
 # Each stack's relay has an address of its own.
@@ -243,3 +244,43 @@ def test_a_node_gets_a_session_once_admitted_and_times_it_by_the_trusted_clock(
         machine.pass_time(600)
         wait_tunnel(node, up=False, timeout=100)
         node.stop()
+
+
+def test_a_node_is_still_carried_after_a_microcode_update(path, lab, tmp_path):
+    gateway = Gateway(lab, path.gateway, tmp_path / "gateway")
+    node = relay_in(lab, gateway, path, "updated", "198.51.100.10")
+    gateway.sync()
+    born = claims_in(evidence_in(gateway.dir / node.name))["tunnel_offer"]["origin"]
+
+    lab.simulate("set-tcb", "--cpu", node.dir / "cpu.json", "--tcb-level", 6)
+    node.start()
+    assert node.status["tunnel"]["key"] == node.key and node.status["tunnel_key_is_stale"]
+    wait_tunnel(node)
+    assert gateway.collect_offer(node) == node.key
+    assert claims_in(evidence_in(gateway.dir / node.name))["tunnel_offer"]["origin"] == born
+
+    node.stop()
+    assert node.key != gateway.collect_offer(node) == gateway.collect_offer(node)
+    assert not node.status["tunnel_key_is_stale"]
+
+
+def test_a_node_is_carried_again_after_its_hosts_clock_went_back(path, tmp_path):
+    # Only under the SGX loader does a node have the clock of `tunic`, which libfaketime shifts.
+    emulator.skip_unless_possible()
+    with contextlib.closing(Lab.create(tmp_path / "lab", "emulated")) as lab:
+        gateway = Gateway(lab, path.gateway, tmp_path / "gateway")
+        node = relay_in(lab, gateway, path, "early", "198.51.100.11")
+        gateway.sync()
+        ahead = os.environ | faketime("+1h") | {"FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+        wait_tunnel(node.spawn([TUNIC, "run", node.dir], env=ahead))
+        wait_for(lambda: path.gateway.has_session(node.key), "the gateway's session")
+        node.stop()
+        assert "No peer has changed" in gateway.sync()
+
+        node.start()
+        sent = {"port": node.or_port, "direction": "out"}
+        before = path.forwarder.metric("packets_total", **sent)
+        wait_for(lambda: path.forwarder.metric("packets_total", **sent) > before, "a second try")
+        wait_tunnel(node, up=False)
+        assert f"Reset the peer {node.key}" in gateway.sync(clock="+4m")
+        wait_tunnel(node)

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from harness.tools import TUNIC, curl, tunic_json, wait_for
+from harness.tools import TUNIC, curl, faketime, tunic_json, wait_for
 
 
 class Gateway:
@@ -30,8 +30,8 @@ class Gateway:
     def collect_offer(self, node):
         return tunic_json("tunnel", node.dir, "--out", self.dir / node.name)["key"]
 
-    def sync(self, *options, status=0):
-        """What the command prints."""
+    def sync(self, *options, status=0, clock=None):
+        """What the command prints. `clock` is an offset for libfaketime."""
         lines = [f'interface = "{self.wireguard.interface}"', f'root = "{self.root}"']
         lines += [f'policy = "{self.lab.policy}"', 'state = "state"']
         for name, addresses in self.nodes.items():
@@ -40,6 +40,8 @@ class Gateway:
         config = self.dir / "gateway.toml"
         config.write_text("\n".join(lines))
         command = [TUNIC, "gateway", "sync", "--config", config, *options]
+        if clock:
+            command = ["env", *(f"{name}={it}" for name, it in faketime(clock).items()), *command]
         done = subprocess.run(
             self.wireguard.namespace.command(command), capture_output=True, text=True, timeout=120
         )

@@ -54,6 +54,9 @@ class ActionModule(Step):
             members |= self.unborn_members(instance.family) - {f"({instance.name})"}
         own = self.records.get(instance.name)
         members.discard(own and own.fingerprint)
+        # tor does not start with a FamilyId whose key it lacks.
+        if instance.name in self.variables["tunic_joined"].get("without_key", []):
+            return torrc.family_lines(None, members)
         return torrc.family_lines(self.controller.family_id(instance.family), members)
 
     def unborn_members(self, family: str) -> set[str]:

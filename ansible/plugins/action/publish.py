@@ -4,6 +4,7 @@ import base64
 from typing import Any
 
 from ..module_utils.system import Json
+from ..plugin_utils import bridges
 from ..plugin_utils.step import Step
 
 
@@ -17,6 +18,7 @@ class ActionModule(Step):
         if self.check_mode:
             return {"changed": bool(forgotten)}
         for file in forgotten:
+            bridges.state_file(self.records, self.records[file.stem]).unlink(missing_ok=True)
             file.unlink()
         changes = [self.records.write(self.records.folder / n, t) for n, t in self.proofs().items()]
         return {"changed": bool(forgotten) or any(changes), "dir_authorities": self.authorities()}

@@ -4,6 +4,7 @@ import base64
 import tempfile
 from pathlib import Path
 
+from ..module_utils import obfs4
 from ..module_utils.node import POLICY, Node, command_of
 from ..module_utils.plain import PlainTor
 from ..module_utils.system import (
@@ -11,7 +12,6 @@ from ..module_utils.system import (
     as_owner_of,
     read_as_owner,
     read_bytes,
-    replace,
     run,
     serve,
     systemctl,
@@ -44,12 +44,9 @@ def onion_key(job: Json) -> str | None:
 
 
 def keep_bridge_line(node: Node, data: str) -> None:
-    """systemd gives the folder to the transport's user as it starts."""
-    old = read_as_owner(Path(data, "pt_state/obfs4_state.json"))
+    old = read_as_owner(Path(data, "pt_state", obfs4.STATE))
     if old and not node.transport_state.exists():
-        node.transport_state.parent.mkdir(exist_ok=True)
-        node.transport_state.mkdir(mode=0o700)
-        replace(node.transport_state / "obfs4_state.json", old, 0o600)
+        obfs4.install(node, old)
 
 
 def act(arguments: Json, _check_mode: bool) -> Json:

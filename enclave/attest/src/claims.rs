@@ -180,6 +180,9 @@ pub struct Claims {
     /// A client's [`LinkKey`](crate::LinkKey).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link_key: Option<Hex<32>>,
+    /// The Ed25519 identity of the relay that makes an offer, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receiver: Option<Hex<32>>,
     /// The key to which a handover or an import is encrypted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receive_key: Option<Hex<32>>,
@@ -222,6 +225,7 @@ impl Claims {
             onion_addresses: Vec::new(),
             tls_key: None,
             link_key: None,
+            receiver: None,
             receive_key: None,
             local_proof: None,
             parcel_digest: None,

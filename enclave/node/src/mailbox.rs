@@ -137,4 +137,7 @@ pub struct Status {
     /// The tunnel that it has joined.
     #[serde(default)]
     pub tunnel: Option<Tunnel>,
+    /// Whether its tunnel key has been under older microcode.
+    #[serde(default)]
+    pub tunnel_key_is_stale: bool,
 }

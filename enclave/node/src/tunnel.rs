@@ -40,7 +40,7 @@ pub(crate) fn is_joined() -> bool {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Key {
     secret: Secret,
-    origin: Origin,
+    pub origin: Origin,
 }
 
 impl Key {
@@ -60,6 +60,16 @@ impl Key {
         let key = Self { secret: Secret::random(32)?, origin };
         vault.update(|record| record.tunnel_key = Some(key.clone()))?;
         Ok(key)
+    }
+
+    /// Whether the node's key has been under an earlier security version of this CPU model, which
+    /// may have leaked it.
+    pub fn is_stale_in(vault: &Vault) -> Result<bool> {
+        let (record, current) = (vault.record(), vault.platform.report()?.versions.cpu_svn);
+        let Some(Self { origin: Origin::Born { cpu_svn, .. }, .. }) = &record.tunnel_key else {
+            return Ok(false);
+        };
+        Ok(cpu_svn.get(&record.model).is_some_and(|lowest| *lowest != current))
     }
 
     /// The key as it passes to or from `enclave`, whose word counts for no later birth than

@@ -75,22 +75,25 @@ impl Vault {
                  run `tunic smm revoke {console_key}`."
             ));
             notices.extend(had_tunnel_key.then(|| {
-                "So is the tunnel key. The gateway needs a new offer, from `tunic tunnel`.".into()
+                "The tunnel key is kept, as the gateway knows no other. To replace it, stop the \
+                 node, and take the offer from `tunic tunnel` to the gateway."
+                    .into()
             }));
         }
         Ok((vault, notices))
     }
 
     /// Replaces all that the CPU's `earlier` security version could have leaked, except the
-    /// identity. That version could also have forged the record, so the origin admits to it.
+    /// identity and the tunnel key. That version could also have forged the record, so their
+    /// origins admit to it.
     fn leave_behind(&mut self, earlier: Hex<16>) -> Result<()> {
         let (mut record, keys, data) =
             (self.record.clone(), self.keys.clone(), self.lasting_data()?);
         record.confined.retire_current();
         record.receive_seed = Secret::random(32)?;
         record.console_seed = Secret::random(32)?;
-        record.tunnel_key = None;
-        if let Some(origin) = &mut record.origin {
+        let of_tunnel = record.tunnel_key.as_mut().map(|key| &mut key.origin);
+        for origin in record.origin.iter_mut().chain(of_tunnel) {
             origin.was_on(record.model, earlier);
         }
         self.install(record, keys, &data)

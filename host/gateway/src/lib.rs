@@ -67,7 +67,8 @@ impl Command {
         let judge = Judge::new(&config, interface.key, now());
 
         let judged = config.nodes.iter().map(|(name, node)| judge.node(name, node, &state.peers));
-        let plan = plan::make(judged.collect(), &state.peers, &interface.peers);
+        let mut plan = plan::make(judged.collect(), &state.peers, &interface.peers);
+        plan.reset_silent(&interface.traffic()?, now());
         if !args.dry_run {
             state.apply(&plan, &interface)?;
         }

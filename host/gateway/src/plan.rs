@@ -1,20 +1,25 @@
 //! From the verdicts to changes of the interface. It does no I/O.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use tunic_attest::{Refusal, TunnelKey, require};
 
 use crate::Address;
-use crate::interface::AllowedIps;
+use crate::interface::{AllowedIps, Traffic};
 use crate::judge::Judged;
 use crate::state::{Owned, Peers};
+
+/// WireGuard gives a session up after so many seconds. A node renews its own before then.
+const SESSION_LIFETIME: u64 = 180;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Add,
     Update,
+    /// Remove, and add again.
+    Reset,
     Remove,
 }
 
@@ -38,6 +43,25 @@ impl Plan {
     /// Our peers once the changes are made.
     pub fn peers(&self) -> Peers {
         self.nodes.iter().filter_map(|node| node.key.zip(node.admission.clone())).collect()
+    }
+
+    /// Resets each of our peers that has been heard, and has no session now.
+    ///
+    /// WireGuard ignores a handshake that is dated before the peer's newest. That shuts a node out
+    /// after its host's clock has gone back, or when its standby has a slower one. A new peer has
+    /// no newest. A replay to it yields no keys, and counts as being heard.
+    pub fn reset_silent(&mut self, traffic: &BTreeMap<TunnelKey, Traffic>, now: u64) {
+        let is_silent = |it: &Traffic| {
+            it.received > 0 && now.saturating_sub(it.handshake_at) > SESSION_LIFETIME
+        };
+        for node in &self.nodes {
+            let Some(key) = node.key.filter(|key| traffic.get(key).is_some_and(is_silent)) else {
+                continue;
+            };
+            self.changes.retain(|change| change.key != key);
+            let (node, addresses) = (Some(node.name.clone()), node.addresses.clone());
+            self.changes.push(Change { action: Action::Reset, node, key, addresses });
+        }
     }
 }
 

@@ -74,6 +74,7 @@ impl fmt::Display for Report {
             let (would, done) = match action {
                 Action::Add => ("Would add", "Added"),
                 Action::Update => ("Would update", "Updated"),
+                Action::Reset => ("Would reset", "Reset"),
                 Action::Remove => ("Would remove", "Removed"),
             };
             let owner = node.as_ref().map(|node| format!(" of {node}")).unwrap_or_default();

@@ -71,6 +71,10 @@ impl State {
             match change.action {
                 Action::Remove => interface.remove(change.key)?,
                 Action::Add | Action::Update => interface.set(change.key, &change.addresses)?,
+                Action::Reset => {
+                    interface.remove(change.key)?;
+                    interface.set(change.key, &change.addresses)?;
+                }
             }
         }
         self.save(kept)

@@ -259,3 +259,21 @@ fn an_interrupted_removal_is_finished() {
     let world = World { owned: [(KEY, None)].into(), ..World::with_peer() };
     assert_eq!(changes(&world.plan(&[])), [(Action::Remove, KEY)]);
 }
+
+#[test]
+fn only_a_peer_of_ours_that_has_fallen_silent_is_reset() {
+    let world = World::with_peer();
+    for (key, received, handshake_at, is_reset) in [
+        (KEY, 148, NOW - 181, true),
+        (KEY, 148, 0, true),
+        (KEY, 148, NOW - 180, false),
+        (KEY, 148, NOW + 3600, false),
+        (KEY, 0, 0, false),
+        (OTHER_KEY, 148, NOW - 181, false),
+    ] {
+        let traffic = crate::interface::Traffic { handshake_at, received, sent: 0 };
+        let mut plan = world.plan(&[1]);
+        plan.reset_silent(&[(key, traffic)].into(), NOW);
+        assert_eq!(changes(&plan), Vec::from_iter(is_reset.then_some((Action::Reset, KEY))));
+    }
+}

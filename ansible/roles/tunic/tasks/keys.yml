@@ -8,3 +8,4 @@
 
 - name: Encrypt the family key to the relays that lack it
   tunic.fleet.family:
+  register: tunic_joined

@@ -40,7 +40,10 @@
     fresh: true
   register: tunic_trusted
 
-# New microcode replaces the tunnel keys.
+- name: Replace the tunnel keys that have been under older microcode
+  tunic.fleet.tunnel_keys:
+  when: tunic_plan.has_tunnels
+
 - name: Show the nodes to their gateways
   ansible.builtin.import_tasks: admit.yml
 

@@ -1,9 +1,15 @@
 ---
-- name: Install the packages, which restarts the forwarder
-  ansible.builtin.import_tasks: packages.yml
+- name: Note which forwarder to go back to
+  tunic.fleet.forwarder_release:
+    release: "{{ tunic_plan.settings.release }}"
+    replaces: "{{ tunic_plan.survey.forwarder }}"
+  when: tunic_plan.survey.forwarder not in [none, tunic_plan.settings.release]
 
-- name: Pass the gate again
+- name: Change the forwarder behind the health gate
   block:
+    - name: Install the packages, which restarts the forwarder
+      ansible.builtin.import_tasks: packages.yml
+
     - name: Check that the forwarder runs # noqa: command-instead-of-module
       ansible.builtin.command: systemctl is-active tunic-forwarder.service
       changed_when: false
@@ -12,9 +18,14 @@
       tunic.fleet.attest:
         gate: true
   rescue:
+    - name: Put the earlier forwarder back
+      tunic.fleet.forwarder_release:
+        release: "{{ tunic_plan.settings.release }}"
+      register: tunic_put_back
+
     - name: Stop the roll
       ansible.builtin.fail:
         msg: >-
           This host fails the gate with the release's forwarder, and later hosts were not touched.
-          See `journalctl -u tunic-forwarder`, and install the earlier tunic-forwarder to go back.
-          {{ ansible_failed_result.msg }}
+          {{ 'It runs its earlier forwarder again.' if tunic_put_back is changed else '' }}
+          See `journalctl -u tunic-forwarder`. {{ ansible_failed_result.msg }}

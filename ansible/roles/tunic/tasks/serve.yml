@@ -21,12 +21,20 @@
 - name: Start the instances
   ansible.builtin.import_tasks: start.yml
 
+- name: Replace the tunnel keys that have been under older microcode
+  tunic.fleet.tunnel_keys:
+  when: tunic_plan.has_tunnels
+
 - name: Open their tunnels
   ansible.builtin.import_tasks: admit.yml
 
 - name: Verify the evidence of the live nodes
   tunic.fleet.attest:
   register: tunic_attested
+
+- name: Put new obfs4 keys on record
+  tunic.fleet.obfs4:
+  when: tunic_plan.has_transport
 
 - name: Certify the web nodes
   ansible.builtin.include_role:

@@ -8,6 +8,10 @@
     mode: "0644"
   when: tunic_plan.has_transport
 
+- name: Give the bridges the obfs4 keys that are on record
+  tunic.fleet.obfs4:
+  when: tunic_plan.has_transport
+
 # A relay that finds no authority is slow to try again.
 - name: Start the authorities first
   tunic.fleet.configure:

@@ -2,6 +2,13 @@
 - name: Ready the host
   ansible.builtin.import_tasks: install.yml
 
+# It came last, so it goes first: the gate must not depend on it.
+- name: Put back the forwarder that the upgrade replaced
+  tunic.fleet.forwarder_release:
+    release: "{{ item }}"
+  loop: "{{ tunic_plan.moves.values() | map(attribute='from') | unique }}"
+  when: tunic_plan.goal == 'rollback' and tunic_plan.survey.runs_forwarder
+
 - name: Move the nodes to the other release
   when: tunic_plan.moves | length > 0
   block:

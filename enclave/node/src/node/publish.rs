@@ -167,6 +167,7 @@ impl Node {
             has_passphrase: record.passphrase.is_some(),
             knows_tunnels: true,
             tunnel: self.tunnel.clone(),
+            tunnel_key_is_stale: crate::tunnel::Key::is_stale_in(&self.vault)?,
         };
         files::replace(&self.vault.folder.join(layout::STATUS), &serde_json::to_vec(&status)?)
     }

@@ -79,6 +79,12 @@ impl Node {
             self.stage() != Stage::Unborn,
             "this node has no identity yet; finish `tunic init`"
         );
+        // The gateway drops the old key for the new, so no enclave may be using it: neither this
+        // one nor, for a dormant node, its original.
+        let is_idle = self.tunnel.is_none() && self.stage() == Stage::Active;
+        if is_idle && Key::is_stale_in(&self.vault)? {
+            self.vault.update(|record| record.tunnel_key = None)?;
+        }
         let tunnel_offer = Some(self.tunnel_key()?.claim(gateway, addresses)?);
         let base = transfer::base_claims(&self.vault, self.policy_version())?;
         Issue::begin(&self.vault, Claims { tunnel_offer, ..base }, None, layout::TUNNEL_OFFER)

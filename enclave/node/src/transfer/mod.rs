@@ -32,6 +32,7 @@ pub fn offer(vault: &Vault, policy: Option<&Policy>) -> Result<Claims> {
         (parcel::receive_key(&vault.record().receive_seed), vault.record().setup.role);
     let givers = policy.map(|policy| policy.builds(role.program(), 0)).unwrap_or_default();
     Ok(Claims {
+        receiver: vault.record().identity.relay.map(|relay| relay.ed25519),
         receive_key: Some(key),
         local_proof: Some(LocalProof::new(&*vault.platform, role, &key, givers)?),
         console_key: Some(vault.record().console_key()?.public()),

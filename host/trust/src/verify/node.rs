@@ -166,6 +166,7 @@ impl fmt::Display for Report<'_> {
             ("TLS key", claims.tls_key),
             ("console key", claims.console_key),
             ("link key", claims.link_key),
+            ("offer of identity", claims.receiver),
             ("receive key", claims.receive_key),
             ("parcel digest", claims.parcel_digest),
         ];

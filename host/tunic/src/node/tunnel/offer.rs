@@ -16,7 +16,8 @@ use crate::node::folder::Folder;
 
 #[derive(clap::Args)]
 #[command(after_help = "The node needs DIR/tunnel.toml, and may be stopped, running or dormant. \
-    Run again, it shows the same key.")]
+    Run again, it shows the same key. After a microcode update, it replaces the key of a stopped \
+    node, which is then cut off until the gateway has the offer.")]
 pub struct Args {
     /// The node's folder
     dir: PathBuf,
