@@ -15,6 +15,13 @@ def saved(node, pattern="*"):
     return [file for file in files if file.is_file() and file.suffix != ".recovery"]
 
 
+def serving(node):
+    """Starts a node. A reload has to wait until `tunic run` has finished the start."""
+    node.start()
+    tunic("reload", node.dir)
+    return node
+
+
 def next_consensus(node):
     node.wait_log("Published microdesc consensus", len(node.log))
 
@@ -51,7 +58,7 @@ def test_a_running_node_replaces_no_sealed_file(lab):
 
 
 def test_a_node_works_on_a_full_disk_and_starts_again_after(lab, disk):
-    node = lab.lone_authority("authority").start()
+    node = serving(lab.lone_authority("authority"))
     disk.fill()
     node.wait_log("the disk is full")
     next_consensus(node)
@@ -61,7 +68,7 @@ def test_a_node_works_on_a_full_disk_and_starts_again_after(lab, disk):
 
 
 def test_a_node_drains_on_a_full_disk(lab, disk):
-    node = lab.node("relay", lines=["ShutdownWaitLength 3"]).start()
+    node = serving(lab.node("relay", lines=["ShutdownWaitLength 3"]))
     circuit = Circuit(Link.open(node.or_port))
     stream = circuit.open_stream(BEGIN_DIR)
     disk.fill()
@@ -72,7 +79,7 @@ def test_a_node_drains_on_a_full_disk(lab, disk):
 
 
 def test_a_policy_that_meets_a_full_disk_is_adopted_once_there_is_room(lab, disk):
-    node = lab.node("relay").start()
+    node = serving(lab.node("relay"))
     disk.fill()
     lab.sign()
     node.wait_log("runs on without this change")

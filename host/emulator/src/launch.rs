@@ -48,7 +48,7 @@ pub fn start(command: &[OsString]) -> Result<pid_t> {
         if gate.read_exact(&mut [0]).is_ok() {
             match install_filter() {
                 Ok(()) => {
-                    let error = Command::new(program).args(arguments).exec();
+                    let error = keep_ignoring_sigpipe(Command::new(program).args(arguments)).exec();
                     eprintln!("tunic-emulator: cannot run {}: {error}", program.display());
                 }
                 Err(error) => eprintln!("tunic-emulator: this machine lacks seccomp: {error}"),
@@ -59,6 +59,17 @@ pub fn start(command: &[OsString]) -> Result<pid_t> {
     Thread(child).seize().context("this machine lacks ptrace of a child process")?;
     opener.write_all(&[0])?;
     Ok(child)
+}
+
+/// `tunic` starts a loader with SIGPIPE ignored, which `Command` would undo.
+fn keep_ignoring_sigpipe(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call, which installs no handler.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+            Ok(())
+        })
+    }
 }
 
 /// Passes the signals that ask for an end or a reload on to the command.
