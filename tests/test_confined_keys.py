@@ -111,6 +111,15 @@ def test_other_tor_options_get_a_new_process_and_none_of_the_keys(lab):
     assert node.log.count("Running in the") == 2
 
 
+def test_a_restart_for_other_options_takes_no_torrc_that_was_not_reloaded(lab):
+    node = lab.node("relay").start()
+    node.write_torrc([*node.relay_lines(), "ORPort 192.0.2.1:9001 NoAdvertise"])
+    since = len(node.log)
+    lab.sign(adding_tor_options("MaxHSDirCacheBytes 2 MB"))
+    node.wait_log("Running in the", since)
+    assert node.claims["policy_version"] == 3 and answers(node, onion_key(node))
+
+
 def test_a_policy_that_keeps_the_builds_and_options_or_is_refused_costs_no_key(lab):
     node = lab.node("relay").start()
     key = onion_key(node)

@@ -120,6 +120,30 @@ def test_a_standby_may_be_older_than_the_clients(lab):
     standby.start()
 
 
+def test_a_node_that_has_slept_may_be_older_than_the_clients(lab):
+    old, new = lab.node("old", "onion", service("shop")), lab.folder("new")
+    tunic("handover", old.dir, new.dir)
+    tunic("handover", "promote", old.dir)
+    assert_stays_down(old, status=2)
+
+
+def test_a_standbys_stale_folder_opens_the_service_to_nobody(lab):
+    old, standby = lab.node("old", "onion", service("shop")), lab.folder("standby")
+    tunic("handover", old.dir, standby.dir, "--standby")
+    (standby.dir / "shop").mkdir()
+    (standby.dir / "shop/serve_publicly").touch()
+    authorise(old.dir / "shop")
+    assert "serve_publicly would open" in refusal("handover", old.dir, standby.dir)
+
+    (standby.dir / "shop/serve_publicly").unlink()
+    authorise(standby.dir / "shop")
+    revoked = standby.dir / "shop/authorized_clients/bob.auth"
+    revoked.write_text(f"descriptor:x25519:{base32(bytes(range(32)))}\n")
+    assert "bob.auth would open" in refusal("handover", old.dir, standby.dir)
+    revoked.unlink()
+    tunic("handover", old.dir, standby.dir)
+
+
 def test_the_staged_clients_of_a_build_without_the_mark_count_too(lab):
     old, new = lab.node("old", "onion", service(lab.dir / "shop")), lab.folder("new")
     (old.dir / "input/authorized-clients.json").write_text('{"shop": {"ann.auth": "key"}}')

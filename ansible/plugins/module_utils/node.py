@@ -228,7 +228,14 @@ class Node:
             self.order("take", release, "--parcel", self.home / "parcel")
         finally:
             self.write("parcel", None)
-        # `tunic` doubts every service of a copy. The records know which have had clients.
+        self.note_private_services(release)
+
+    def promote(self, release: str | None = None) -> None:
+        self.order("promote", release)
+        self.note_private_services(release)
+
+    def note_private_services(self, release: str | None) -> None:
+        """`tunic` doubts every service of a copy. The records know which have had clients."""
         private = dict.fromkeys(self.private_services(), "had-clients")
         self.write(f"{release or self.release}/{PRIVATE}", json.dumps(private) if private else None)
 

@@ -50,7 +50,7 @@ def restart_on(releases: dict[Node, str]) -> None:
     waiting = {node: release for node, release in releases.items() if node.release != release}
     for node, release in waiting.items():
         if node.status(release)["stage"] != "active":
-            node.order("promote", release)
+            node.promote(release)
     systemctl("stop", [node.unit for node in waiting])
     for node, release in waiting.items():
         node.use(release)

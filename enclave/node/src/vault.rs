@@ -199,8 +199,7 @@ impl Vault {
 
     /// Commits a record together with a set of keys.
     pub fn commit(&mut self, record: Record, keys: Files) -> Result<()> {
-        // The state says when the onion key was made. With an older one, tor would replace the key
-        // again, and drop the one that clients still use.
+        // The state says when the onion key was made. With an older one, tor would replace it again.
         self.data.save_lasting()?;
         let rewrite = keys != self.keys;
         self.finish(record, keys, rewrite)

@@ -1,7 +1,7 @@
 //! Keeps tor's short-term keys to their labels: see [`crate::confined`].
 //!
-//! A relay's process runs under one set of `tor_options` for life. So nothing that tor has learnt
-//! or built under one set, be it a circuit, a descriptor or a consensus, is there under another.
+//! A relay's process runs under one set of `tor_options` for life. So no circuit or onion descriptor
+//! from one set is there under another, and tor checks each cached consensus anew.
 
 use anyhow::{Result, ensure};
 use tunic_attest::{KeyLabel, Policy, Role};

@@ -159,17 +159,18 @@ impl Node {
     fn take_settings(&mut self, now: u64) -> Result<()> {
         let settings = self.program.settings(&self.vault)?;
         let held = self.policy().cloned();
+        let mut needs_restart = false;
         match self.take_policy(&settings, now) {
             Ok(true) => return Ok(()),
             Ok(false) => {}
-            Err(error)
-                if held.is_none() || error.is::<Unavailable>() || error.is::<NeedsRestart>() =>
-            {
-                return Err(error);
-            }
+            Err(error) if held.is_none() || error.is::<Unavailable>() => return Err(error),
+            Err(error) if error.is::<NeedsRestart>() => needs_restart = true,
             Err(error) => self.warn(&error),
         }
-        self.enforce(held.context(NO_POLICY)?, &settings, now)
+        match self.enforce(held.context(NO_POLICY)?, &settings, now) {
+            Err(error) if needs_restart && !error.is::<Unavailable>() => bail!(NeedsRestart),
+            result => result,
+        }
     }
 
     /// Takes the host's policy with `settings`, if it is new. Returns whether it was.

@@ -142,8 +142,9 @@ impl Folder {
         Ok(Enclave { process, clock, _quoter: quoter })
     }
 
-    /// Starts tor, with its log on our standard output, and returns once it has its keys.
-    pub fn start(&self, with_helper: bool) -> Result<(Enclave, Option<Helper>)> {
+    /// Starts tor, with its log on our standard output, and returns once it has its keys. A
+    /// restart keeps the staged settings, as the operator's files may be half edited.
+    pub fn start(&self, with_helper: bool, is_restart: bool) -> Result<(Enclave, Option<Helper>)> {
         let mailbox = self.lock_mailbox()?;
         let Some(lock) = process::wait(EXIT_TIMEOUT, || self.try_lock(LOCK))? else {
             let folder = self.path("");
@@ -152,7 +153,9 @@ impl Folder {
         };
         self.require_intact_image()?;
         self.stage_trust()?;
-        self.stage_settings(false)?;
+        if !is_restart {
+            self.stage_settings(false)?;
+        }
         let tunnel = self.stage_tunnel()?;
         let with_helper = with_helper || tunnel.is_some();
         let helper = with_helper.then(|| Helper::start(self, tunnel)).transpose()?;

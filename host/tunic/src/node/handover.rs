@@ -117,7 +117,12 @@ impl Step {
             Self::Give { offer, out, .. } => give(&folder, &offer, &out)?,
             Self::Take { parcel, .. } => take(&folder, &parcel).inspect(onion::explain_copy)?,
             Self::Retire { .. } => folder.ask(Order::Retire)?,
-            Self::Promote { .. } => promote(&folder)?,
+            Self::Promote { .. } => {
+                // However it came to sleep, its services may have gained clients elsewhere since.
+                let dormant = folder.status().filter(|status| status.stage == Stage::Dormant);
+                dormant.map_or(Ok(()), |status| folder.note_copied_services(&status))?;
+                promote(&folder)?
+            }
         };
         Ok((folder, status))
     }
@@ -215,10 +220,15 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     if new.is_web() && new.path(WEB_SETTINGS).exists() {
         new.stage_settings(false)?;
     } else if new.path(TORRC).exists() {
-        old.check_services(&new.read_torrc()?.services)?;
+        let services = new.read_torrc()?.services;
+        old.check_services(&services)?;
+        if !services.is_empty() && old.path(TORRC).exists() {
+            onion::require_no_wider(&services, &old.read_torrc()?.services)?;
+        }
     }
     new.tunnel()?;
 
+    let is_current = old.status().is_some_and(|status| status.stage == Stage::Active);
     let parcel = new.path(layout::PARCEL_IN);
     give(old, &new.path(layout::OFFER_OUT), &parcel)?;
     let status = take(new, &parcel)?;
@@ -229,7 +239,9 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     if standby {
         return Ok(status).inspect(onion::explain_copy);
     }
-    new.set_private_services(&old.private_services()?)?;
+    if is_current {
+        new.set_private_services(&old.private_services()?)?;
+    }
     if status.has_passphrase {
         // Nothing retires for a successor that the owner has yet to allow and unlock.
         let status = promote(new).context("OLD is as it was; mend this, and run the same again")?;

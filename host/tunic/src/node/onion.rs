@@ -54,6 +54,27 @@ pub fn require_private(services: &Services, private: &Private) -> Result<()> {
     Ok(())
 }
 
+/// Fails if a successor would serve someone whom its predecessor turns away. Its folders may date
+/// from before a client was revoked, or from before there was any.
+pub fn require_no_wider(successor: &Services, predecessor: &Services) -> Result<()> {
+    for (name, old) in predecessor.iter().filter(|(_, old)| !old.clients.is_empty()) {
+        let Some(new) = successor.get(name) else { continue };
+        let mut unknown = new.clients.iter().filter(|it| !old.clients.values().any(|k| k == it.1));
+        let extra = match unknown.next() {
+            Some((file, _)) => new.folder.join(CLIENTS).join(file),
+            None if new.is_declared_public => new.folder.join(PUBLIC),
+            None => continue,
+        };
+        bail!(Refused(format!(
+            "{} would open the onion service {name} to someone whom OLD turns away; make that \
+             folder like {}",
+            extra.display(),
+            old.folder.display()
+        )));
+    }
+    Ok(())
+}
+
 /// Fails if a service that has no keys stands where one of those `held` is left out.
 pub fn require_same_addresses(services: &Services, held: &[&str]) -> Result<()> {
     let new = services.keys().find(|name| !held.contains(&name.as_str()));
@@ -137,8 +158,8 @@ impl Folder {
 pub fn explain_copy(status: &Status) {
     if status.stage == Stage::Dormant && !status.identity.onion_services.is_empty() {
         say!(
-            "tunic: before this copy runs, each HiddenServiceDir needs its {CLIENTS} or, if the \
-             service is public, a file {PUBLIC}"
+            "tunic: when you promote this copy, give each HiddenServiceDir the {CLIENTS} of that \
+             day or, if the service is still public, a file {PUBLIC}"
         );
     }
 }

@@ -29,9 +29,13 @@ impl Args {
             );
             folder.reload()
         };
-        let result = folder.restart_if_needed(reload());
-        if folder.is_restarting() {
-            return folder.wait_for_restart().and_then(|()| reload()).map(|()| Outcome::Fine);
+        let mut result = folder.restart_if_needed(reload());
+        // `tunic run` may have begun one restart for the policy, and the settings may need another.
+        for _ in 0..2 {
+            if folder.is_restarting() {
+                folder.wait_for_restart()?;
+                result = folder.restart_if_needed(reload());
+            }
         }
         result.map(|()| Outcome::Fine)
     }
@@ -49,6 +53,10 @@ impl Folder {
             self.stage_settings(true)?;
             self.ask_holding(mailbox.try_clone()?, Order::Reload, false).map(drop)
         });
+        if settings.as_ref().is_err_and(|error| error.is::<NeedsRestart>()) {
+            // They fit the new policy alone, so the restart needs them.
+            self.stage_settings(true)?;
+        }
         match (settings, self.ask_holding(mailbox, Order::Reload, true)) {
             (Err(error), Err(other)) if !other.is::<NeedsRestart>() => {
                 say!("tunic: {other:#}");

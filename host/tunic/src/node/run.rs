@@ -43,15 +43,18 @@ impl Args {
         let hung_up = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register(SIGHUP, hung_up.clone())?;
         process::catch_interrupts()?;
-        while self.run_once(&folder, &hung_up)? {}
+        let mut is_restart = false;
+        while self.run_once(&folder, &hung_up, is_restart)? {
+            is_restart = true;
+        }
         Ok(Outcome::Fine)
     }
 
     /// Runs one enclave to its end. Returns whether another is to follow.
-    fn run_once(&self, folder: &Folder, hung_up: &AtomicBool) -> Result<bool> {
+    fn run_once(&self, folder: &Folder, hung_up: &AtomicBool, is_restart: bool) -> Result<bool> {
         let trust = trust_versions(folder);
         let is_native = folder.settings.platform == PlatformKind::Native;
-        let started = folder.start(!is_native && !self.no_socket_helper);
+        let started = folder.start(!is_native && !self.no_socket_helper, is_restart);
         folder.note_started();
         let (mut enclave, helper) = started?;
         let watch = Watch::start(folder, helper.as_ref())?;
