@@ -1,5 +1,7 @@
 """What the controller refuses of a host that lies, or of a migration that would go wrong."""
 
+import json
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -67,6 +69,22 @@ def test_a_relay_without_the_family_key_names_only_its_members():
     for without_key, options in [([], ["FamilyId", "MyFamily"]), (["a"], ["MyFamily"])]:
         step.variables = {"tunic_joined": {"without_key": without_key}}
         assert [name for name, _ in step.family_lines(Instance("a", family="ours"))] == options
+
+
+def test_an_upgrade_tells_the_new_folder_which_services_are_private(tmp_path, monkeypatch):
+    module = plugin("module_utils.node")
+    monkeypatch.setattr(module, "HOMES", tmp_path)
+    monkeypatch.setattr(module, "as_owner_of", nullcontext)
+    node, noted = module.Node("a"), tmp_path / "a/2/private-services.json"
+    for folder in ("1/input", "2"):
+        (node.home / folder).mkdir(parents=True)
+    node.use("1")
+    node.write("1/input/authorized-clients.json", '{"shop": {"ann.auth": "key"}, "blog": {}}')
+    node.order = lambda *_: noted.write_text('{"shop": "copied", "blog": "copied"}')
+    node.take("", "2")
+    assert json.loads(noted.read_text()) == {"shop": "had-clients"}
+    node.use("2")
+    assert node.private_services() == ["shop"]
 
 
 def test_no_copy_is_purged_while_the_original_is_outside_the_play():

@@ -153,6 +153,16 @@ ONION = {"name": "a", "role": "onion"}
 TUNNEL = {"tunnel_gateway": "g", "address": "11.9.0.1"}
 
 
+def test_a_service_is_declared_public_only_without_clients(host):
+    service = {"name": "shop", "ports": ["80"], "public": True}
+    [onion] = host.resolve(instances=[ONION | {"services": [service]}])
+    files = plugin("plugin_utils.torrc").files_of(onion, host.settings, [])
+    assert files["onion/shop/serve_publicly"] == ""
+    service["clients"] = {"ann": f"descriptor:x25519:{'A' * 52}"}
+    with pytest.raises(host.error, match="both clients and public"):
+        host.resolve(instances=[ONION | {"services": [service]}])
+
+
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
