@@ -85,6 +85,8 @@ def test_no_program_takes_the_others_role(site, role, image):
     init = ["init", folder, "--role", role, *site.new_node_options(folder.name)]
     assert "this needs the" in tunic(*init, "--image", image, check=False).stderr
     shutil.copytree(image, folder / "image")
+    # In a blank folder, `tunic` would replace the image before the enclave could object.
+    (folder / "sealed/keys").mkdir(parents=True)
     assert f"the {role} role needs the" in refusal(*init)
     assert not (folder / "seal/record").exists()
 
