@@ -10,7 +10,15 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from harness.authority import with_consensus
 from harness.hsdir import NO_SUCH_PAGE, REPLY_LEN, DirectoryCircuit
 from harness.lab import adding_tor_options
-from harness.lookups import WITHHELD, Client, log_requests, missing_address, saw, trust_lines
+from harness.lookups import (
+    WAITS,
+    WITHHELD,
+    Client,
+    log_requests,
+    missing_address,
+    saw,
+    trust_lines,
+)
 from harness.tools import DEBIAN_TOR, curl, tunic, wait_for
 
 # Eight HSDirs: each holds every descriptor, and a client's six include both kinds.
@@ -186,30 +194,67 @@ def test_not_even_a_controller_gets_the_key_to_a_plain_hsdir(net, strict):
     assert not saw(net["plain1"], strict, address)
 
 
-def test_by_default_attested_hsdirs_are_asked_first_and_plain_ones_last(net, services):
+def test_by_default_no_failure_of_the_attested_hsdirs_leads_to_a_plain_one(net, services):
     with Client(net, "default") as client:
         client.wait_to_know(*(net[name] for name in ATTESTED + PLAIN))
         net.assert_fetches(client, f"http://{services['open']}/")
         assert client.asked(services["open"])[0] in fingerprints(net, ATTESTED)
         assert set(client.reply_sizes()) == {REPLY_LEN}
 
-        # As when a service's introduction points fail: more refetches than attested HSDirs.
-        found = services["restricted"]
-        wait_for(lambda: client.ask(net["relay2"], found) == "RECEIVED", "the descriptor")
-        since = len(client.seen)
-        for _ in range(len(ATTESTED) + 1):
-            client.controller.msg(f"HSFETCH {found.removesuffix('.onion')}")
-
         address = missing_address()
         assert curl(f"http://{address}/", client.socks_port, timeout=120) is None
-        assert set(client.asked(address)[:3]) <= fingerprints(net, ATTESTED)
-        assert [name for name in PLAIN if saw(net[name], client, address)]
-        assert set() < set(client.asked(found, since)) <= fingerprints(net, ATTESTED)
+        assert_was_private(net, client, address)
+        client.tor.wait_log("attested HSDirs gave no usable descriptor, and we ask no other")
+        assert client.ask(net["plain1"], services["open"]) == WITHHELD
+        assert client.formats_sent() == {"private"}
 
         client.controller.set_conf("PrivateLookups", "0")
         answered = len(client.reply_sizes())
         wait_for(lambda: client.ask(net["relay1"], services["open"]) == "RECEIVED", "an answer")
         assert len(client.reply_sizes()) == answered
+        assert client.formats_sent() == {"private", "plain"}
+
+
+def misinformed(net, name, flagged, withheld=None, no_hsdir=None):
+    """A default client, whose consensus lists a microdescriptor for `withheld` that none serves."""
+
+    def edit_entry(match):
+        entry, relay = match[0], match[1]
+        if relay != flagged:
+            entry = entry.replace(" SGX", "")
+        if relay == no_hsdir:
+            entry = entry.replace(" HSDir ", " ")
+        if relay == withheld:
+            entry = re.sub(r"\nm .*", "\nm " + "Q" * 43, entry).replace(" Guard", "")
+            entry = re.sub(r"Bandwidth=\d+", "Bandwidth=0", entry)
+        return entry
+
+    def edit(consensus):
+        return re.sub(r"(?ms)^r (\w+) .*?^w .*?$", edit_entry, consensus)
+
+    client = Client(with_consensus(net, name, edit), name)
+    client.wait_to_know(*(net[relay] for relay in ATTESTED + PLAIN if relay != withheld))
+    return client
+
+
+def test_withholding_an_attested_hsdirs_descriptor_gets_no_plain_lookup(net):
+    with misinformed(net, "starved", flagged="relay1", withheld="relay1") as client:
+        assert curl(f"http://{missing_address()}/", client.socks_port, timeout=3) is None
+        assert not client.seen
+        client.tor.wait_log(WAITS)
+
+
+def test_authorities_that_can_verify_nobody_cause_no_plain_lookup(net):
+    with misinformed(net, "orphaned", flagged=None) as client:
+        assert curl(f"http://{missing_address()}/", client.socks_port, timeout=60) is None
+        assert not client.seen
+        client.tor.wait_log("The authorities give no relay the SGX flag")
+
+
+def test_a_lookup_is_plain_where_no_hsdir_has_the_flag(net):
+    with misinformed(net, "unlucky", "relay1", withheld="plain1", no_hsdir="relay1") as client:
+        assert curl(f"http://{missing_address()}/", client.socks_port, timeout=120) is None
+        assert client.formats_sent() == {"plain"}
 
 
 def test_a_client_with_a_policy_takes_no_authoritys_word_unasked(net):
@@ -280,11 +325,15 @@ def test_a_retired_ntor_key_gets_no_lookup_from_a_cached_descriptor(net, rotated
         assert misled.ask(relay, missing_address()) == WITHHELD
 
 
-def test_a_retired_ntor_key_gets_no_lookup_though_its_evidence_verifies(lagging, rotated):
+def test_a_retired_ntor_key_gets_no_lookup_though_its_evidence_verifies(net, lagging, rotated):
+    """Any relay may publish anew meanwhile, so all do: tor builds circuits with the old ones."""
     relay, _ = rotated
-    wait_for(lambda: holds_listed(lagging, relay) is False, "a consensus with the new descriptor")
-    if lagging.controller.get_info("status/enough-dir-info") == "0":
-        pytest.skip("too many relays published anew, and the client can build no circuit")
+    net.sign()
+    for name in PLAIN:
+        with net[name].controller() as controller:
+            controller.set_conf("ContactInfo", "another")
+    relays = [net[name] for name in ATTESTED + PLAIN]
+    wait_for(lambda: all(holds_listed(lagging, it) is False for it in relays), "a new consensus")
     assert lagging.ask(relay, missing_address()) == WITHHELD
 
 

@@ -7,11 +7,21 @@ import os
 import re
 import signal
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from harness.hsdir import REPLY_LEN
-from harness.lab import listing
-from harness.lookups import WITHHELD, Client, log_requests, missing_address, saw, trust_lines
+from harness.lab import listing, setting, withdrawing
+from harness.lookups import (
+    WAITS,
+    WITHHELD,
+    Client,
+    log_requests,
+    missing_address,
+    saw,
+    trust_lines,
+)
 from harness.monitoring import check_network
 from harness.pccs import Pccs
 from harness.tools import DEBIAN_TOR, IMAGE, ROOT, TUNIC, curl, tunic, wait_for
@@ -129,6 +139,89 @@ def test_a_client_that_can_verify_no_hsdir_fails_closed(net):
         client.controller.set_conf("PrivateLookups", "auto")
         net.assert_fetches(client, net.onion_url)
         assert not client.reply_sizes()
+
+
+def holds_full_descriptors(client):
+    return bool(list((client.tor.dir / "data").glob("cached-descriptors*")))
+
+
+def test_a_client_that_never_had_collateral_acts_as_plain_tor(net):
+    (net.dir / "none.json").write_text("[]")
+    with Client(net, "bare", *trust_lines(net), f"SGXCollateralFile {net.dir}/none.json") as client:
+        net.assert_fetches(client, net.onion_url)
+        assert not holds_full_descriptors(client)
+        assert client.formats_sent() == {"plain"}
+
+
+@pytest.fixture(scope="module")
+def expired(net):
+    """A successor to the network's policy, which has expired."""
+    expires = int(time.time()) + 3
+    policy = net.sign(setting("expires", expires), out=net.dir / "expired.json")
+    wait_for(lambda: time.time() > expires + 1, "the policy to expire")
+    return policy
+
+
+def assert_asks_nobody(net, client):
+    net.assert_fetches(client)
+    since = len(client.seen)
+
+    def is_explained():
+        assert curl(net.onion_url, client.socks_port) is None
+        assert not client.seen[since:]
+        return "Our policy or collateral is out of date" in client.tor.log
+
+    wait_for(is_explained, "the cause in the log")
+
+
+def test_a_client_whose_policy_has_expired_looks_nothing_up_until_it_is_renewed(net, expired):
+    with Client(net, "lapsed", *trust_lines(net), f"SGXPolicyFile {expired}") as client:
+        assert_asks_nobody(net, client)
+        assert not holds_full_descriptors(client)
+
+        renewed = net.sign(setting("version", 100), out=net.dir / "renewed.json")
+        client.controller.set_conf("SGXPolicyFile", str(renewed))
+        net.assert_fetches(client, net.onion_url)
+        assert holds_full_descriptors(client)
+
+
+def test_evidence_that_an_expired_policy_cannot_judge_causes_no_plain_lookup(net, expired):
+    """Only five HSDirs show no evidence that could pass, and a service has six."""
+    lines = [*trust_lines(net), f"SGXPolicyFile {expired}", "UseMicrodescriptors 0"]
+    with Client(net, "undecided", *lines) as client:
+        assert_asks_nobody(net, client)
+
+
+def test_a_lookup_is_plain_only_once_every_hsdirs_descriptor_is_in_hand(net):
+    def accepting_nobody(draft):
+        return listing("0" * 63 + "1")(withdrawing(net.measure(IMAGE))(draft))
+
+    policy = net.sign(accepting_nobody, out=net.dir / "nobody.json")
+    address, newcomer = missing_address(), net.outside("newcomer")
+    with (
+        ThreadPoolExecutor() as pool,
+        Client(net, "starved", *trust_lines(net), f"SGXPolicyFile {policy}") as client,
+    ):
+        net.assert_fetches(client, net.onion_url)
+        # As if its guards withheld each further descriptor.
+        client.controller.set_conf("TestingClientDownloadInitialDelay", "3600")
+        # It reports no bandwidth, so tor does not miss it for building circuits.
+        weightless = "TestingMinTimeToReportBandwidth 1 day"
+        newcomer.start(DEBIAN_TOR, [*net.tor_options, *newcomer.relay_lines(), weightless])
+        listed = f"ns/id/{newcomer.fingerprint}"
+        wait_for(lambda: "HSDir" in client.controller.get_info(listed, ""), "the newcomer")
+
+        fetch = pool.submit(curl, f"http://{address}/", client.socks_port, timeout=120)
+        assert wait([fetch], timeout=3).not_done and not client.asked(address)
+        client.tor.wait_log(WAITS)
+
+        def is_asked_after_delivery():
+            for descriptor in re.split(r"(?m)^(?=router )", net.directory("server/all").decode()):
+                client.controller.msg(f"POSTDESCRIPTOR\n{descriptor.strip()}")
+            return client.asked(address)
+
+        wait_for(is_asked_after_delivery, "the lookup")
+        assert client.formats_sent() == {"plain"}
 
 
 @contextlib.contextmanager

@@ -5,9 +5,10 @@ import hashlib
 import re
 
 from harness.hsdir import Service
-from harness.tools import OUR_TOR, wait_for
+from harness.tools import OUR_TOR, curl, free_port, wait_for
 
 WITHHELD = "Withheld a lookup"
+WAITS = "A lookup waits for the descriptor of an HSDir that may be attested"
 
 
 def missing_address():
@@ -27,7 +28,9 @@ def trust_lines(net):
 
 class Client:
     def __init__(self, net, name, *lines, program=OUR_TOR):
-        self.tor = net.client(name, program, ["Log [general]info notice stdout", *lines])
+        self.metrics_address = f"127.0.0.1:{free_port()}"
+        metrics = [f"MetricsPort {self.metrics_address}", "MetricsPortPolicy accept 127.0.0.1"]
+        self.tor = net.client(name, program, ["Log [general]info notice stdout", *metrics, *lines])
         self.tor.wait_log("Bootstrapped 100%")
         self.name, self.socks_port = name, self.tor.socks_port
         self.controller = self.tor.controller()
@@ -62,6 +65,11 @@ class Client:
 
     def reply_sizes(self):
         return list(map(int, re.findall(r"private lookup was answered with (\d+)", self.tor.log)))
+
+    def formats_sent(self):
+        """The formats of which it has counted a lookup."""
+        metrics = curl(f"http://{self.metrics_address}/metrics", timeout=60).decode()
+        return set(re.findall(r'tunic_client_lookups_total{format="(\w+)"} [1-9]', metrics))
 
     def ask(self, hsdir, address):
         """Orders a lookup at that HSDir. Returns RECEIVED, FAILED or WITHHELD."""

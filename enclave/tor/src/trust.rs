@@ -80,6 +80,22 @@ impl Trust {
             _ => Ok(()),
         }))
     }
+
+    /// Whether `refusal` shows a fault in our own files, and none in the evidence. Evidence that
+    /// names another root would fail with any.
+    fn is_inconclusive(&self, handle: &Handle, refusal: &Refusal) -> bool {
+        let root = handle.0.as_ref().map(|it| it.dangerously_unverified_claims().policy_root);
+        matches!(refusal.check, Check::Collateral | Check::TcbEvaluation | Check::PolicyExpired)
+            && root == Ok(self.verifier.policy().root())
+    }
+
+    /// When the policy or the last of the collateral that it accepts expires; 0 if there is none.
+    fn usable_until(&self) -> u64 {
+        let policy = self.verifier.policy().policy();
+        let entries = self.verifier.collateral().entries().iter();
+        let accepted = entries.filter(|entry| entry.evaluation >= policy.min_tcb_evaluation);
+        accepted.map(|entry| entry.next_update).max().unwrap_or(0).min(policy.expires)
+    }
 }
 
 fn cache_key(evidence: &Evidence) -> Vec<u8> {
@@ -185,6 +201,7 @@ enum Status {
 #[repr(C)]
 struct Verdict {
     status: Status,
+    is_inconclusive: bool,
     reason: [u8; 512],
 }
 
@@ -193,6 +210,8 @@ struct Verdict {
 #[derive(Default)]
 struct Terms {
     generation: u64,
+    usable_until: u64,
+    has_collateral: bool,
     max_relays_per_cpu: u32,
     caps_bandwidth: bool,
     simulated: bool,
@@ -218,6 +237,8 @@ extern "C" fn tunic_trust_terms() -> Terms {
         let policy = trust.verifier.policy().policy();
         Terms {
             generation: trust.generation,
+            usable_until: trust.usable_until(),
+            has_collateral: !trust.verifier.collateral().entries().is_empty(),
             max_relays_per_cpu: policy.max_relays_per_cpu.unwrap_or(0),
             caps_bandwidth: policy.bandwidth.is_some(),
             simulated: policy.is_simulated(),
@@ -241,18 +262,22 @@ extern "C" fn tunic_trust_appraise(
     now: u64,
     out: &mut std::mem::MaybeUninit<Verdict>,
 ) {
-    let result = match current() {
+    let trust = current();
+    let result = match &trust {
         Some(trust) => trust.appraise(handle, subject, now),
         None => Some(Err(Refusal::new(Check::Policy, "we have no policy"))),
     };
-    let (status, text) = match result {
-        Some(Ok(())) => (Status::Attested, String::new()),
-        Some(Err(refusal)) => (Status::Refused, refusal.to_string()),
-        None => (Status::Unchecked, "its evidence is not checked yet".into()),
+    let (status, is_inconclusive, text) = match result {
+        Some(Ok(())) => (Status::Attested, false, String::new()),
+        Some(Err(refusal)) => {
+            let is_inconclusive = trust.is_some_and(|it| it.is_inconclusive(handle, &refusal));
+            (Status::Refused, is_inconclusive, refusal.to_string())
+        }
+        None => (Status::Unchecked, true, "its evidence is not checked yet".into()),
     };
     let mut reason = [0; 512];
     reason[..511].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte);
-    out.write(Verdict { status, reason });
+    out.write(Verdict { status, is_inconclusive, reason });
 }
 
 #[cfg(test)]
@@ -298,6 +323,33 @@ mod tests {
         );
         trust.authenticate(&evidence, NOW);
         assert!(trust.cached(&evidence, NOW).unwrap().is_ok());
+    }
+
+    #[test]
+    fn trust_is_usable_until_the_policy_or_the_collateral_that_it_accepts_expires() {
+        let vendor = Vendor::generate(NOW);
+        let usable_until = |expires, min_tcb_evaluation, collateral| {
+            let policy = Policy { min_tcb_evaluation, ..Policy::new(1, NOW, expires) };
+            let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
+            Trust::new(Arc::new(Verifier::new(policy, collateral)), 1).usable_until()
+        };
+        let lapse = vendor.collateral(NOW).entries()[0].next_update;
+        assert_eq!(usable_until(lapse - 1, 0, vendor.collateral(NOW)), lapse - 1);
+        assert_eq!(usable_until(lapse + 1, 0, vendor.collateral(NOW)), lapse);
+        assert_eq!(usable_until(lapse, u32::MAX, vendor.collateral(NOW)), 0);
+        assert_eq!(usable_until(lapse, 0, Collateral::default()), 0);
+    }
+
+    #[test]
+    fn only_a_fault_in_our_files_about_a_relay_of_our_root_is_inconclusive() {
+        let ((trust, ours), (_, foreign)) = (world(true), world(true));
+        let [ours, foreign] = [ours, foreign].map(|evidence| Handle::new(Ok(evidence)));
+        let refusal = |check| Refusal::new(check, "");
+        for check in [Check::Collateral, Check::TcbEvaluation, Check::PolicyExpired] {
+            assert!(trust.is_inconclusive(&ours, &refusal(check)));
+            assert!(!trust.is_inconclusive(&foreign, &refusal(check)));
+        }
+        assert!(!trust.is_inconclusive(&ours, &refusal(Check::Measurement)));
     }
 
     #[test]

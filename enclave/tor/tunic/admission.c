@@ -18,8 +18,9 @@
 #include "feature/relay/router.h"
 #include "lib/crypt_ops/crypto_curve25519.h"
 
-static bool
-we_vote_on_evidence(void)
+/** Return true iff we are an authority that votes the SGX flag. */
+bool
+tunic_we_vote_on_evidence(void)
 {
   return tunic_options()->EnableRemoteAttest && authdir_mode_v3(get_options());
 }
@@ -56,7 +57,7 @@ tunic_descriptor_subject(const routerinfo_t *ri)
 bool
 tunic_descriptor_evidence_differs(const routerinfo_t *a, const routerinfo_t *b)
 {
-  if (!we_vote_on_evidence())
+  if (!tunic_we_vote_on_evidence())
     return false;
   tunic_evidence_t *of_a = tunic_descriptor_evidence(a);
   tunic_evidence_t *of_b = tunic_descriptor_evidence(b);
@@ -104,7 +105,7 @@ bool
 tunic_descriptor_is_admitted(const routerinfo_t *ri, const char **msg)
 {
   static tunic_verdict_t verdict;
-  if (!we_vote_on_evidence() || ri->purpose != ROUTER_PURPOSE_GENERAL)
+  if (!tunic_we_vote_on_evidence() || ri->purpose != ROUTER_PURPOSE_GENERAL)
     return true;
 
   const char *refusal = NULL;
@@ -132,7 +133,7 @@ tunic_descriptor_is_admitted(const routerinfo_t *ri, const char **msg)
 void
 tunic_descriptors_verify_ahead(void)
 {
-  if (!we_vote_on_evidence())
+  if (!tunic_we_vote_on_evidence())
     return;
   SMARTLIST_FOREACH_BEGIN (router_get_routerlist()->routers,
                            const routerinfo_t *, ri) {

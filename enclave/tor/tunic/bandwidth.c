@@ -15,7 +15,6 @@
 #include "core/or/channel.h"
 #include "core/or/channeltls.h"
 #include "core/or/or_connection_st.h"
-#include "feature/dirauth/authmode.h"
 #include "feature/dirauth/reachability.h"
 #include "feature/nodelist/dirlist.h"
 #include "feature/nodelist/routerinfo_st.h"
@@ -32,8 +31,7 @@
 static bool
 we_cap_bandwidth(void)
 {
-  return tunic_options()->EnableRemoteAttest &&
-         tunic_trust_terms().caps_bandwidth && authdir_mode_v3(get_options());
+  return tunic_we_vote_on_evidence() && tunic_trust_terms().caps_bandwidth;
 }
 
 /** Return our clock, which is never 0. */

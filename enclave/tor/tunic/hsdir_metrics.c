@@ -1,6 +1,6 @@
 /**
  * \file hsdir_metrics.c
- * \brief An HSDir's metrics: totals that do not depend on what was asked for.
+ * \brief Metrics of lookups: totals that do not name what was asked for.
  **/
 
 #include "tunic/lookup.h"
@@ -20,12 +20,26 @@ add_metric(metrics_store_t *store, metrics_type_t type, const char *name,
 }
 
 static void
-add_lookups(metrics_store_t *store, const char *format, int64_t value)
+add_by_format(metrics_store_t *store, const char *name, const char *help,
+              int64_t n_private, int64_t n_plain)
 {
-  metrics_store_entry_t *entry =
-      add_metric(store, METRICS_TYPE_COUNTER, "tunic_hsdir_lookups_total",
-                 "Onion descriptor lookups taken, by their format", value);
-  metrics_store_entry_add_label(entry, metrics_format_label("format", format));
+  metrics_store_entry_add_label(
+      add_metric(store, METRICS_TYPE_COUNTER, name, help, n_private),
+      metrics_format_label("format", "private"));
+  metrics_store_entry_add_label(
+      add_metric(store, METRICS_TYPE_COUNTER, name, help, n_plain),
+      metrics_format_label("format", "plain"));
+}
+
+/** Add our own lookups to <b>store</b>, if we are a client. */
+void
+tunic_lookup_add_metrics(metrics_store_t *store)
+{
+  if (!options_any_client_port_set(get_options()))
+    return;
+  add_by_format(store, "tunic_client_lookups_total",
+                "Onion descriptor lookups sent, by their format",
+                tunic_lookups_sent(true), tunic_lookups_sent(false));
 }
 
 /** Add the HSDir's totals to <b>store</b>, if we can be an HSDir. */
@@ -36,8 +50,9 @@ tunic_hsdir_add_metrics(metrics_store_t *store)
     return;
   const tunic_hsdir_totals_t totals = tunic_hsdir_totals();
   const tunic_store_usage_t usage = tunic_store_usage();
-  add_lookups(store, "private", totals.private_lookups);
-  add_lookups(store, "plain", totals.plain_lookups);
+  add_by_format(store, "tunic_hsdir_lookups_total",
+                "Onion descriptor lookups taken, by their format",
+                totals.private_lookups, totals.plain_lookups);
   add_metric(store, METRICS_TYPE_COUNTER, "tunic_hsdir_refused_total",
              "Lookups refused because too many were waiting", totals.refused);
   add_metric(store, METRICS_TYPE_GAUGE, "tunic_hsdir_queue_length",

@@ -98,6 +98,18 @@ is_attested_relay(const or_connection_t *conn)
          conn->tunic_link->peer.kind == TUNIC_RELAY_LINK;
 }
 
+/** Open <b>conn</b> if it was held for our verdict. */
+static void
+release(or_connection_t *conn)
+{
+  tunic_link_t *link = conn->tunic_link;
+  if (!link->held)
+    return;
+  link->held = false;
+  mainloop_event_free(link->deadline);
+  connection_or_set_state_open(conn);
+}
+
 /** Note that the peer is not attested, and close if it must be. */
 static void
 refuse(or_connection_t *conn, const char *reason)
@@ -109,8 +121,12 @@ refuse(or_connection_t *conn, const char *reason)
     tunic_log_refusal("the link with", NULL, conn->identity_digest, reason);
   else
     tunic_log_refusal("a client's evidence", NULL, NULL, reason);
-  if (must_be_attested(conn) && !TO_CONN(conn)->marked_for_close)
+  if (TO_CONN(conn)->marked_for_close)
+    return;
+  if (must_be_attested(conn))
     connection_or_close_for_error(conn, 0);
+  else
+    release(conn);
 }
 
 /** Note that the peer is attested, and open the link if it was held. */
@@ -124,15 +140,11 @@ accept_peer(or_connection_t *conn)
   tunic_metrics_count_link(true);
 
   if (conn->is_outgoing)
-    tunic_vote_note_link(conn->identity_digest, link->evidence);
+    tunic_sighting_note(conn->identity_digest, link->evidence);
   if (conn->is_outgoing && tunic_directory_is_private() &&
       !public_server_mode(get_options()))
     tunic_link_send_client_evidence(conn);
-  if (link->held) {
-    link->held = false;
-    mainloop_event_free(link->deadline);
-    connection_or_set_state_open(conn);
-  }
+  release(conn);
   tunic_bandwidth_ask(conn);
 }
 
@@ -216,7 +228,8 @@ tunic_link_begin(or_connection_t *conn)
   if (!conn->is_outgoing || !tunic_trust_terms().generation)
     return;
 
-  if (!must_be_attested(conn) && !tunic_relay_has_flag(conn->identity_digest))
+  if (!must_be_attested(conn) && !tunic_relay_has_flag(conn->identity_digest) &&
+      !tunic_sighting_is_wanted(conn->identity_digest))
     return;
 
   link_new(conn);
@@ -281,14 +294,23 @@ answer_is_overdue(mainloop_event_t *event, void *conn)
   refuse(conn, "no-evidence: it does not answer our request");
 }
 
+/** Return true iff we await an answer on <b>conn</b> for our vote. Once open,
+ * the link could be closed as a duplicate before the answer arrives. */
+static bool
+awaits_sighting(const or_connection_t *conn)
+{
+  return conn->is_outgoing && conn->tunic_link && !conn->tunic_link->answered &&
+         tunic_sighting_is_wanted(conn->identity_digest);
+}
+
 /** Called when tor's own handshake is over. Return true iff <b>conn</b> may
  * open now. Otherwise we close it, or open it later. */
 bool
 tunic_link_may_open(or_connection_t *conn)
 {
   tunic_link_t *link = conn->tunic_link;
-  if (!tunic_trust_terms().generation || !must_be_attested(conn) ||
-      is_attested_relay(conn))
+  if (!tunic_trust_terms().generation || is_attested_relay(conn) ||
+      !(must_be_attested(conn) || awaits_sighting(conn)))
     return true;
 
   if (!link)

@@ -7,6 +7,9 @@
  * needs no further encryption and no further round trip. The choice of HSDir
  * only steers. What protects the blinded key is tunic_lookup_may_begin(),
  * which every stream passes, whoever chose its circuit.
+ *
+ * Whether a lookup may be plain follows from the directory alone, never from
+ * how an earlier one went: anybody on its path can make that fail.
  **/
 
 #include "tunic/lookup.h"
@@ -24,19 +27,11 @@
 #include "feature/hs/hs_common.h"
 #include "feature/hs/hs_ident.h"
 #include "feature/nodelist/nodelist.h"
-#include "feature/nodelist/routerset.h"
 #include "feature/nodelist/routerstatus_st.h"
-#include "lib/crypt_ops/crypto_format.h"
 
-/** Stands in tor's history of requests for "found in private", so that the
- * note expires and is purged with them. */
-static routerstatus_t found_in_private;
+#define GIVE_UP_PRIVACY "\"PrivateLookups 0\" would ask in the clear."
 
-static bool
-privacy_is_required(void)
-{
-  return tunic_options()->PrivateLookups == 1;
-}
+static size_t n_private, n_plain;
 
 /** Return true iff <b>conn</b> carries a private lookup. */
 static bool
@@ -57,6 +52,26 @@ is_attested_end(const char *identity, const curve25519_public_key_t *ntor_key)
          tor_memeq(attested, ntor_key, sizeof(*attested));
 }
 
+/** Return the best standing among the HSDirs of <b>blinded_key</b>. */
+static tunic_standing_t
+standing_for(const ed25519_public_key_t *blinded_key)
+{
+  smartlist_t *hsdirs = smartlist_new();
+  hs_get_responsible_hsdirs(blinded_key, hs_get_time_period_num(0), 0, 1,
+                            hsdirs);
+  const tunic_standing_t best = tunic_hsdirs_best_standing(hsdirs);
+  smartlist_free(hsdirs);
+  return best;
+}
+
+/** Return true iff <b>blinded_key</b> may leave in the clear. */
+static bool
+may_be_plain(const ed25519_public_key_t *blinded_key)
+{
+  const int wanted = tunic_options()->PrivateLookups;
+  return !wanted || (wanted == -1 && standing_for(blinded_key) == HSDIR_PLAIN);
+}
+
 /** Return true iff tor's history has a request that it will not repeat yet. */
 static bool
 was_asked(routerstatus_t *hsdir, const char *request_key)
@@ -66,72 +81,83 @@ was_asked(routerstatus_t *hsdir, const char *request_key)
          time(NULL);
 }
 
-/** Return true iff hs_pick_hsdir() would gladly pick <b>hsdir</b>. */
-static bool
-is_worth_asking(routerstatus_t *hsdir, const char *request_key)
-{
-  return !was_asked(hsdir, request_key) &&
-         !routerset_contains_node(get_options()->ExcludeNodes,
-                                  node_get_by_id(hsdir->identity_digest));
-}
-
-static const char *
-advice(void)
-{
-  if (!tunic_trust_terms().generation)
-    return "Where authorities vote no SGX flag, we need a policy and "
-           "collateral to verify HSDirs.";
-  if (get_options()->UseMicrodescriptors == 1)
-    return "With UseMicrodescriptors 1 we cannot verify HSDirs; remove it.";
-  return "Check that the policy and the collateral are current, or wait: a "
-         "service's HSDirs change daily.";
-}
-
+/** Say why we ask no HSDir, where the best of them has <b>standing</b>. */
 static void
-explain_failure(void)
+explain(tunic_standing_t standing)
 {
-  static ratelim_t limit = RATELIM_INIT(60);
-  char *is_due = rate_limit_log(&limit, approx_time());
+  static ratelim_t limits[HSDIR_ATTESTED + 1] = {
+      RATELIM_INIT(60), RATELIM_INIT(60), RATELIM_INIT(60), RATELIM_INIT(60)};
+  char *is_due = rate_limit_log(&limits[standing], approx_time());
   if (!is_due)
     return;
   tor_free(is_due);
-  tunic_log(LOG_WARN,
-            "None of an onion service's HSDirs is attested for private "
-            "lookups, so none was asked. %s \"PrivateLookups auto\" would "
-            "ask them anyway.",
-            advice());
+
+  switch (standing) {
+    case HSDIR_PLAIN:
+      tunic_log(LOG_WARN,
+                "None of an onion service's HSDirs is attested for private "
+                "lookups, so none was asked. %s \"PrivateLookups auto\" would "
+                "ask them anyway.",
+                tunic_trust_terms().generation
+                    ? "A service's HSDirs change daily."
+                    : "Where authorities vote no SGX flag, we need a policy "
+                      "and collateral to verify HSDirs.");
+      break;
+    case HSDIR_UNVERIFIABLE:
+      tunic_log(LOG_WARN,
+                "Cannot tell whether an onion service's HSDirs are attested, "
+                "so none was asked. %s " GIVE_UP_PRIVACY,
+                tunic_hsdir_why_unverifiable());
+      break;
+    case HSDIR_AWAITED:
+      tunic_log(LOG_NOTICE,
+                "A lookup waits for the descriptor of an HSDir that may be "
+                "attested. If this lasts, our directory guards lack or "
+                "withhold it. " GIVE_UP_PRIVACY);
+      break;
+    case HSDIR_ATTESTED:
+      tunic_log(LOG_NOTICE,
+                "An onion service's attested HSDirs gave no usable descriptor, "
+                "and we ask no other. The service is down, or they fail "
+                "it. " GIVE_UP_PRIVACY);
+      break;
+  }
 }
 
 /** Of the <b>hsdirs</b> that are responsible for <b>request_key</b>, keep
- * those that answer privately. If that is only our preference, and they have
- * all failed us, keep all. A service that we found but cannot reach is not
- * their failure. */
+ * those that answer privately. If that is only our preference, and we know that
+ * none does, keep all. */
 void
 tunic_lookup_narrow_hsdirs(smartlist_t *hsdirs, const char *request_key)
 {
-  if (!tunic_options()->PrivateLookups || !smartlist_len(hsdirs))
+  const int wanted = tunic_options()->PrivateLookups;
+  if (!wanted || !smartlist_len(hsdirs))
+    return;
+  const tunic_standing_t best = tunic_hsdirs_best_standing(hsdirs);
+  if (wanted == -1 && best == HSDIR_PLAIN)
     return;
 
-  smartlist_t *attested = smartlist_new();
-  bool any_is_left = false;
   SMARTLIST_FOREACH_BEGIN (hsdirs, routerstatus_t *, hsdir) {
-    const char *identity = hsdir->identity_digest;
-    if (is_attested_end(identity, node_get_curve25519_onion_key(
-                                      node_get_by_id(identity)))) {
-      smartlist_add(attested, hsdir);
-      any_is_left |= is_worth_asking(hsdir, request_key);
-    }
+    if (!tunic_hsdir_attested_key(node_get_by_id(hsdir->identity_digest)) ||
+        was_asked(hsdir, request_key))
+      SMARTLIST_DEL_CURRENT(hsdirs, hsdir);
   }
   SMARTLIST_FOREACH_END(hsdir);
-
-  if (any_is_left || privacy_is_required() ||
-      was_asked(&found_in_private, request_key)) {
-    smartlist_clear(hsdirs);
-    smartlist_add_all(hsdirs, attested);
-  }
   if (!smartlist_len(hsdirs))
-    explain_failure();
-  smartlist_free(attested);
+    explain(best);
+}
+
+/** Called when there is no HSDir to ask for <b>service</b>. Return true iff its
+ * streams should wait for more descriptors, instead of failing. */
+bool
+tunic_lookup_must_wait(const ed25519_public_key_t *service)
+{
+  if (!tunic_options()->PrivateLookups)
+    return false;
+  ed25519_public_key_t blinded_key;
+  hs_build_blinded_pubkey(service, NULL, 0, hs_get_time_period_num(0),
+                          &blinded_key);
+  return standing_for(&blinded_key) == HSDIR_AWAITED;
 }
 
 /** If <b>conn</b> should carry a private lookup, queue the request and return
@@ -168,11 +194,13 @@ tunic_lookup_may_begin(entry_connection_t *stream)
 
   const edge_connection_t *edge = ENTRY_TO_EDGE_CONN(stream);
   const extend_info_t *end = edge->cpath_layer->extend_info;
-  if (is_private(CONST_TO_DIR_CONN(linked))
-          ? end && is_attested_end(end->identity_digest,
-                                   &end->curve25519_onion_key)
-          : !privacy_is_required())
+  const dir_connection_t *request = CONST_TO_DIR_CONN(linked);
+  if (is_private(request) ? end && is_attested_end(end->identity_digest,
+                                                   &end->curve25519_onion_key)
+                          : may_be_plain(&request->hs_ident->blinded_pk)) {
+    ++*(is_private(request) ? &n_private : &n_plain);
     return true;
+  }
 
   tunic_log(LOG_INFO, "Withheld a lookup: its circuit does not end at a key "
                       "that is attested for private lookups.");
@@ -196,13 +224,14 @@ tunic_lookup_unwrap_reply(const dir_connection_t *conn, int *status, char *body,
     return -1;
   memmove(body, descriptor, *body_len);
   body[*body_len] = '\0';
-  if (!*body_len) {
+  if (!*body_len)
     *status = 404;
-    return 0;
-  }
-  char request_key[ED25519_BASE64_LEN + 1];
-  ed25519_public_to_base64(request_key, &conn->hs_ident->blinded_pk);
-  hs_lookup_last_hid_serv_request(&found_in_private, request_key, time(NULL),
-                                  1);
   return 0;
+}
+
+/** Return how many lookups we have sent <b>in_private</b>, or not. */
+size_t
+tunic_lookups_sent(bool in_private)
+{
+  return in_private ? n_private : n_plain;
 }

@@ -10,6 +10,8 @@
 
 #include "core/or/or.h"
 
+struct ed25519_public_key_t;
+
 /** Where a private lookup is posted. */
 #define TUNIC_LOOKUP_URL "/tor/hs/3/lookup"
 
@@ -27,6 +29,7 @@ bool tunic_lookup_needs_descriptors(const or_options_t *options);
 
 /* lookup.c */
 void tunic_lookup_narrow_hsdirs(smartlist_t *hsdirs, const char *request_key);
+bool tunic_lookup_must_wait(const struct ed25519_public_key_t *service);
 bool tunic_lookup_write_request(dir_connection_t *conn);
 bool tunic_lookup_may_begin(entry_connection_t *stream);
 int tunic_lookup_unwrap_reply(const dir_connection_t *conn, int *status,

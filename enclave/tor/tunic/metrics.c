@@ -106,22 +106,6 @@ add_verdicts(metrics_store_t *store)
   }
 }
 
-/** Return true iff the authorities behind <b>consensus</b> vote the SGX flag.
- */
-static bool
-knows_our_flag(const networkstatus_t *consensus)
-{
-  /* In a consensus, unlike a vote, tor keeps the whole line as one entry. */
-  char *line = smartlist_join_strings(consensus->known_flags, " ", 0, NULL);
-  smartlist_t *flags = smartlist_new();
-  smartlist_split_string(flags, line, NULL, 0, 0);
-  const bool known = smartlist_contains_string(flags, "SGX");
-  SMARTLIST_FOREACH(flags, char *, flag, tor_free(flag));
-  smartlist_free(flags);
-  tor_free(line);
-  return known;
-}
-
 /** Add what our log and our published documents say of us. */
 static void
 add_public_facts(metrics_store_t *store)
@@ -151,7 +135,7 @@ add_public_facts(metrics_store_t *store)
     return;
   add(store, &onion_key, NULL, tunic_onion_key_is_published());
   if (public_server_mode(get_options()) && consensus &&
-      knows_our_flag(consensus)) {
+      tunic_consensus_knows_flag(consensus)) {
     add(store, &flag, "SGX",
         tunic_relay_has_flag((const char *)router_get_my_id_digest()));
   }
@@ -178,6 +162,7 @@ tunic_metrics_get_stores(void)
     add_verdicts(store);
   add_public_facts(store);
   tunic_hsdir_add_metrics(store);
+  tunic_lookup_add_metrics(store);
   return stores;
 }
 

@@ -44,11 +44,12 @@ tunic_log(int severity, const char *format, ...)
 }
 
 static void
-review_links(periodic_timer_t *timer, void *arg)
+review_trust(periodic_timer_t *timer, void *arg)
 {
   (void)timer;
   (void)arg;
   tunic_links_verify_again();
+  tunic_hsdir_trust_review();
 }
 
 /** If the policy or the collateral is new, check again whom we trust. */
@@ -62,13 +63,15 @@ tunic_trust_may_have_changed(void)
   generation = newest;
   tunic_descriptors_verify_ahead();
   tunic_links_verify_again();
+  tunic_hsdir_trust_review();
   tunic_bandwidth_start();
+  tunic_sighting_start();
 
-  /* Grace times end without any new file. */
+  /* Grace times end, and files expire, without any new file. */
   static const struct timeval interval = {.tv_sec = 60};
   static periodic_timer_t *timer;
   if (!timer) {
-    timer = periodic_timer_new(tor_libevent_get_base(), &interval, review_links,
+    timer = periodic_timer_new(tor_libevent_get_base(), &interval, review_trust,
                                NULL);
   }
 }

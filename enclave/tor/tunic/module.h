@@ -68,26 +68,35 @@ void tunic_log_refusal(const char *what, const char *nickname,
                        const char *identity, const char *reason);
 
 /* admission.c */
+bool tunic_we_vote_on_evidence(void);
 tunic_evidence_t *tunic_descriptor_evidence(const routerinfo_t *ri);
 tunic_subject_t tunic_descriptor_subject(const routerinfo_t *ri);
 void tunic_descriptors_verify_ahead(void);
 
-/* vote.c */
-void tunic_vote_note_link(const char *identity,
-                          const tunic_evidence_t *evidence);
+/* sighting.c */
+void tunic_sighting_start(void);
+void tunic_sighting_note(const char *identity,
+                         const tunic_evidence_t *evidence);
+bool tunic_sighting_is_wanted(const char *identity);
+const char *tunic_sighting_objection(const routerinfo_t *ri, const char *cpu);
 
 /* path.c */
 /** Starts the family ID that authorities give all relays on one CPU. */
 #define TUNIC_CPU_FAMILY "sgx-cpu:"
+bool tunic_consensus_knows_flag(const networkstatus_t *consensus);
 bool tunic_relay_has_flag(const char *identity);
 
 /* link.c */
 bool tunic_link_is_attested(const or_connection_t *conn);
 void tunic_links_verify_again(void);
 
+/* hsdir_trust.c */
+void tunic_hsdir_trust_review(void);
+
 /* hsdir_metrics.c */
 struct metrics_store_t;
 void tunic_hsdir_add_metrics(struct metrics_store_t *store);
+void tunic_lookup_add_metrics(struct metrics_store_t *store);
 
 /* metrics.c */
 void tunic_metrics_count_link(bool attested);

@@ -13,10 +13,29 @@
 #include "core/or/origin_circuit_st.h"
 #include "feature/client/bridges.h"
 #include "feature/nodelist/microdesc_st.h"
+#include "feature/nodelist/networkstatus_st.h"
 #include "feature/nodelist/node_st.h"
 #include "feature/nodelist/nodelist.h"
 #include "feature/nodelist/routerstatus_st.h"
 #include "feature/relay/routermode.h"
+
+/** Return true iff the authorities behind <b>consensus</b> vote the SGX flag.
+ */
+bool
+tunic_consensus_knows_flag(const networkstatus_t *consensus)
+{
+  if (!consensus->known_flags)
+    return false;
+  /* In a consensus, unlike a vote, tor keeps the whole line as one entry. */
+  char *line = smartlist_join_strings(consensus->known_flags, " ", 0, NULL);
+  smartlist_t *flags = smartlist_new();
+  smartlist_split_string(flags, line, NULL, 0, 0);
+  const bool known = smartlist_contains_string(flags, "SGX");
+  SMARTLIST_FOREACH(flags, char *, flag, tor_free(flag));
+  smartlist_free(flags);
+  tor_free(line);
+  return known;
+}
 
 /** Return true iff the consensus gives <b>identity</b> the SGX flag. */
 bool

@@ -95,6 +95,8 @@ typedef enum tunic_status_t {
 
 typedef struct tunic_verdict_t {
   tunic_status_t status;
+  /** Not attested, but it may be with a newer policy or other collateral. */
+  bool is_inconclusive;
   /** Why it is refused. */
   char reason[512];
 } tunic_verdict_t;
@@ -103,6 +105,9 @@ typedef struct tunic_verdict_t {
 typedef struct tunic_terms_t {
   /** Rises with each new policy or collateral; 0 while there is none. */
   uint64_t generation;
+  /** Until when the policy and some of the collateral can admit a relay. */
+  uint64_t usable_until;
+  bool has_collateral;
   /** 0 for no limit. */
   uint32_t max_relays_per_cpu;
   bool caps_bandwidth;

@@ -5,19 +5,14 @@
 
 #include "tunic/module.h"
 
-#include "feature/dirauth/reachability.h"
 #include "feature/dirclient/dir_server_st.h"
 #include "feature/nodelist/authority_cert_st.h"
 #include "feature/nodelist/networkstatus_st.h"
 #include "feature/nodelist/routerinfo_st.h"
-#include "feature/nodelist/routerlist.h"
 #include "feature/relay/router.h"
 
 /** The identities of the relays that earned the flag in our newest vote. */
 static digestmap_t *attested;
-
-/** For each relay that we have dialled, the CPU from which it answered. */
-static digestmap_t *cpu_on_link;
 
 /** Order relays by their right to a place on their CPU: those that hold the
  * flag first, so that a newcomer displaces nobody. Every authority gets the
@@ -56,36 +51,6 @@ join_cpu_family(routerinfo_t *ri, const char *cpu)
   tor_free(family);
 }
 
-/** Note that the relay <b>identity</b> showed <b>evidence</b> on a link that
- * we opened to it. */
-void
-tunic_vote_note_link(const char *identity, const tunic_evidence_t *evidence)
-{
-  if (!attested || !router_get_by_id_digest(identity))
-    return;
-  if (!cpu_on_link)
-    cpu_on_link = digestmap_new();
-  char *earlier = digestmap_set(cpu_on_link, identity,
-                                tunic_evidence_unverified_cpu(evidence));
-  tor_free(earlier);
-}
-
-/** Return true iff <b>ri</b> last answered us from another CPU than the
- * <b>cpu</b> in its descriptor. A host could otherwise borrow a CPU for the
- * moment that it takes to publish. If the relay has just moved, a new link
- * settles it before the next vote. */
-static bool
-runs_elsewhere(routerinfo_t *ri, const char *cpu)
-{
-  const char *seen =
-      cpu_on_link ? digestmap_get(cpu_on_link, ri->cache_info.identity_digest)
-                  : NULL;
-  if (!seen || !strcmp(seen, cpu))
-    return false;
-  dirserv_single_reachability_test(time(NULL), ri);
-  return true;
-}
-
 /** Reach a verdict on <b>ri</b>. We wait for a check only if a relay would
  * lose its flag, since strangers can upload any number of the others. */
 static void
@@ -112,14 +77,16 @@ appraise_relay(routerinfo_t *ri, strmap_t *n_on_cpu)
   char *cpu = tunic_evidence_unverified_cpu(evidence);
   tunic_evidence_free(evidence);
 
-  const char *refusal = NULL;
+  /* A relay takes its place whether or not we have seen it. Its host could
+   * otherwise show each authority other relays, and win a majority for more. */
+  const char *refusal;
   if (verdict.status != TUNIC_ATTESTED || !cpu)
     refusal = verdict.reason;
-  else if (runs_elsewhere(ri, cpu))
-    refusal = "cpu-limit: it answers from another CPU than it publishes";
   else if (!take_place(n_on_cpu, cpu))
     refusal = "cpu-limit: its CPU runs as many relays as the policy allows";
-  else if (!tunic_options()->TestingSGXOneCPU)
+  else
+    refusal = tunic_sighting_objection(ri, cpu);
+  if (!refusal && !tunic_options()->TestingSGXOneCPU)
     join_cpu_family(ri, cpu);
 
   /* Where plain relays are welcome, they are not worth a line each. */
