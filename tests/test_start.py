@@ -75,3 +75,11 @@ def test_a_role_is_not_fixed_against_the_torrc(lab):
     options = lab.new_node_options("node")
     assert "give --role bridge" in refusal("init", node.dir, "--role", "relay", *options)
     assert tunic_json("init", node.dir, "--role", "bridge", *options)["role"] == "bridge"
+
+
+def test_damaged_collateral_stops_a_client_which_would_make_plain_lookups_and_no_relay(lab):
+    client, relay = lab.node("client", "client", ["SocksPort 0"]), lab.node("relay")
+    lab.collateral.write_text("{")
+    done = tunic("run", client.dir, check=False, timeout=30)
+    assert done.returncode == 1 and "the collateral is refused" in done.stderr
+    relay.start()

@@ -24,7 +24,11 @@ impl Node {
             self.trust(SignedPolicy::verify(held, &self.vault.record().setup.root)?);
         }
         self.place_keys(&self.vault.keys().clone())?;
-        self.load_collateral().unwrap_or_else(|error| self.warn(&error));
+        if let Err(error) = self.load_collateral() {
+            // Without any, a client looks onion services up in plain.
+            ensure!(order != Order::Run || self.vault.record().setup.role != Role::Client, error);
+            self.warn(&error);
+        }
         if matches!(order, Order::Retire | Order::Stop) {
             // A node can retire without its firmware, so these judge nothing by the time.
             return self.obey_at_any_time(order).map(|_| None);
