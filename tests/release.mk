@@ -1,8 +1,8 @@
 # The gate before a release: every test, in each build and on each platform that it needs.
 
 # The test files whose nodes do something else under the SGX loader than under gramine-direct.
-ON_EMULATED := admission enclave_config gateway handover import life_cycle links lookups \
-  passphrase private_directory rogue_authority secrecy sockets tls_fronting tunnel_relay \
+ON_EMULATED := admission confined_keys enclave_config gateway handover import life_cycle links \
+  lookups passphrase private_directory rogue_authority secrecy sockets tls_fronting tunnel_relay \
   verify_https web web_headers web_key web_memory web_site
 
 # The last release, from which users upgrade.

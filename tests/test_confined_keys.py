@@ -128,6 +128,8 @@ def test_a_policy_that_keeps_the_builds_and_options_or_is_refused_costs_no_key(l
     lab.sign(adding_tor_options("MaxHSDirCacheBytes plenty"))
     node.wait_log("runs on without this change")
     node.stop()
+    tunic("handover", "offer", node.dir, "--out", lab.dir / "offer")
+    assert node.status["policy_version"] == 3
     assert onion_key(node.start()) == key and answers(node, key)
 
 

@@ -79,19 +79,23 @@ pub fn validate(
     policy: &SignedPolicy,
     torrc: &[u8],
 ) -> Result<Effective> {
-    let from_policy = tor.lex(policy.policy().tor_options.join("\n").as_bytes());
-    let paths = paths(vault, &vault.data_folder());
-    let judge = if crate::tunnel::is_joined() { tunic_torrc::judge_in_tunnel } else { judge };
-    let effective = judge(&tor.lex(torrc), &from_policy, vault.record().setup.role, &paths)
-        .map_err(|refusals| {
-            let lines: Vec<_> = refusals.iter().take(MAX_SHOWN).map(ToString::to_string).collect();
-            anyhow!("the configuration is refused:\n{}", lines.join("\n"))
-        })?;
+    let effective = judged(vault, tor, policy, torrc)?;
     tor.validate(&effective.text).map_err(|e| anyhow!("tor refuses the configuration: {e}"))?;
     for notice in effective.notices.iter().take(MAX_SHOWN) {
         tor.log(Severity::Notice, &notice.to_string());
     }
     Ok(effective)
+}
+
+/// Judges `torrc` under `policy` by our own rules alone. Only the policy can fail an empty one.
+pub fn judged(vault: &Vault, tor: &dyn Tor, policy: &SignedPolicy, torrc: &[u8]) -> Result<Effective> {
+    let from_policy = tor.lex(policy.policy().tor_options.join("\n").as_bytes());
+    let paths = paths(vault, &vault.data_folder());
+    let judge = if crate::tunnel::is_joined() { tunic_torrc::judge_in_tunnel } else { judge };
+    judge(&tor.lex(torrc), &from_policy, vault.record().setup.role, &paths).map_err(|refusals| {
+        let lines: Vec<_> = refusals.iter().take(MAX_SHOWN).map(ToString::to_string).collect();
+        anyhow!("the configuration is refused:\n{}", lines.join("\n"))
+    })
 }
 
 /// Has tor load or make the node's keys and those of `onion_services`, with the network off and

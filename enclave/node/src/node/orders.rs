@@ -39,7 +39,12 @@ impl Node {
             return self.begin_run(now).map(|()| Some(Errand::Run));
         }
 
-        match inputs::new_policy(&self.vault, self.policy(), now) {
+        // A node never goes back to an earlier policy, so it takes none that it could not run under.
+        let runnable = |offered: Option<SignedPolicy>| match (&offered, self.program.tor()) {
+            (Some(policy), Some(tor)) => inputs::judged(&self.vault, tor, policy, b"").map(|_| offered),
+            _ => Ok(offered),
+        };
+        match inputs::new_policy(&self.vault, self.policy(), now).and_then(runnable) {
             Ok(offered) => offered.map_or(Ok(()), |policy| self.adopt(policy))?,
             Err(error) if self.policy().is_some() => self.warn(&error),
             Err(error) => return Err(error),
