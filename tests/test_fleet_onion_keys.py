@@ -41,9 +41,11 @@ def wait(port, timeout=60, urgent=False, release="2"):
 @pytest.fixture
 def relay(monkeypatch):
     monkeypatch.setattr(plugin("modules.onion_keys"), "POLL_INTERVAL", 0.01)
+    unit = {"ActiveState": "inactive"}
+    monkeypatch.setattr(plugin("modules.onion_keys"), "unit_state", lambda _name: unit)
     with serving(http.server.HTTPServer(("127.0.0.1", 0), Metrics)) as server:
         server.answers = []
-        yield SimpleNamespace(port=server.server_port, answers=server.answers)
+        yield SimpleNamespace(port=server.server_port, answers=server.answers, unit=unit)
 
 
 def test_it_waits_for_the_policy_and_then_for_the_key(relay):
@@ -70,3 +72,9 @@ def test_it_waits_only_for_running_nodes_that_move_and_confine_their_keys(relay)
     wait(free_port(), timeout=0)
     with pytest.raises(FleetError):
         wait(relay.port, timeout=0)
+
+
+def test_a_running_node_that_does_not_answer_is_waited_for(relay):
+    relay.unit["ActiveState"] = "activating"
+    with pytest.raises(FleetError, match="a does not answer"):
+        wait(free_port(), timeout=0)

@@ -98,6 +98,9 @@ def test_an_address_or_a_port_has_one_node(tmp_path, listed, fields, problem):
         ([], {}, True),
         (["198.51.100.1", "8.8.4.4"], {}, True),
         (["2606:4700:4700::1111"], {}, True),
+        (["127.0.0.53"], {"ServerDNSResolvConfFile": "/etc/resolv.conf"}, True),
+        (["127.0.0.53"], {"ServerDNSResolvConfFile": None}, True),
+        (["8.8.4.4"], {"ServerDNSResolvConfFile": "/etc/resolv.conf"}, False),
         (["::1"], {"ServerDNSResolvConfFile": "/etc/tunnel-resolv.conf"}, False),
     ],
 )

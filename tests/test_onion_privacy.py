@@ -96,6 +96,7 @@ def test_the_sealed_keys_remember_through_a_pause_and_a_handover(lab):
     assert_stays_down(node, status=2)
     assert "authorized_clients" in tunic("handover", node.dir, new.dir, check=False).stderr
     assert node.status["stage"] == "active"
+    assert_stays_down(new, status=2)
     forget_on_the_host(node)
     tunic("handover", node.dir, new.dir)
     assert_stays_down(new)
@@ -125,6 +126,19 @@ def test_a_node_that_has_slept_may_be_older_than_the_clients(lab):
     tunic("handover", old.dir, new.dir)
     tunic("handover", "promote", old.dir)
     assert_stays_down(old, status=2)
+
+
+def test_a_service_that_has_been_opened_stays_open_after_a_rollback(lab):
+    shop, new = lab.dir / "shop", lab.folder("new")
+    authorise(shop)
+    old = lab.node("old", "onion", service(shop)).start()
+    tunic("handover", old.dir, new.dir)
+    shutil.rmtree(shop / "authorized_clients")
+    (shop / "serve_publicly").touch()
+    new.start().stop()
+    shutil.rmtree(shop)
+    tunic("handover", new.dir, old.dir)
+    old.start()
 
 
 def test_a_standbys_stale_folder_opens_the_service_to_nobody(lab):

@@ -3,7 +3,8 @@
 import time
 
 from ..module_utils.metrics import scrape
-from ..module_utils.system import Json, serve
+from ..module_utils.node import Node
+from ..module_utils.system import Json, is_running, serve, unit_state
 
 OPTIONS = {
     "metrics_ports": {"type": "dict", "required": True},
@@ -14,8 +15,10 @@ OPTIONS = {
 POLL_INTERVAL = 2
 
 
-def hindrance(metrics: dict[str, str], policy_version: int) -> str | None:
-    # A node that is down has no handshakes to lose, and one without the gauge confines no key.
+def hindrance(name: str, metrics: dict[str, str], policy_version: int) -> str | None:
+    # A node that is stopped has no handshakes to lose, and one without the gauge confines no key.
+    if not metrics and is_running(unit_state(Node(name).unit)):
+        return "does not answer at its MetricsPort"
     if "tunic_onion_key_published" not in metrics:
         return None
     # The gauge speaks of the builds that the node's own policy lists.
@@ -32,7 +35,7 @@ def watch(arguments: Json, _check_mode: bool) -> Json:
         waiting = {
             name: cause
             for name, port in arguments["metrics_ports"].items()
-            if (cause := hindrance(scrape(port), arguments["policy_version"]))
+            if (cause := hindrance(name, scrape(port), arguments["policy_version"]))
         }
         if not waiting or time.monotonic() >= deadline:
             return {"waiting": waiting}

@@ -22,8 +22,14 @@ LARGE_PROVIDERS = (
 )
 
 
+def chosen_file(instance: Instance) -> object:
+    return next(
+        (it for name, it in instance.options.items() if name.lower() == OPTION.lower()), None
+    )
+
+
 def is_left_to_us(instance: Instance) -> bool:
-    return instance.exit and OPTION.lower() not in map(str.lower, instance.options)
+    return instance.exit and chosen_file(instance) is None
 
 
 def asks_locally(instance: Instance) -> bool:
@@ -39,11 +45,14 @@ def needs_unbound(instances: list[Instance], listeners: list[Json]) -> bool:
 
 def tunnel_problems(instance: Instance, resolvers: list[str]) -> Iterator[str]:
     """An exit in a tunnel goes by the host's `resolvers`, which must suit it."""
-    if not is_left_to_us(instance):
+    chosen = chosen_file(instance)
+    if not instance.exit or chosen not in (None, "/etc/resolv.conf"):
         return
     fix = f"set the option {OPTION} to a file on the host that names one beyond the gateway"
     # With none listed, tor asks 127.0.0.1.
     if not resolvers or any(it.startswith("127.") or it == "::1" for it in resolvers):
         yield f"{instance.name} would ask this host's resolver, outside its tunnel; {fix}"
-    elif large := [it for it in resolvers if it.lower().startswith(LARGE_PROVIDERS)]:
+    elif not chosen and (
+        large := [it for it in resolvers if it.lower().startswith(LARGE_PROVIDERS)]
+    ):
         yield f"{instance.name} would show its lookups to the public resolver {large[0]}; {fix}"

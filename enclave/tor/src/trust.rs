@@ -84,9 +84,15 @@ impl Trust {
     /// Whether `refusal` shows a fault in our own files, and none in the evidence. Evidence that
     /// names another root would fail with any.
     fn is_inconclusive(&self, handle: &Handle, refusal: &Refusal) -> bool {
-        let root = handle.0.as_ref().map(|it| it.dangerously_unverified_claims().policy_root);
-        matches!(refusal.check, Check::Collateral | Check::TcbEvaluation | Check::PolicyExpired)
-            && root == Ok(self.verifier.policy().root())
+        let Ok(evidence) = &handle.0 else { return false };
+        let (claims, ours) = (evidence.dangerously_unverified_claims(), self.verifier.policy());
+        claims.policy_root == ours.root()
+            && match refusal.check {
+                Check::Collateral | Check::TcbEvaluation | Check::PolicyExpired => true,
+                // The signers may have listed its build since.
+                Check::Measurement => claims.policy_version > ours.policy().version,
+                _ => false,
+            }
     }
 
     /// When the policy or the last of the collateral that it accepts expires; 0 if there is none.
@@ -350,6 +356,12 @@ mod tests {
             assert!(!trust.is_inconclusive(&foreign, &refusal(check)));
         }
         assert!(!trust.is_inconclusive(&ours, &refusal(Check::Measurement)));
+
+        let root = trust.verifier.policy().root();
+        let claims = Claims::new(PROGRAM, Role::Relay, root, 2, Origin::Imported);
+        let cpu = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL);
+        let newer = Evidence::issue(&Simulated::new(cpu, Hex([1; 32])), &claims).unwrap();
+        assert!(trust.is_inconclusive(&Handle::new(Ok(newer)), &refusal(Check::Measurement)));
     }
 
     #[test]

@@ -216,6 +216,8 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
         ensure!(old.status().is_some_and(is_done), in_use());
         return Ok(successor);
     }
+    // It has OLD's torrc by now, and with it the way to OLD's servers.
+    new.add_private_services(old.private_services()?)?;
     // Nothing retires for a successor that could not run.
     if new.is_web() && new.path(WEB_SETTINGS).exists() {
         new.stage_settings(false)?;
@@ -241,6 +243,8 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     }
     if is_current {
         new.set_private_services(&old.private_services()?)?;
+        // The clients that NEW had when it last ran say nothing of today.
+        std::fs::remove_file(new.path(layout::AUTHORIZED_CLIENTS)).ok();
     }
     if status.has_passphrase {
         // Nothing retires for a successor that the owner has yet to allow and unlock.
