@@ -88,7 +88,12 @@ pub fn validate(
 }
 
 /// Judges `torrc` under `policy` by our own rules alone. Only the policy can fail an empty one.
-pub fn judged(vault: &Vault, tor: &dyn Tor, policy: &SignedPolicy, torrc: &[u8]) -> Result<Effective> {
+pub fn judged(
+    vault: &Vault,
+    tor: &dyn Tor,
+    policy: &SignedPolicy,
+    torrc: &[u8],
+) -> Result<Effective> {
     let from_policy = tor.lex(policy.policy().tor_options.join("\n").as_bytes());
     let paths = paths(vault, &vault.data_folder());
     let judge = if crate::tunnel::is_joined() { tunic_torrc::judge_in_tunnel } else { judge };

@@ -41,7 +41,9 @@ impl Node {
 
         // A node never goes back to an earlier policy, so it takes none that it could not run under.
         let runnable = |offered: Option<SignedPolicy>| match (&offered, self.program.tor()) {
-            (Some(policy), Some(tor)) => inputs::judged(&self.vault, tor, policy, b"").map(|_| offered),
+            (Some(policy), Some(tor)) => {
+                inputs::judged(&self.vault, tor, policy, b"").map(|_| offered)
+            }
             _ => Ok(offered),
         };
         match inputs::new_policy(&self.vault, self.policy(), now).and_then(runnable) {
