@@ -90,8 +90,13 @@ def test_an_offer_is_for_one_gateway_and_names_no_identity(lab, gateway):
     assert not gateway.peers()
 
 
+def write_inner_torrc(node, *more):
+    node.write_torrc([f"ORPort {INNER}:9001", "SocksPort 0", *more])
+
+
 def test_the_key_outlasts_a_handover_but_not_what_could_have_leaked_it(lab, gateway):
     old, new = lab.node("old"), lab.folder("relay")
+    write_inner_torrc(old)
     first = gateway.assign(old, INNER)
     tunic("handover", old.dir, new.dir)
     gateway.nodes = {"relay": [INNER]}
@@ -127,6 +132,7 @@ def test_a_node_outside_the_tunnel_claims_none_until_it_is_restarted(lab, gatewa
 
 def test_a_node_that_cannot_join_does_not_run(lab, gateway):
     node = lab.node("relay")
+    write_inner_torrc(node)
     gateway.assign(node, INNER)
 
     def failure(*options):
@@ -136,11 +142,11 @@ def test_a_node_that_cannot_join_does_not_run(lab, gateway):
 
     assert "start `tunic-forwarder`" in failure()
     resolver = node.dir / "resolv.conf"
-    node.write_torrc([*node.relay_lines(), "ExitRelay 1", f"ServerDNSResolvConfFile {resolver}"])
+    write_inner_torrc(node, "ExitRelay 1", f"ServerDNSResolvConfFile {resolver}")
     for server in ["127.0.0.53", f"{GATEWAY}:53"]:
         resolver.write_text(f"nameserver {server}\n")
         assert ("will resolve no name" in failure()) == server.startswith("127.")
-    node.write_torrc([*node.relay_lines(), "ExitRelay auto", "ReducedExitPolicy 0"])
+    write_inner_torrc(node, "ExitRelay auto", "ReducedExitPolicy 0")
     assert "will resolve no name" not in failure()
     assert "needs the socket helper" in failure("--no-socket-helper")
 
