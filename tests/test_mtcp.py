@@ -138,7 +138,7 @@ def test_a_build_without_it_says_so_when_it_is_chosen():
 @pytest.mark.without_mtcp
 def test_a_node_that_chooses_it_in_such_a_build_stops(path, lab, tmp_path):
     node = lab.node("relay")
-    node.write_torrc(node.relay_lines())
+    node.write_torrc([f"ORPort {INNER}:9001", "SocksPort 0"])
     gateway = Gateway(lab, path.gateway, tmp_path / "gateway")
     gateway.assign(node, INNER, socket=path.forwarder.socket, stack="mtcp")
     done = tunic("run", node.dir, check=False, timeout=120)
