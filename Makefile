@@ -2,7 +2,7 @@
 
 BUILD := build
 JOBS ?= $(shell nproc)
-LANES ?= 3
+LANES ?= 4
 CARGO := $(CURDIR)/scripts/cargo
 ISOLATED := $(CURDIR)/scripts/loopback-only
 
@@ -67,7 +67,7 @@ check: build $(VENV) | setup-test ## The two-minute subset: the Rust tests and t
 	$(RUST_TESTS)
 	$(PYTEST) $(QUICK:%=tests/test_%.py)
 
-test: lint test-parts ## Lint and run all tests [PLATFORM=...] [LANES=3] [PYTEST_ARGS=...]
+test: lint test-parts ## Lint and run all tests [PLATFORM=...] [LANES=4] [PYTEST_ARGS=...]
 	$(RUST_TESTS)
 	$(PYTEST)
 
