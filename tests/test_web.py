@@ -246,7 +246,9 @@ def test_the_log_says_that_the_back_end_is_down_and_quotes_no_request(site):
     assert server.code("/private-path?private-query") == 503
     server.wait_log("The back end is down (gw_backend.c.")
     assert "Cannot connect to the back end" in server.log
-    assert "private" not in server.log and "127.0.0.1" not in server.log
+    # `tunic run` probes the back end too, and names the address that the operator has set.
+    from_enclave = [line for line in server.log.splitlines() if not line.startswith("tunic: ")]
+    assert "private" not in server.log and "127.0.0.1" not in "".join(from_enclave)
 
 
 def test_the_request_is_for_the_attested_key_and_the_names(proxy):
