@@ -3,7 +3,7 @@
 # The test files whose nodes do something else under the SGX loader than under gramine-direct.
 ON_EMULATED := admission confined_keys enclave_config gateway handover import life_cycle links \
   lookups passphrase private_directory rogue_authority secrecy sockets tls_fronting tunnel_relay \
-  verify_https web web_headers web_key web_memory web_site
+  verify_https web web_headers web_key web_site
 
 # The last release, from which users upgrade.
 PREVIOUS_COMMIT := b29064b29cefbe1f34e142b2370177c5a5c8aea9
@@ -27,7 +27,8 @@ test-release: ## Run everything, and fail on any skip; needs root, Gramine and M
 
 test-emulated: override PLATFORM := emulated
 test-emulated: test-parts emulator ## Run the tests of nodes under Gramine's SGX loader
-	$(PYTEST) $(ON_EMULATED:%=tests/test_%.py)
+	$(PYTEST) $(ON_EMULATED:%=tests/test_%.py) \
+	  tests/test_web_memory.py::test_a_crowd_that_would_fill_the_enclave_is_cut_and_the_server_lives
 
 test-mtcp: test-parts
 	$(CARGO) test --locked -p tunic-mtcp
