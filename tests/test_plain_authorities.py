@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
+import stem
 from harness.hsdir import REPLY_LEN
 from harness.lab import listing, setting, withdrawing
 from harness.lookups import (
@@ -262,8 +263,15 @@ def test_an_upgrade_and_its_rollback_between_two_consensuses_drop_no_handshake(n
                 new.start()
             net.started.append(relay)
             assert knows_key()
-            path = [net["relay1"].fingerprint, relay.fingerprint]
-            assert controller.new_circuit(path, await_build=True, timeout=60)
+
+            def builds():
+                # For a minute, tor does not dial a relay that it has found down.
+                with contextlib.suppress(stem.OperationFailed):
+                    path = [relay.fingerprint, net["relay1"].fingerprint]
+                    return controller.new_circuit(path, await_build=True, timeout=60)
+
+            wait_for(builds, "a handshake with the key in the consensus")
+            assert knows_key()
 
 
 def test_dashboards_and_alerts_need_no_flag(net, tmp_path):
