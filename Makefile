@@ -14,9 +14,9 @@ MAKEFLAGS += --no-builtin-rules
 include scripts/setup.mk
 include ansible/ansible.mk
 include dashboards/dashboards.mk
-include enclave/net/mtcp/mtcp.mk
-include enclave/net/net.mk
-include enclave/net/stack/stack.mk
+include enclave/stack/mtcp/mtcp.mk
+include enclave/sockets/sockets.mk
+include enclave/stack/stack.mk
 include enclave/tor/tor.mk
 include enclave/web/web.mk
 include host/emulator/emulator.mk

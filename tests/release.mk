@@ -31,7 +31,7 @@ test-emulated: test-parts emulator ## Run the tests of nodes under Gramine's SGX
 	  tests/test_web_memory.py::test_a_crowd_that_would_fill_the_enclave_is_cut_and_the_server_lives
 
 test-mtcp: test-parts
-	$(CARGO) test --locked -p tunic-mtcp
+	$(CARGO) test --locked -p tunic-stack-mtcp
 	$(PYTEST) -m mtcp
 
 test-upgrade: previous-release build deb test-hosts firmware-simulator $(VENV) | setup-test ## Upgrade nodes and a fleet from the last release

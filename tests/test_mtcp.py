@@ -1,6 +1,6 @@
 """mTCP on secureTCP's whole path, against Linux.
 
-Its mends are tested in enclave/net/mtcp/tests, and tor runs on it in test_tunnel_relay.py.
+Its mends are tested in enclave/stack/mtcp/tests, and tor runs on it in test_tunnel_relay.py.
 """
 
 import os
@@ -55,7 +55,7 @@ def link(tree, folder):
     scripts = (ROOT / "build/cargo/release/build").glob("tunic-mtcp-*/build-script-build")
     done = subprocess.run(
         [max(scripts, key=os.path.getmtime)],
-        cwd=ROOT / "enclave/net/mtcp",
+        cwd=ROOT / "enclave/stack/mtcp",
         env={**os.environ, "MTCP_DIR": str(tree), "OUT_DIR": str(folder)},
         capture_output=True,
         text=True,

@@ -6,7 +6,7 @@
 //! them. `docs/oblivious-store.md` has the whole argument.
 //!
 //! ```
-//! use tunic_pir::{Mode, Store, Upload, decode_reply};
+//! use tunic_pir_plugin::{Mode, Store, Upload, decode_reply};
 //!
 //! let store = Store::new(Mode::Auto, 256 << 20);
 //! let upload = Upload { key: [7; 32], revision: 1, lifetime: 10_800, descriptor: b"hs-descriptor 3" };

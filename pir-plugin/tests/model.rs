@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use tunic_pir::{
+use tunic_pir_plugin::{
     BLOCK_LEN, Kernel, Key, MAX_DESCRIPTOR_LEN, Mode, Refusal, Store, Tuning, Upload, decode_reply,
 };
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use tunic_pir::{MalformedReply, Mode, REPLY_LEN, Store, Upload, decode_reply};
+use tunic_pir_plugin::{MalformedReply, Mode, REPLY_LEN, Store, Upload, decode_reply};
 
 fn upload(service: u8, revision: u64, descriptor: &[u8]) -> Upload<'_> {
     Upload { key: [service; 32], revision, lifetime: 10_800, descriptor }

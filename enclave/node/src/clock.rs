@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use libc::{CLOCK_MONOTONIC, clockid_t};
 use tunic_attest::{Policy, Role};
-use tunic_smm::{ClientKey, Clock, Fault, Firmware, Health, SECOND, host_clock};
+use tunic_trusted_path::{ClientKey, Clock, Fault, Firmware, Health, SECOND, host_clock};
 
 use crate::inputs;
 

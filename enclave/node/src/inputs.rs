@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use tunic_attest::policy::TrustedPath;
 use tunic_attest::{Collateral, SignedPolicy};
-use tunic_smm::daemon::Daemon;
 use tunic_torrc::{Effective, MAX_SHOWN, Paths, judge, offline, quote};
+use tunic_trusted_path::daemon::Daemon;
 
 use crate::files;
 use crate::platform::PlatformKind;

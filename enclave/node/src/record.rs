@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Hex, Origin, Passphrase};
-use tunic_smm::ClientKey;
+use tunic_trusted_path::ClientKey;
 
 use crate::confined::Confined;
 use crate::mailbox::Setup;

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Attested, Origin, Policy, Tunnel, TunnelKey};
-use tunic_net::join::{self, Settings};
+use tunic_sockets_core::join::{self, Settings};
 use x25519_dalek::{PublicKey, StaticSecret};
 
 use crate::files::{self, Secret};

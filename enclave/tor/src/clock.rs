@@ -12,7 +12,7 @@ use libc::{
     CLOCK_REALTIME_COARSE, CLOCK_TAI, clockid_t, time_t, timespec, timeval,
 };
 use tunic_node::clock::{self, Since};
-use tunic_smm::{SECOND, host_clock};
+use tunic_trusted_path::{SECOND, host_clock};
 
 /// `None` while the clock is off, and for the clocks that count CPU time.
 #[inline]

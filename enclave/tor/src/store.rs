@@ -7,7 +7,7 @@ use std::{ptr, slice};
 
 use base64ct::{Base64Unpadded, Encoding};
 use tunic_attest::{Attested, Check, Refusal};
-use tunic_pir::{Key, Mode, Reply, Store, Upload, decode_reply};
+use tunic_pir_plugin::{Key, Mode, Reply, Store, Upload, decode_reply};
 
 use crate::ffi::Text;
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use tunic_attest::{Check, Claims, Evidence, Expect, ExpectKeys, Policy, Purpose};
 use tunic_attest::{Refusal, Tunnel, TunnelKey, Verifier, require};
 use tunic_common::text;
-use tunic_trust::TrustArgs;
+use tunic_verifier::TrustArgs;
 
 use crate::Address;
 use crate::config::{Config, Node};

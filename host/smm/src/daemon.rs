@@ -12,8 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use subtle::ConstantTimeEq;
 use tunic_attest::Hex;
-use tunic_smm::daemon::{DONE, Endpoint, FAILED, receive, send};
-use tunic_smm::{Call, ClientKey};
+use tunic_trusted_path::daemon::{DONE, Endpoint, FAILED, receive, send};
+use tunic_trusted_path::{Call, ClientKey};
 
 use crate::machine::{Client, Devices, Machine};
 use crate::{SIMULATED, endpoint};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tunic_common::files;
-use tunic_smm::daemon::{Daemon, Endpoint};
+use tunic_trusted_path::daemon::{Daemon, Endpoint};
 
 const VARIABLE: &str = "TUNIC_SMM_ENDPOINT";
 const DEFAULT: &str = "/run/tunic-smm.json";

@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 use tunic_attest::Hex;
 use tunic_common::print_report;
-use tunic_smm::Firmware;
-use tunic_smm::boot::tpm_key_name;
+use tunic_trusted_path::Firmware;
+use tunic_trusted_path::boot::tpm_key_name;
 
 use crate::machine::DEFAULT_TPM;
 use crate::tpm::QuotingKey;

@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use tunic_attest::policy::TrustedPath;
 use tunic_attest::{Refusal, SignedPolicy};
 use tunic_common::{Outcome, say};
-use tunic_smm::Fault;
+use tunic_trusted_path::Fault;
 
 const SIMULATED: &str = "SIMULATED: this firmware is a process on the host, and protects nothing";
 

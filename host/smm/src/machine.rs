@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use tunic_smm::boot::BootReport;
-use tunic_smm::{Call, Fault, Host, host_clock};
+use tunic_trusted_path::boot::BootReport;
+use tunic_trusted_path::{Call, Fault, Host, host_clock};
 
 use crate::mailbox::Mailbox;
 use crate::time_relay::TimeRelay;

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FlockOperation, flock};
-use tunic_smm::boot::Event;
-use tunic_smm::session::Frame;
+use tunic_trusted_path::boot::Event;
+use tunic_trusted_path::session::Frame;
 
 const ADDRESS: libc::off_t = 0x00f0_0000;
 const VERSION: u32 = 1;

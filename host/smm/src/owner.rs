@@ -10,9 +10,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tunic_attest::{Evidence, Expect, ExpectKeys, Hex, Purpose, Role, SignedPolicy};
 use tunic_common::{now, print_report, secret, text};
-use tunic_smm::operation::Status;
-use tunic_smm::{ClientKey, Fault, Firmware};
-use tunic_trust::TrustArgs;
+use tunic_trusted_path::operation::Status;
+use tunic_trusted_path::{ClientKey, Fault, Firmware};
+use tunic_verifier::TrustArgs;
 use zeroize::Zeroizing;
 
 use crate::{endpoint, terms_of};

@@ -8,8 +8,8 @@ use tunic_attest::Hex;
 use tunic_attest::policy::ClockSource;
 use tunic_attest::text::utc;
 use tunic_common::{now, print_report};
-use tunic_smm::{ClientKey, Clock, Firmware, SECOND, Tampering};
-use tunic_trust::TrustArgs;
+use tunic_trusted_path::{ClientKey, Clock, Firmware, SECOND, Tampering};
+use tunic_verifier::TrustArgs;
 
 use crate::{SIMULATED, endpoint, terms_of};
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::Reader;
-use tunic_smm::boot::PCR_SELECTION;
+use tunic_trusted_path::boot::PCR_SELECTION;
 
 const NO_SESSIONS: u16 = 0x8001;
 const SESSIONS: u16 = 0x8002;

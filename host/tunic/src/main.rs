@@ -52,7 +52,7 @@ enum Command {
     /// Take over the keys of a plain relay or onion service, or add a family key
     Import(node::import::Args),
     /// Check a quote, a node's evidence, published descriptors, a live relay or a TLS server
-    Verify(tunic_trust::verify::Args),
+    Verify(tunic_verifier::verify::Args),
     /// Judge a torrc as the enclave will
     #[command(subcommand)]
     Torrc(tunic_host_torrc::Command),
@@ -61,9 +61,9 @@ enum Command {
     Web(node::web::Command),
     /// Make, sign and show policies
     #[command(subcommand)]
-    Policy(tunic_trust::policy::Command),
+    Policy(tunic_verifier::policy::Command),
     /// Refresh Intel's collateral from a PCCS
-    Collateral(tunic_trust::collateral::Args),
+    Collateral(tunic_verifier::collateral::Args),
     /// Use the firmware's trusted clock, keyboard and serial port
     #[command(subcommand)]
     Smm(node::console::Command),
@@ -80,7 +80,7 @@ enum Command {
     Status(status::Args),
     /// Make simulated CPUs and collateral under a throwaway root
     #[command(subcommand)]
-    Simulate(tunic_trust::simulate::Command),
+    Simulate(tunic_verifier::simulate::Command),
     /// Own the kernel sockets of the enclave that shares the memory on standard input
     #[command(hide = true)]
     SocketHelper,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use ring::digest::{SHA256, digest};
-use tunic_pir::{Kernel, Key, Store, Upload};
+use tunic_pir_plugin::{Kernel, Key, Store, Upload};
 
 /// The key of the service with this number.
 pub fn key(number: usize) -> Key {

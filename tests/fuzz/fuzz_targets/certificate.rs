@@ -3,7 +3,7 @@
 
 use tunic_fuzz::certificates::Key;
 use tunic_fuzz::{NETWORK, seed};
-use tunic_trust::tls::{Certificate, ratls};
+use tunic_verifier::tls::{Certificate, ratls};
 
 fn with_every_extension() -> Vec<u8> {
     let (key, platform) = (Key::new(), NETWORK.platform());

@@ -2,7 +2,7 @@
 #![no_main]
 
 use tunic_fuzz::seed;
-use tunic_trust::*;
+use tunic_verifier::*;
 
 libfuzzer_sys::fuzz_target!(init: seed(SAMPLE_COLLATERAL), |json: &[u8]| {
     let _ = check_quote(SAMPLE_QUOTE, json, &SAMPLE_MEASUREMENT, &[SAMPLE_STATUS], SAMPLE_TIME);

@@ -3,7 +3,7 @@
 
 use tunic_attest::Evidence;
 use tunic_fuzz::{RELAY, seed};
-use tunic_trust::tor::descriptor::{self, Descriptor};
+use tunic_verifier::tor::descriptor::{self, Descriptor};
 
 libfuzzer_sys::fuzz_target!(init: seed(RELAY.descriptor("relay")), |file: &[u8]| {
     for text in descriptor::split(file) {

@@ -3,7 +3,7 @@
 
 use tunic_fuzz::fixtures::NOW;
 use tunic_fuzz::{NETWORK, seed};
-use tunic_trust::policy::draft::{parse, render};
+use tunic_verifier::policy::draft::{parse, render};
 
 libfuzzer_sys::fuzz_target!(init: seed(render(NETWORK.verifier.policy().policy())), |toml: &[u8]| {
     if let Ok(policy) = parse(toml, NOW) {

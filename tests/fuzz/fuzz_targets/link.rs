@@ -4,7 +4,7 @@
 use tunic_attest::Hex;
 use tunic_fuzz::fixtures::{NOW, Recording, greeting};
 use tunic_fuzz::{RELAY, seed};
-use tunic_trust::tor::link::ask;
+use tunic_verifier::tor::link::ask;
 
 const TLS: Hex<32> = Hex([5; 32]);
 

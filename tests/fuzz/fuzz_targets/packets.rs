@@ -2,11 +2,11 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../../../enclave/net/stack/tests/stack/host.rs"]
+#[path = "../../../enclave/stack/smoltcp/tests/stack/host.rs"]
 mod host;
-#[path = "../../../enclave/net/stack/tests/stack/siege.rs"]
+#[path = "../../../enclave/stack/smoltcp/tests/stack/siege.rs"]
 mod siege;
-#[path = "../../../enclave/net/stack/tests/stack/stranger.rs"]
+#[path = "../../../enclave/stack/smoltcp/tests/stack/stranger.rs"]
 mod stranger;
 
 // The seed lets libFuzzer begin with long scripts.

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use openssl::x509::X509;
 use tunic_attest::{AttestationRoot, Collateral};
 use tunic_fuzz::seed;
-use tunic_trust::collateral::documents::{Issuer, SignedJson, revocation_list, root_certificate};
-use tunic_trust::{SAMPLE_COLLATERAL, SAMPLE_TIME};
+use tunic_verifier::collateral::documents::{Issuer, SignedJson, revocation_list, root_certificate};
+use tunic_verifier::{SAMPLE_COLLATERAL, SAMPLE_TIME};
 
 static ROOT: LazyLock<X509> = LazyLock::new(|| root_certificate(&AttestationRoot::Intel).unwrap());
 

@@ -4,9 +4,9 @@
 use std::sync::LazyLock;
 
 use tunic_fuzz::seed;
-use tunic_smm::roughtime::Question;
+use tunic_trusted_path::roughtime::Question;
 
-#[path = "../../../smm-firmware/client/tests/client/server.rs"]
+#[path = "../../../enclave/trusted-path/tests/trusted_path/server.rs"]
 mod server;
 
 static QUESTION: LazyLock<Question> = LazyLock::new(server::question);

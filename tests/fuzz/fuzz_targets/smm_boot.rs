@@ -3,9 +3,9 @@
 #![no_main]
 
 use tunic_fuzz::seed;
-use tunic_smm::boot::BootReport;
+use tunic_trusted_path::boot::BootReport;
 
-#[path = "../../../smm-firmware/client/tests/client/tpm.rs"]
+#[path = "../../../enclave/trusted-path/tests/trusted_path/tpm.rs"]
 mod tpm;
 
 libfuzzer_sys::fuzz_target!(init: seed(tpm::report().to_bytes()), |bytes: &[u8]| {

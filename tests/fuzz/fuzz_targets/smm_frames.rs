@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 
 use tunic_attest::policy::TrustedPath;
 use tunic_fuzz::seed;
-use tunic_smm::boot::ModuleKey;
-use tunic_smm::operation::{Operation, Reading};
-use tunic_smm::session::Handshake;
-use tunic_smm::{Call, ClientKey};
+use tunic_trusted_path::boot::ModuleKey;
+use tunic_trusted_path::operation::{Operation, Reading};
+use tunic_trusted_path::session::Handshake;
+use tunic_trusted_path::{Call, ClientKey};
 
-#[path = "../../../smm-firmware/client/tests/client/tpm.rs"]
+#[path = "../../../enclave/trusted-path/tests/trusted_path/tpm.rs"]
 mod tpm;
 
 static MODULE: LazyLock<ModuleKey> = LazyLock::new(|| {

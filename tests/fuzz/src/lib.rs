@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-#[path = "../../../host/trust/tests/trust/certificates.rs"]
+#[path = "../../../verifier/tests/verifier/certificates.rs"]
 #[allow(clippy::new_without_default)]
 pub mod certificates;
-#[path = "../../../host/trust/tests/trust/fixtures.rs"]
+#[path = "../../../verifier/tests/verifier/fixtures.rs"]
 #[allow(clippy::new_without_default)]
 pub mod fixtures;
 

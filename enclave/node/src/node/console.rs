@@ -7,8 +7,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::text::printable;
 use tunic_attest::{Hex, Origin, Passphrase};
-use tunic_smm::operation::Status;
-use tunic_smm::{Fault, Firmware};
+use tunic_trusted_path::operation::Status;
+use tunic_trusted_path::{Fault, Firmware};
 
 use super::Node;
 use crate::lock::Lock;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tunic_attest::SignedPolicy;
 use tunic_attest::text::utc;
-use tunic_smm::{SECOND, Tampering};
+use tunic_trusted_path::{SECOND, Tampering};
 
 use super::Node;
 use crate::{Severity, clock, inputs};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::Role;
 use tunic_node::PROGRAM;
-use tunic_trust::verify::{Question, relay};
-use tunic_trust::{
+use tunic_verifier::verify::{Question, relay};
+use tunic_verifier::{
     SAMPLE_COLLATERAL, SAMPLE_MEASUREMENT, SAMPLE_QUOTE, SAMPLE_STATUS, SAMPLE_TIME, TrustArgs,
     check_quote,
 };

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use tunic_attest::text::printable;
-use tunic_trust::collateral::API;
+use tunic_verifier::collateral::API;
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 

@@ -15,7 +15,7 @@ use super::report;
 #[derive(clap::Subcommand)]
 pub enum Command {
     #[command(flatten)]
-    Machine(tunic_host_smm::Command),
+    Machine(tunic_smm::Command),
     /// Write a node's evidence for the owner's `allow`; makes an empty node if there is none
     Request {
         /// The node's folder

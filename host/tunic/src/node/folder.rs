@@ -12,7 +12,7 @@ use tunic_common::files;
 use tunic_node::mailbox::{Setup, Status};
 use tunic_node::platform::PlatformKind;
 use tunic_node::{Stage, layout};
-use tunic_trust::simulate;
+use tunic_verifier::simulate;
 
 use crate::Refused;
 use crate::image::{self, Image};

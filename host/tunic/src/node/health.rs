@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tunic_common::{files, say};
-use tunic_net::packets;
+use tunic_sockets_core::packets;
 use tunic_web::Service;
 
 use super::folder::Folder;
@@ -47,7 +47,7 @@ enum Pulse {
 impl Pulse {
     fn check(&mut self) -> Result<()> {
         match self {
-            Self::Handshake(listeners) => tunic_trust::tls::probe(listeners, TIMEOUT)
+            Self::Handshake(listeners) => tunic_verifier::tls::probe(listeners, TIMEOUT)
                 .context("the server finishes no TLS handshake"),
             Self::Packets { memory, sent, since } => {
                 let earlier = *sent;

@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use tunic_common::Outcome;
 use tunic_node::platform::PlatformKind;
-use tunic_sockets::{FAREWELL_TIMEOUT, READY};
+use tunic_socket_helper::{FAREWELL_TIMEOUT, READY};
 
 use super::folder::Folder;
 use super::memory::Memory;
@@ -26,7 +26,7 @@ const LAYER: &str = "image/lib/libtunic_sockets.so";
 
 /// `tunic socket-helper`: serves the memory on its standard input.
 pub fn serve() -> Result<Outcome> {
-    tunic_sockets::serve(io::stdin().as_fd(), io::stdout()).map(|()| Outcome::Fine)
+    tunic_socket_helper::serve(io::stdin().as_fd(), io::stdout()).map(|()| Outcome::Fine)
 }
 
 pub struct Helper {

@@ -10,7 +10,7 @@ use tunic_host_torrc::Service;
 use tunic_node::mailbox::Order;
 use tunic_node::parcel::{Contents, Receiver};
 use tunic_node::{Files, Secret, keys, layout};
-use tunic_trust::TrustArgs;
+use tunic_verifier::TrustArgs;
 
 use super::folder::{Folder, MAX_TEXT_LEN, NewNode, POLICY};
 use super::onion::{self, Private, Reason};

@@ -9,7 +9,7 @@ use tunic_attest::Origin;
 use tunic_common::{Outcome, print_report};
 use tunic_node::mailbox::Status;
 use tunic_node::{Stage, layout};
-use tunic_trust::tor::show_fingerprint;
+use tunic_verifier::tor::show_fingerprint;
 
 use super::folder::Folder;
 

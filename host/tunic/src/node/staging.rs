@@ -39,7 +39,7 @@ impl Folder {
             fs::remove_file(self.path(layout::CHAIN_IN)).ok();
         }
         // Most hosts run no daemon, and a node that needs one says so.
-        let endpoint = tunic_host_smm::endpoint::path();
+        let endpoint = tunic_smm::endpoint::path();
         match fs::read(&endpoint) {
             Ok(json) => self.stage(layout::SMM_ENDPOINT, &json),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

@@ -14,7 +14,7 @@ use tunic_attest::{AttestationRoot, Evidence, Origin, Policy, PolicyKey, SignedP
 use tunic_common::{files, now};
 use tunic_node::platform::PlatformKind;
 use tunic_node::{PROGRAM, layout};
-use tunic_trust::{collateral, simulate};
+use tunic_verifier::{collateral, simulate};
 
 use super::network::{Network, Node, Temporary};
 use super::plan::{Kind, Plan};

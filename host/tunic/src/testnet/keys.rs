@@ -11,8 +11,8 @@ use tunic_attest::simulation::Vendor;
 use tunic_attest::{Role, SimulatedCpu};
 use tunic_common::files;
 use tunic_node::platform::PlatformKind;
-use tunic_trust::simulate;
-use tunic_trust::tor::show_fingerprint;
+use tunic_verifier::simulate;
+use tunic_verifier::tor::show_fingerprint;
 
 use super::network::{Network, Node};
 use super::plan::{Kind, Plan};

@@ -9,10 +9,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use hex::FromHex;
-use tunic_net::join::{Settings, StackName};
-use tunic_net::packets::Port;
-use tunic_net::wire::{Refusal, Tunnel};
-use tunic_net_tunnel::WireGuard;
+use tunic_sockets_core::join::{Settings, StackName};
+use tunic_sockets_core::packets::Port;
+use tunic_sockets_core::wire::{Refusal, Tunnel};
+use tunic_stack_wireguard::WireGuard;
 
 /// No tunnel: the rings hold plain IP packets.
 struct Plain;

@@ -11,8 +11,8 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use tunic_common::files;
-use tunic_net::packets;
 use tunic_node::layout;
+use tunic_sockets_core::packets;
 
 pub use settings::{Settings, TUNNEL};
 

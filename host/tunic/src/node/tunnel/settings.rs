@@ -10,7 +10,7 @@ use tunic_attest::TunnelKey;
 use tunic_common::{files, text};
 use tunic_gateway::Address;
 pub use tunic_host_torrc::TUNNEL;
-use tunic_net::join::{self, StackName};
+use tunic_sockets_core::join::{self, StackName};
 
 use crate::Refused;
 use crate::node::folder::MAX_TEXT_LEN;

@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use tunic_pir::Key;
+use tunic_pir_plugin::Key;
 use tunic_pir_probes::{descriptor, key};
 
 pub struct LeakyStore {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
-use tunic_pir::oram::{Oram, STASH};
-use tunic_pir::{Block, Kernel};
+use tunic_pir_plugin::oram::{Oram, STASH};
+use tunic_pir_plugin::{Block, Kernel};
 use tunic_pir_probes::key;
 
 use crate::leaky::LeakyStore;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
-use tunic_pir::oram::{BUCKET, Fault, Oram};
-use tunic_pir::scan::Scan;
-use tunic_pir::secret::{classify, declassify};
-use tunic_pir::{
+use tunic_pir_plugin::oram::{BUCKET, Fault, Oram};
+use tunic_pir_plugin::scan::Scan;
+use tunic_pir_plugin::secret::{classify, declassify};
+use tunic_pir_plugin::{
     BLOCK_LEN, Block, Kernel, Key, MAX_DESCRIPTOR_LEN, Mode, Store, Tuning, decode_reply,
 };
 use tunic_pir_probes::{descriptor, key, settle, upload};

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde_json::{Value, json};
-use tunic_pir::oram::{EVICTIONS, Layout, STASH, Tag};
+use tunic_pir_plugin::oram::{EVICTIONS, Layout, STASH, Tag};
 
 struct Simulation {
     layout: Layout,
@@ -45,7 +45,7 @@ pub fn run(depth: u32, accesses: usize) -> Result<Value> {
     let layout = Layout::new(STASH);
     let mut run =
         Simulation { layout, positions: vec![], random: vec![], needed: vec![0; STASH + 1] };
-    let blocks = tunic_pir::oram::BLOCKS_PER_LEAF << depth;
+    let blocks = tunic_pir_plugin::oram::BLOCKS_PER_LEAF << depth;
     for block in 0..blocks {
         if block == run.layout.capacity() {
             run.layout.deepen();

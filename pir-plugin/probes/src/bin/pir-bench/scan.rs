@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use tunic_pir::scan::Scan;
-use tunic_pir::{BLOCK_LEN, Block, Kernel, Key, MAX_BATCH};
+use tunic_pir_plugin::scan::Scan;
+use tunic_pir_plugin::{BLOCK_LEN, Block, Kernel, Key, MAX_BATCH};
 use tunic_pir_probes::key;
 
 pub struct Bench {

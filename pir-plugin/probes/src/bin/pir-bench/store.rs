@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
-use tunic_pir::{Key, MAX_BATCH, Mode, REPLY_LEN, Store};
+use tunic_pir_plugin::{Key, MAX_BATCH, Mode, REPLY_LEN, Store};
 use tunic_pir_probes::{key, settle, upload};
 
 /// The most lookups in a second that the paper's HSDir saw.

@@ -1,0 +1,60 @@
+//! Which descriptors are the layer's. Looking takes no lock, so files, pipes and signal handlers
+//! never wait for a socket.
+
+use std::ffi::c_int;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tunic_sockets_core::{Errno, Id};
+
+/// One more than the highest descriptor that the manifest allows.
+const LIMIT: usize = 1 << 16;
+const FOREIGN: u64 = 0;
+/// Odd, and beyond any count of sockets, so it is no id.
+const EPOLL: u64 = u64::MAX;
+
+static TABLE: [AtomicU64; LIMIT] = [const { AtomicU64::new(FOREIGN) }; LIMIT];
+
+fn entry(fd: c_int) -> Option<&'static AtomicU64> {
+    TABLE.get(usize::try_from(fd).ok()?)
+}
+
+pub fn socket(fd: c_int) -> Option<Id> {
+    Some(entry(fd)?.load(Relaxed)).filter(|id| !matches!(*id, FOREIGN | EPOLL))
+}
+
+/// Yields the socket's id, or returns what the C library does with a descriptor that is not ours.
+macro_rules! ours_or {
+    ($name:ident($fd:expr $(, $argument:expr)*)) => {
+        match $crate::descriptors::socket($fd) {
+            Some(id) => id,
+            // SAFETY: the caller keeps this same function's contract.
+            None => return unsafe { $crate::real::$name($fd $(, $argument)*) },
+        }
+    };
+}
+pub(crate) use ours_or;
+
+pub fn is_epoll(fd: c_int) -> bool {
+    entry(fd).is_some_and(|entry| entry.load(Relaxed) == EPOLL)
+}
+
+pub fn epolls() -> impl Iterator<Item = c_int> {
+    (0..LIMIT as c_int).filter(|fd| is_epoll(*fd))
+}
+
+pub fn has_room_for(fd: c_int) -> Result<(), Errno> {
+    entry(fd).map(drop).ok_or(libc::EMFILE)
+}
+
+pub fn set_socket(fd: c_int, id: Id) {
+    entry(fd).inspect(|entry| entry.store(id, Relaxed));
+}
+
+pub fn set_epoll(fd: c_int) {
+    set_socket(fd, EPOLL);
+}
+
+pub fn clear(fd: c_int) {
+    set_socket(fd, FOREIGN);
+}

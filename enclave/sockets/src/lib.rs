@@ -1,0 +1,56 @@
+//! The socket layer under the C library's names, for `LD_PRELOAD`.
+//!
+//! Each function has the contract of the one that it replaces, which is also what makes its
+//! pointers safe to use. A descriptor that is not the layer's goes straight to the C library.
+
+#![allow(clippy::missing_safety_doc)]
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+compile_error!("fcntl and ioctl rely on how x86-64 Linux passes variable arguments");
+
+mod address;
+mod bell;
+mod clock;
+mod descriptors;
+mod interfaces;
+mod join;
+mod layer;
+mod memory;
+mod names;
+mod options;
+mod real;
+mod sendfile;
+mod setup;
+mod sleep;
+mod transfer;
+mod tunnel;
+mod wait;
+
+use tunic_sockets_core::Errno;
+
+// For the library that puts any program on secureTCP in tests.
+pub use crate::join::{join, tunic_tunnel_counters};
+pub use crate::layer::start;
+
+/// Turns a result into the C library's convention.
+fn returned<T: From<i8>>(result: Result<T, Errno>) -> T {
+    result.unwrap_or_else(|errno| {
+        // SAFETY: this is the calling thread's errno.
+        unsafe { *libc::__errno_location() = errno };
+        T::from(-1)
+    })
+}
+
+/// The reverse of [`returned`].
+fn checked<T: From<i8> + PartialOrd>(value: T) -> Result<T, Errno> {
+    // SAFETY: this is the calling thread's errno.
+    if value < T::from(0) { Err(unsafe { *libc::__errno_location() }) } else { Ok(value) }
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static START: extern "C" fn() = layer::start;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static FINISH: extern "C" fn() = layer::finish;

@@ -1,0 +1,243 @@
+//! Reading and writing.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::{null, null_mut};
+
+use libc::{
+    EFAULT, EINVAL, EOPNOTSUPP, EPIPE, MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, iovec,
+    msghdr, sockaddr, socklen_t,
+};
+use tunic_sockets_core::{Errno, Id, Received, window};
+
+use crate::descriptors::ours_or;
+use crate::layer::{blocking, with};
+use crate::{address, returned};
+
+unsafe fn slice<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Errno> {
+    match (len, start.is_null()) {
+        (0, _) => Ok(&[]),
+        (_, true) => Err(EFAULT),
+        // SAFETY: the caller has `len` items there.
+        _ => Ok(unsafe { std::slice::from_raw_parts(start, len) }),
+    }
+}
+
+unsafe fn bytes_mut<'a>(start: *mut c_void, len: usize) -> Result<&'a mut [u8], Errno> {
+    match (len, start.is_null()) {
+        (0, _) => Ok(&mut []),
+        (_, true) => Err(EFAULT),
+        // SAFETY: the caller has `len` bytes there, for us alone during the call.
+        _ => Ok(unsafe { std::slice::from_raw_parts_mut(start.cast(), len) }),
+    }
+}
+
+unsafe fn parts<'a>(parts: *const iovec, count: usize) -> Result<&'a [iovec], Errno> {
+    // SAFETY: the caller has `count` parts there.
+    if count <= libc::UIO_MAXIOV as usize { unsafe { slice(parts, count) } } else { Err(EINVAL) }
+}
+
+unsafe fn send_bytes(
+    id: Id,
+    bytes: &[u8],
+    flags: c_int,
+    (to, to_len): (*const sockaddr, socklen_t),
+) -> Result<isize, Errno> {
+    if flags & (libc::MSG_OOB | libc::MSG_FASTOPEN) != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    // SAFETY: the caller has `to_len` bytes there.
+    let to = (!to.is_null() && to_len > 0).then(|| unsafe { address::read(to, to_len) });
+    let to = to.transpose()?;
+    let mut sent = 0;
+    // A blocking socket takes everything, and a failure after the first byte only ends the call.
+    let result = blocking(id, flags, |layer| {
+        sent += layer.sockets.send(id, &bytes[sent..], to.clone())?;
+        if sent < bytes.len() { Err(libc::EAGAIN) } else { Ok(()) }
+    });
+    if sent == 0 && result == Err(EPIPE) && flags & libc::MSG_NOSIGNAL == 0 {
+        // SAFETY: it takes no pointer, and the lock is free for a handler.
+        unsafe { libc::raise(libc::SIGPIPE) };
+    }
+    if sent > 0 { Ok(sent as isize) } else { result.map(|()| 0) }
+}
+
+unsafe fn send_parts(
+    id: Id,
+    parts: &[iovec],
+    flags: c_int,
+    to: (*const sockaddr, socklen_t),
+) -> Result<isize, Errno> {
+    // Of more than a window, a socket that does not block takes no more than a window anyway.
+    let blocks = flags & MSG_DONTWAIT == 0 && !with(|l| l.sockets.nonblocking(id).copied())?;
+    let limit = if blocks { usize::MAX } else { window::MAX };
+    let mut bytes = Vec::new();
+    for part in parts {
+        let len = part.iov_len.min(limit - bytes.len());
+        // SAFETY: each part describes bytes of the caller's.
+        bytes.extend_from_slice(unsafe { slice(part.iov_base.cast(), len) }?);
+    }
+    // SAFETY: the address is the caller's.
+    unsafe { send_bytes(id, &bytes, flags, to) }
+}
+
+fn receive(id: Id, buffer: &mut [u8], flags: c_int) -> Result<Received, Errno> {
+    if flags & (libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    let peek = flags & MSG_PEEK != 0;
+    let mut total = blocking(id, flags, |layer| layer.sockets.receive(id, buffer, peek))?;
+    let wants_all = flags & MSG_WAITALL != 0 && !peek && total.datagram.is_none();
+    while wants_all && (1..buffer.len()).contains(&total.len) {
+        let rest = &mut buffer[total.len..];
+        match blocking(id, flags, |layer| layer.sockets.receive(id, rest, false)) {
+            Ok(Received { len: len @ 1.., .. }) => total.len += len,
+            _ => break,
+        }
+    }
+    Ok(total)
+}
+
+unsafe fn receive_parts(id: Id, parts: &[iovec], flags: c_int) -> Result<Received, Errno> {
+    let room = parts.iter().fold(0usize, |sum, part| sum.saturating_add(part.iov_len));
+    let mut bytes = vec![0; if flags & MSG_WAITALL != 0 { room } else { room.min(window::MAX) }];
+    let received = receive(id, &mut bytes, flags)?;
+    let mut rest = &bytes[..received.len];
+    for part in parts {
+        let (now, later) = rest.split_at(part.iov_len.min(rest.len()));
+        // SAFETY: each part describes bytes of the caller's.
+        unsafe { bytes_mut(part.iov_base, now.len()) }?.copy_from_slice(now);
+        rest = later;
+    }
+    Ok(received)
+}
+
+/// Stores the sender, and gives the length to return.
+unsafe fn finish(got: &Received, flags: c_int, from: *mut sockaddr, len: *mut socklen_t) -> isize {
+    // SAFETY: the caller has `*len` bytes there.
+    unsafe { address::write(got.datagram.as_ref().map(|(from, _)| from), from, len) };
+    got.datagram.as_ref().filter(|_| flags & MSG_TRUNC != 0).map_or(got.len, |d| d.1) as isize
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
+    ours_or!(write(fd, buffer, len));
+    // SAFETY: the contracts are the same.
+    unsafe { send(fd, buffer, len, 0) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn send(fd: c_int, buffer: *const c_void, len: usize, flags: c_int) -> isize {
+    // SAFETY: the contracts are the same.
+    unsafe { sendto(fd, buffer, len, flags, null(), 0) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sendto(
+    fd: c_int,
+    buffer: *const c_void,
+    len: usize,
+    flags: c_int,
+    to: *const sockaddr,
+    to_len: socklen_t,
+) -> isize {
+    let id = ours_or!(sendto(fd, buffer, len, flags, to, to_len));
+    // SAFETY: the pointers are the caller's.
+    returned(unsafe {
+        slice(buffer.cast(), len).and_then(|bytes| send_bytes(id, bytes, flags, (to, to_len)))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn writev(fd: c_int, list: *const iovec, count: c_int) -> isize {
+    let id = ours_or!(writev(fd, list, count));
+    // SAFETY: the pointers are the caller's.
+    returned(unsafe { parts(list, count as usize).and_then(|p| send_parts(id, p, 0, (null(), 0))) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
+    let id = ours_or!(sendmsg(fd, message, flags));
+    // SAFETY: the pointers are the caller's.
+    returned(unsafe {
+        message.as_ref().ok_or(EFAULT).and_then(|message| {
+            if message.msg_controllen > 0 {
+                return Err(EOPNOTSUPP);
+            }
+            let to = (message.msg_name.cast_const().cast(), message.msg_namelen);
+            send_parts(id, parts(message.msg_iov, message.msg_iovlen)?, flags, to)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
+    ours_or!(read(fd, buffer, len));
+    // SAFETY: the contracts are the same, but that reading nothing always works.
+    if len == 0 { 0 } else { unsafe { recv(fd, buffer, len, 0) } }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn recv(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize {
+    // SAFETY: the contracts are the same.
+    unsafe { recvfrom(fd, buffer, len, flags, null_mut(), null_mut()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn recvfrom(
+    fd: c_int,
+    buffer: *mut c_void,
+    len: usize,
+    flags: c_int,
+    from: *mut sockaddr,
+    from_len: *mut socklen_t,
+) -> isize {
+    let id = ours_or!(recvfrom(fd, buffer, len, flags, from, from_len));
+    // SAFETY: the pointers are the caller's.
+    returned(unsafe {
+        let received = bytes_mut(buffer, len).and_then(|buffer| receive(id, buffer, flags));
+        received.map(|received| finish(&received, flags, from, from_len))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn readv(fd: c_int, list: *const iovec, count: c_int) -> isize {
+    let id = ours_or!(readv(fd, list, count));
+    // SAFETY: the pointers are the caller's.
+    let received = unsafe { parts(list, count as usize).and_then(|p| receive_parts(id, p, 0)) };
+    returned(received.map(|received| received.len as isize))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
+    let id = ours_or!(recvmsg(fd, message, flags));
+    // SAFETY: the pointers are the caller's.
+    returned(unsafe {
+        message.as_mut().ok_or(EFAULT).and_then(|message| {
+            let got = receive_parts(id, parts(message.msg_iov, message.msg_iovlen)?, flags)?;
+            let is_cut = got.datagram.as_ref().is_some_and(|(_, whole)| *whole > got.len);
+            message.msg_flags = if is_cut { MSG_TRUNC } else { 0 };
+            message.msg_controllen = 0;
+            Ok(finish(&got, flags, message.msg_name.cast(), &mut message.msg_namelen))
+        })
+    })
+}
+
+/// What `_FORTIFY_SOURCE` turns a call into, where the compiler knows the buffer's size.
+macro_rules! fortified {
+    ($name:ident = $plain:ident($($argument:ident: $type:ty),*)) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            fd: c_int, buffer: *mut c_void, len: usize, size: usize $(, $argument: $type)*
+        ) -> isize {
+            if len > size {
+                std::process::abort();
+            }
+            // SAFETY: the contracts are the same.
+            unsafe { $plain(fd, buffer, len $(, $argument)*) }
+        }
+    };
+}
+
+fortified!(__read_chk = read());
+fortified!(__recv_chk = recv(flags: c_int));
+fortified!(__recvfrom_chk = recvfrom(flags: c_int, from: *mut sockaddr, from_len: *mut socklen_t));

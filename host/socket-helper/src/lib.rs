@@ -1,0 +1,99 @@
+//! The socket helper: it owns an enclave's kernel sockets and carries out its commands.
+//!
+//! The enclave trusts nothing that it does. See docs/sockets.md.
+
+// These panic on a log that cannot be written, and `say!` does not.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
+
+mod bell;
+mod commands;
+mod kernel;
+mod pace;
+mod table;
+mod transfer;
+
+use std::io::Write;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::mm::{MapFlags, ProtFlags, mmap};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tunic_common::say;
+use tunic_sockets_core::channel::{HelperEnd, Memory, QUICK_PULSE_MS, Urgency};
+
+use crate::bell::Bell;
+use crate::pace::Pace;
+use crate::table::Table;
+
+/// What the helper prints once an enclave can attach.
+pub const READY: &str = "ready\n";
+
+/// How long the last words of an enclave that has ended may take to leave.
+pub const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The limit that tor sees: `sys.fds.limit` in the manifest.
+const ENCLAVE_DESCRIPTORS: u64 = 65_535;
+
+/// Serves the one enclave that maps `memory`, an empty file, until that enclave ends.
+pub fn serve(memory: BorrowedFd, mut ready: impl Write) -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    if let Some(limit) = maximum.filter(|&limit| limit < ENCLAVE_DESCRIPTORS) {
+        say!(
+            "tunic: the host allows {limit} open files, and tor counts on {ENCLAVE_DESCRIPTORS}. \
+             Connections beyond that will fail; raise LimitNOFILE."
+        );
+    }
+    let channel = HelperEnd::helper(map(memory).context("cannot map the shared memory")?);
+    let listener = bell::listen(&channel).context("cannot listen on 127.0.0.1; is loopback up?")?;
+    ready.write_all(READY.as_bytes()).and_then(|()| ready.flush())?;
+    let bell = Bell::accept(listener, &channel)?;
+
+    let mut table = Table::new(channel, &bell)?;
+    relay(&mut table, &bell)
+        .and_then(|()| table.hand_over(Instant::now() + FAREWELL_TIMEOUT, &bell))
+        .context("the socket helper stops")?;
+    ensure!(table.heard_goodbye, "the socket helper stops: its enclave was killed or has crashed");
+    Ok(())
+}
+
+fn map(file: BorrowedFd) -> Result<&'static Memory> {
+    let len = size_of::<Memory>();
+    rustix::fs::ftruncate(file, len as u64)?;
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the mapping is new, aligned, large enough and never removed, and any content is a
+    // valid `Memory`.
+    Ok(unsafe { &*mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, file, 0)?.cast() })
+}
+
+/// Moves batches until the enclave hangs up.
+fn relay(table: &mut Table, bell: &Bell) -> Result<()> {
+    let mut pace = Pace::new(Instant::now());
+    for batch in 1.. {
+        let now = Instant::now();
+        let pause = pace.pause(now, std::mem::take(&mut table.moved));
+        let must_ring = table.channel.must_wake_peer(Urgency::Low);
+        // A quick pulse is free between batches, and worth its wake-ups during a burst.
+        let is_quick = pause.is_some() || (pace.had_burst(now) && table.channel.is_peer_awake());
+        table.channel.beat(batch - 1, is_quick);
+        if must_ring {
+            bell.ring();
+        }
+        let timeout = match pause {
+            _ if table.has_work() => 0,
+            Some(pause) => bell.wait(pause).map(|()| 0)?,
+            None if is_quick => table.channel.fall_asleep(Urgency::Low)?.min(QUICK_PULSE_MS),
+            None => table.channel.fall_asleep(Urgency::Low)?,
+        };
+        let rang = table.wait(timeout)?;
+        table.channel.wake_up();
+        if rang && !bell.silence() {
+            break;
+        }
+        table.channel.beat(batch, is_quick);
+        table.obey()?;
+        table.work();
+    }
+    Ok(())
+}

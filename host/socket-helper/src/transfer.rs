@@ -1,0 +1,207 @@
+//! One socket's turn: whatever the kernel and the windows allow.
+
+use std::io::{self, ErrorKind, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::time::Instant;
+
+use tunic_common::say;
+use tunic_sockets_core::channel::Urgency::{High, Low};
+use tunic_sockets_core::window::{CONNECTION_COST, DATAGRAM_COST};
+use tunic_sockets_core::{Event, Id};
+
+use crate::commands::LINGER;
+use crate::kernel::{self, errno};
+use crate::pace;
+use crate::table::{Entry, Role, Table};
+
+fn would_block(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::WouldBlock
+}
+
+impl Table {
+    /// `false` if the socket is done with.
+    pub fn turn(&mut self, id: Id, entry: &mut Entry) -> bool {
+        if let Some(expiry) = entry.expiry {
+            let before = entry.unsent.len();
+            self.write(id, entry);
+            let has_moved = entry.unsent.len() < before;
+            if has_moved {
+                entry.expiry = Some(Instant::now() + LINGER);
+            }
+            let stays = !entry.unsent.is_empty() && (has_moved || Instant::now() < expiry);
+            if stays {
+                self.deferred.insert(id);
+            }
+            return stays;
+        }
+        if entry.role == Role::Connecting && entry.writable {
+            self.finish_connecting(id, entry);
+        }
+        match entry.role {
+            Role::Unconnected | Role::Connecting => {}
+            // The kernel's buffers hold what the enclave has no time for.
+            _ if self.channel.has_backlog() => {
+                self.write(id, entry);
+                self.held_back.insert(id);
+            }
+            Role::Listener => self.accept(id, entry),
+            Role::Datagram => self.read_datagrams(id, entry),
+            Role::Stream => {
+                self.write(id, entry);
+                self.read(id, entry);
+            }
+        }
+        if std::mem::take(&mut entry.wants_figures) {
+            let figures = entry.socket().map(kernel::figures).unwrap_or_default();
+            self.channel.send(id, &Event::Figures(figures), &[], Low);
+        }
+        true
+    }
+
+    /// Reports a stream's failure, once, and drops what it can no longer send.
+    pub fn fail(&mut self, id: Id, entry: &mut Entry, errno: i32) {
+        if !std::mem::replace(&mut entry.failed, true) {
+            self.channel.send(id, &Event::Failed(errno), &[], High);
+            self.channel.send(id, &Event::Sent(std::mem::take(&mut entry.unsent).len()), &[], Low);
+        }
+    }
+
+    fn finish_connecting(&mut self, id: Id, entry: &mut Entry) {
+        let outcome = entry.socket().and_then(|socket| {
+            // A reset means that the connection stood, and it may have brought data.
+            let was_reset =
+                |e: &io::Error| matches!(e.raw_os_error(), Some(libc::ECONNRESET | libc::EPIPE));
+            match socket.take_error()? {
+                Some(error) if !was_reset(&error) => Err(error),
+                reset => Ok((kernel::local_address(socket)?, kernel::figures(socket), reset)),
+            }
+        });
+        match outcome {
+            Ok((local, figures, reset)) => {
+                entry.role = Role::Stream;
+                self.channel.send(id, &Event::Connected(local, figures), &[], High);
+                if let Some(error) = reset {
+                    self.fail(id, entry, errno(error));
+                }
+            }
+            Err(error) => {
+                entry.role = Role::Unconnected;
+                self.fail(id, entry, errno(error));
+            }
+        }
+    }
+
+    pub fn write(&mut self, id: Id, entry: &mut Entry) {
+        if entry.writable && !entry.unsent.is_empty() {
+            let (front, back) = entry.unsent.as_slices();
+            let parts = [IoSlice::new(front), IoSlice::new(back)];
+            let flags = libc::MSG_NOSIGNAL;
+            match entry.socket().and_then(|socket| socket.send_vectored_with_flags(&parts, flags)) {
+                Ok(len) => {
+                    entry.writable = len == entry.unsent.len();
+                    self.spares.remove(&mut entry.unsent, len);
+                    self.channel.send(id, &Event::Sent(len), &[], Low);
+                }
+                Err(error) if would_block(&error) => entry.writable = false,
+                Err(error) => {
+                    self.fail(id, entry, errno(error));
+                    // A reader hears of the failure once the stream ends, whatever its cause.
+                    entry.socket().and_then(|socket| socket.shutdown(Shutdown::Both)).ok();
+                }
+            }
+        }
+        if entry.unsent.is_empty() && std::mem::take(&mut entry.wants_shutdown) {
+            // It fails only on a connection whose failure is reported anyway.
+            entry.socket().and_then(|socket| socket.shutdown(Shutdown::Write)).ok();
+        }
+    }
+
+    fn read(&mut self, id: Id, entry: &mut Entry) {
+        while entry.readable && !entry.ended {
+            let room = self.inbound.room(&entry.inbound).min(self.buffer.len());
+            if room == 0 {
+                break;
+            }
+            match entry.socket().and_then(|mut socket| socket.read(&mut self.buffer[..room])) {
+                Ok(0) => {
+                    entry.ended = true;
+                    self.report_error(id, entry);
+                    self.channel.send(id, &Event::End, &[], High);
+                }
+                Ok(len) => {
+                    // A short read has emptied the socket, which saves the call that would say so.
+                    entry.readable = len == room || entry.hung_up;
+                    self.moved += pace::weight(len, self.entries.len());
+                    self.inbound.charge(&mut entry.inbound, len);
+                    self.channel.send(id, &Event::Data, &self.buffer[..len], High);
+                }
+                Err(error) if would_block(&error) => entry.readable = false,
+                Err(error) => {
+                    entry.ended = true;
+                    self.fail(id, entry, errno(error));
+                    self.channel.send(id, &Event::End, &[], High);
+                }
+            }
+        }
+        self.report_error(id, entry);
+    }
+
+    fn report_error(&mut self, id: Id, entry: &mut Entry) {
+        if std::mem::take(&mut entry.has_error)
+            && let Ok(Some(error)) = entry.socket().and_then(|socket| socket.take_error())
+        {
+            self.fail(id, entry, errno(error));
+        }
+    }
+
+    fn read_datagrams(&mut self, id: Id, entry: &mut Entry) {
+        while entry.readable && self.inbound.room(&entry.inbound) > 0 {
+            let buffer = std::ptr::from_mut(self.buffer.as_mut_slice()) as *mut [MaybeUninit<u8>];
+            // SAFETY: the layouts are the same, and the call writes only initialised bytes.
+            match entry.socket().and_then(|socket| socket.recv_from(unsafe { &mut *buffer })) {
+                Ok((len, from)) => {
+                    self.moved += len;
+                    self.inbound.charge(&mut entry.inbound, len + DATAGRAM_COST);
+                    let event = Event::Datagram(kernel::decode(&from));
+                    self.channel.send(id, &event, &self.buffer[..len], High);
+                }
+                Err(error) if would_block(&error) => entry.readable = false,
+                Err(error) => {
+                    self.channel.send(id, &Event::Failed(errno(error)), &[], High);
+                    self.held_back.insert(id);
+                    return;
+                }
+            }
+        }
+    }
+
+    fn accept(&mut self, id: Id, listener: &mut Entry) {
+        while listener.readable && self.inbound.room(&listener.inbound) > 0 {
+            let flags = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+            let (socket, peer) = match listener.socket().and_then(|socket| socket.accept4(flags)) {
+                Ok(accepted) => accepted,
+                Err(error) if would_block(&error) => return listener.readable = false,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                Err(error) => {
+                    if self.deferred.insert(id) {
+                        say!(
+                            "tunic: the socket helper cannot accept a connection: {error}. If \
+                             this lasts, raise the limit on open files (LimitNOFILE)."
+                        );
+                    }
+                    return;
+                }
+            };
+            let new = self.last_accepted + 2;
+            let Ok(local) = self.register(new, &socket).and(kernel::local_address(&socket)) else {
+                continue;
+            };
+            self.last_accepted = new;
+            self.inbound.charge(&mut listener.inbound, CONNECTION_COST);
+            let (peer, figures) = (kernel::decode(&peer), kernel::figures(&socket));
+            self.channel.send(id, &Event::Accepted { id: new, local, peer, figures }, &[], High);
+            self.entries.insert(new, Box::new(Entry::new(Ok(socket), Role::Stream)));
+        }
+    }
+}
