@@ -25,6 +25,7 @@ include host/host.mk
 include manifests/image.mk
 include packaging/packaging.mk
 include pir-plugin/pir.mk
+include scripts/audit/audit.mk
 include smm-firmware/firmware.mk
 include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
