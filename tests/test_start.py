@@ -23,6 +23,14 @@ def test_a_relay_is_tried_again_for_a_port_or_an_address(lab):
     relay.start()
 
 
+def test_a_node_says_that_it_runs_only_after_it_has_written_its_status(lab):
+    relay = lab.node("relay")
+    (relay.dir / "output/status.json").unlink()
+    (relay.dir / "output/status.json").mkdir()
+    said = may_pass(relay)
+    assert "status.json" in said and "Running in the" not in said
+
+
 def test_a_web_node_is_tried_again_for_a_port_an_address_or_a_mount(site, tmp_path):
     server = site.server("late", files=tmp_path)
     listen = server.settings["listen"]

@@ -145,7 +145,6 @@ impl Node {
                     self.finish_deferred();
                     (!self.awaits_quote() && self.deferred.is_none()).then_some(())
                 });
-                self.log_identity();
                 Next::Continue
             }),
         };
@@ -153,7 +152,12 @@ impl Node {
         if result.is_ok() {
             self.announce();
         }
-        self.respond(result, Next::Failed)
+        let next = self.respond(result, Next::Failed);
+        // Last, so that whoever reads this line finds the status of this run.
+        if next == Next::Continue {
+            self.log_identity();
+        }
+        next
     }
 
     /// Answers the host's request, if there is a new one.
