@@ -1,4 +1,11 @@
-//! The `tunic` command. It runs on the host, so nothing that matters rests on it.
+//! The `tunic` command.
+//!
+//! No enclave trusts it, since the operator can replace it. Whoever runs it does: it prints their
+//! verdicts and signs their policies, through `verifier/`, and it reads the keys that they import.
+//! See docs/security.md.
+//!
+//! A command that needs an image or a node's folder is a module here, and a folder if it has
+//! parts. One that needs neither is a crate of its own, and this file only dispatches to it.
 
 // These panic on a log that cannot be written, and `say!` does not.
 #![deny(clippy::print_stderr, clippy::print_stdout)]
@@ -15,6 +22,7 @@ mod progress;
 mod reference;
 mod status;
 mod testnet;
+mod torrc;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -55,7 +63,7 @@ enum Command {
     Verify(tunic_verifier::verify::Args),
     /// Judge a torrc as the enclave will
     #[command(subcommand)]
-    Torrc(tunic_host_torrc::Command),
+    Torrc(torrc::Command),
     /// Judge a web server's settings as the enclave will
     #[command(subcommand)]
     Web(node::web::Command),

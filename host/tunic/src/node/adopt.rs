@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tunic_attest::Role;
 use tunic_common::{files, say};
-use tunic_host_torrc::{CLIENTS, Relocated, relocate, role_of};
 use tunic_node::PROGRAM;
 
 use super::folder::{Folder, MAX_TEXT_LEN, NewNode, TORRC};
 use crate::Refused;
 use crate::image::Image;
+use crate::torrc::{CLIENTS, Relocated, Service, relocate, role_of};
 
 impl NewNode {
     /// The tor that reads it, and the torrc that a new node in `dir` would have, if any.
@@ -79,7 +79,7 @@ fn copy_public(from: &Path, to: &Path) -> Result<()> {
     if !from.is_dir() {
         return Ok(());
     }
-    for name in tunic_host_torrc::Service::read(from)?.clients.keys() {
+    for name in Service::read(from)?.clients.keys() {
         copy_public(&from.join(CLIENTS).join(name), &to.join(CLIENTS).join(name))?;
     }
     Ok(())

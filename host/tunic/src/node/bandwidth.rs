@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tunic_attest::Role;
 use tunic_common::say;
-use tunic_host_torrc::bandwidth::{self, Renewed};
 use tunic_node::layout;
 use tunic_node::mailbox::Order;
 
 use super::folder::Folder;
 use super::run::{Version, version};
 use crate::process::Interrupted;
+use crate::torrc::bandwidth::{self, Renewed};
 
 #[derive(Default)]
 pub struct BandwidthFile {

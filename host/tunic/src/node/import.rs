@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Evidence, Role};
 use tunic_common::{Outcome, files, say};
-use tunic_host_torrc::Service;
 use tunic_node::mailbox::Order;
 use tunic_node::parcel::{Contents, Receiver};
 use tunic_node::{Files, Secret, keys, layout};
@@ -16,6 +15,7 @@ use super::folder::{Folder, MAX_TEXT_LEN, NewNode, POLICY};
 use super::onion::{self, Private, Reason};
 use super::{handover, report};
 use crate::Refused;
+use crate::torrc::{Service, services_of};
 
 const MAX_KEY_LEN: usize = 16 << 10;
 
@@ -91,7 +91,7 @@ impl Args {
             self.new.role.get_or_insert(as_bridge.unwrap_or(of_keys));
         }
         if let Some((tor, torrc)) = self.new.torrc_for(&dir)?.filter(|_| !services.is_empty()) {
-            let named = tunic_host_torrc::services_of(&tor, &torrc)?;
+            let named = services_of(&tor, &torrc)?;
             let held: Vec<_> = services.iter().map(String::as_str).collect();
             onion::require_same_addresses(&named, &held)?;
             onion::require_private(&named, &private).map_err(|it| Refused(it.to_string()))?;

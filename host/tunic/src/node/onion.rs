@@ -11,12 +11,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tunic_common::{files, say, text};
-use tunic_host_torrc::{CLIENTS, PUBLIC, Service};
 use tunic_node::mailbox::Status;
 use tunic_node::{Stage, layout};
 
 use super::folder::Folder;
 use crate::Refused;
+use crate::torrc::{CLIENTS, PUBLIC, Service};
 
 const PRIVATE: &str = "private-services.json";
 

@@ -7,11 +7,11 @@ use anyhow::Result;
 use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Collateral, Policy, SignedPolicy};
 use tunic_common::{files, say};
-use tunic_host_torrc::{Place, Staged};
 use tunic_node::layout;
 
 use super::folder::{CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
 use crate::Refused;
+use crate::torrc::{self, Place, Staged};
 
 /// The last staged policy that the node has accepted.
 const HELD_POLICY: &str = "input/held-policy.json";
@@ -64,7 +64,7 @@ impl Folder {
         let options = self.policy_in(policy_file).map(|it| it.tor_options).unwrap_or_default();
         let tor = self.image()?.program();
         let place = Place { role: self.settings.setup.role, in_tunnel: self.tunnel()?.is_some() };
-        tunic_host_torrc::stage(&tor, &self.path(TORRC), place, &options)?
+        torrc::stage(&tor, &self.path(TORRC), place, &options)?
             .map_err(|report| Refused(report.to_string()).into())
     }
 

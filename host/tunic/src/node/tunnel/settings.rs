@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use tunic_attest::TunnelKey;
 use tunic_common::{files, text};
 use tunic_gateway::Address;
-pub use tunic_host_torrc::TUNNEL;
 use tunic_sockets_core::join::{self, StackName};
 
 use crate::Refused;
 use crate::node::folder::MAX_TEXT_LEN;
+pub use crate::torrc::TUNNEL;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,12 +1,13 @@
 //! Staging, against the tor that `make build` leaves. tests/test_torrc.py covers the commands.
-#![cfg(test)]
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use tunic_host_torrc::{Place, Report, Staged, stage};
 use tunic_torrc::Role;
+
+use super::report::Report;
+use super::{Place, Staged, stage};
 
 struct Host {
     tor: PathBuf,

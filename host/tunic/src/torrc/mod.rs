@@ -15,6 +15,8 @@ mod options;
 mod relocate;
 mod report;
 mod stage;
+#[cfg(test)]
+mod tests;
 mod tor;
 mod verify;
 
@@ -29,7 +31,6 @@ pub use check::Place;
 pub use clients::{CLIENTS, PUBLIC, Service};
 use flatten::Torrc;
 pub use relocate::{Relocated, relocate};
-pub use report::Report;
 pub use stage::{Staged, stage};
 
 /// The file beside a torrc that puts its node on secureTCP.

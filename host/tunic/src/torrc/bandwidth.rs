@@ -10,15 +10,15 @@ use std::path::{self, Path, PathBuf};
 
 use tunic_torrc::quote;
 
-use crate::flatten::Torrc;
-use crate::inputs::{self, Inputs};
+use super::flatten::Torrc;
+use super::inputs::{self, Inputs};
 
 const OPTION: &str = "V3BandwidthsFile";
 /// The path follows in hex, as it may hold any byte.
 const COMMENT: &str = "# V3BandwidthsFile is a copy of ";
 
 /// The line to stage with `torrc`, or nothing if that names no bandwidth file.
-pub(crate) fn comment(torrc: &Torrc) -> io::Result<String> {
+pub(super) fn comment(torrc: &Torrc) -> io::Result<String> {
     let last = torrc.entries.iter().rfind(|entry| entry.is(OPTION));
     let Some(given) = last.map(|entry| entry.given()).filter(|given| !given.is_empty()) else {
         return Ok(String::new());

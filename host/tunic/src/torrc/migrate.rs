@@ -5,13 +5,13 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use tunic_common::Outcome;
+use tunic_common::{Outcome, say};
 use tunic_torrc::{Class, Entry, MAX_SHOWN, Role, class_of, limits_exposure};
 
-use crate::check::Place;
-use crate::flatten::Torrc;
-use crate::report::Placed;
-use crate::{check, tor};
+use super::check::Place;
+use super::flatten::Torrc;
+use super::report::Placed;
+use super::{check, tor};
 
 /// Prints the new torrc on standard output, or nothing there if a line needs the operator.
 pub fn run(tor: &Path, torrc: &Torrc, place: Place) -> Result<Outcome> {
@@ -31,8 +31,8 @@ pub fn run(tor: &Path, torrc: &Torrc, place: Place) -> Result<Outcome> {
         stuck.extend(report.findings.into_iter().filter(|_| !report.ok));
     }
     if !stuck.is_empty() {
-        stuck.iter().take(MAX_SHOWN).for_each(|placed| eprintln!("{placed}"));
-        eprintln!(
+        stuck.iter().take(MAX_SHOWN).for_each(|placed| say!("{placed}"));
+        say!(
             "Stopped: dropping such a line could change what the node serves or exposes. Correct \
              it by hand, then migrate again."
         );
@@ -46,7 +46,7 @@ pub fn run(tor: &Path, torrc: &Torrc, place: Place) -> Result<Outcome> {
         "commenting lines out would change how tor reads the others; edit the file by hand"
     );
     io::stdout().write_all(&text)?;
-    dropped.values().take(MAX_SHOWN).for_each(|placed| eprintln!("Dropped {placed}"));
+    dropped.values().take(MAX_SHOWN).for_each(|placed| say!("Dropped {placed}"));
     Ok(Outcome::Fine)
 }
 

@@ -8,7 +8,7 @@ use ring::digest::{SHA256, digest};
 use tunic_common::files;
 use tunic_torrc::{Entry, Finding, Kind, Source, is_input};
 
-use crate::flatten::Torrc;
+use super::flatten::Torrc;
 
 /// Several times the size of tor's IPv6 GeoIP file.
 const MAX_BYTES: usize = 128 << 20;

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use tunic_torrc::{Command, Entry, Finding, Source};
 
-use crate::check::{Place, paths_in};
-use crate::verify;
+use super::check::{Place, paths_in};
+use super::verify;
 
 /// Each of tor's objections takes a bisection.
 const MAX_ROUNDS: usize = 20;

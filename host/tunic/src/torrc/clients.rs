@@ -12,8 +12,8 @@ use anyhow::{Context, Result, ensure};
 use tunic_common::files;
 use tunic_torrc::{Entry, MAX_PATH_LENGTH, onion_name};
 
-use crate::encoding;
-use crate::flatten::Torrc;
+use super::encoding;
+use super::flatten::Torrc;
 
 const MAX_BYTES: usize = 4096;
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tunic_attest::text::printable;
 use tunic_torrc::{Effective, Entry, Finding, Kind, Source};
 
-use crate::tor::{self, Verification};
+use super::tor::{self, Verification};
 
 /// Outside an enclave, tor takes these only together with files of policy and collateral. They
 /// bear on no option of a torrc, so it is checked without them.

@@ -7,12 +7,12 @@ use std::thread::available_parallelism;
 use anyhow::Result;
 use tunic_torrc::{Command, Entry, MAX_CPUS, Role, quote};
 
-use crate::check::Place;
-use crate::clients::Service;
-use crate::flatten::Torrc;
-use crate::inputs::Inputs;
-use crate::report::Report;
-use crate::{bandwidth, check, clients, tor};
+use super::check::Place;
+use super::clients::Service;
+use super::flatten::Torrc;
+use super::inputs::Inputs;
+use super::report::Report;
+use super::{bandwidth, check, clients, tor};
 
 /// What the host hands to an enclave.
 #[derive(Debug)]

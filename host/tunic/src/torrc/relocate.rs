@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 use tunic_torrc::{Entry, is_input, quote};
 
-use crate::flatten::{Include, Torrc};
+use super::flatten::{Include, Torrc};
 
 /// A torrc that means the same in its new folder.
 #[derive(Debug, Default)]

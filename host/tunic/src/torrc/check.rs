@@ -8,10 +8,10 @@ use tunic_attest::policy::PolicyFile;
 use tunic_common::files;
 use tunic_torrc::{Effective, Entry, Finding, Kind, Paths, Role, judge, judge_in_tunnel};
 
-use crate::flatten::Torrc;
-use crate::inputs::Inputs;
-use crate::report::Report;
-use crate::{faults, tor};
+use super::flatten::Torrc;
+use super::inputs::Inputs;
+use super::report::Report;
+use super::{faults, tor};
 
 /// An authority's policy always lists its network's authorities. Without any such line, tor would
 /// hold the torrc to the public network's rules, which forbid a private address.
@@ -29,7 +29,7 @@ pub struct Place {
 }
 
 impl Place {
-    pub(crate) fn judge(
+    pub(super) fn judge(
         self,
         torrc: &[Entry],
         policy: &[Entry],

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use tunic_torrc::{Finding, Kind, MAX_SHOWN, Role, Source};
 
-use crate::flatten::Torrc;
+use super::flatten::Torrc;
 
 /// The verdict on a torrc: every refusal if it has any, or else every notice.
 #[derive(Debug, Serialize)]
@@ -14,24 +14,24 @@ pub struct Report {
     pub ok: bool,
     file: String,
     role: String,
-    pub(crate) findings: Vec<Placed>,
+    pub(super) findings: Vec<Placed>,
     /// How many further findings are left out.
     omitted: usize,
     /// The text that tor would get, with `/node` for the enclave's folders.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) effective: Option<String>,
+    pub(super) effective: Option<String>,
 }
 
 /// A finding with the file that its line counts in.
 #[derive(Debug, Serialize)]
-pub(crate) struct Placed {
+pub(super) struct Placed {
     file: String,
     #[serde(flatten)]
     pub finding: Finding,
 }
 
 impl Report {
-    pub(crate) fn new(torrc: &Torrc, role: Role, mut findings: Vec<Finding>) -> Self {
+    pub(super) fn new(torrc: &Torrc, role: Role, mut findings: Vec<Finding>) -> Self {
         findings.sort_by_key(|found| {
             (found.source == Source::Torrc, found.index.unwrap_or(usize::MAX))
         });
@@ -54,7 +54,7 @@ impl Report {
     }
 
     /// With no more findings than are worth showing.
-    pub(crate) fn abridged(mut self) -> Self {
+    pub(super) fn abridged(mut self) -> Self {
         self.omitted = self.findings.len().saturating_sub(MAX_SHOWN);
         self.findings.truncate(MAX_SHOWN);
         self

@@ -9,7 +9,7 @@ use glob::{MatchOptions, Pattern};
 use tunic_common::files;
 use tunic_torrc::{Entry, MAX_PATH_LENGTH};
 
-use crate::{encoding, tor};
+use super::{encoding, tor};
 
 /// tor's own limit.
 const MAX_DEPTH: usize = 31;
