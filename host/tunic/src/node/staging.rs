@@ -11,7 +11,7 @@ use tunic_node::layout;
 
 use super::folder::{CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
 use crate::Refused;
-use crate::torrc::{self, Place, Staged};
+use crate::torrc::{self, Place, Staged, StagedText};
 
 /// The last staged policy that the node has accepted.
 const HELD_POLICY: &str = "input/held-policy.json";
@@ -93,10 +93,10 @@ impl Folder {
         if self.is_web() {
             return Ok(());
         }
-        let torrc = fs::read_to_string(self.path(layout::TORRC))?;
+        let torrc = StagedText::parse(&fs::read(self.path(layout::TORRC))?);
         for entry in fs::read_dir(self.path(layout::INPUT_FILES))? {
             let entry = entry?;
-            if !torrc.contains(&*entry.file_name().to_string_lossy()) {
+            if !torrc.names_input(&entry.file_name().to_string_lossy()) {
                 fs::remove_file(entry.path())?;
             }
         }

@@ -11,7 +11,6 @@ mod metrics;
 mod node;
 mod report;
 mod sgx;
-mod torrc;
 
 use std::path::{Path, PathBuf};
 use std::{fs, thread};

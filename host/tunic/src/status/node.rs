@@ -16,10 +16,10 @@ use super::alerts::Problem;
 use super::host::{Place, contents, open_regular};
 use super::metrics::Metrics;
 use super::report::Row;
-use super::torrc::Torrc;
 use crate::node::LOCK;
 use crate::node::folder::{COLLATERAL, MAX_TEXT_LEN};
 use crate::node::health::{ANSWERS, BACK_END_UP, HEALTH, MAX_AGE};
+use crate::torrc::StagedText;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -45,7 +45,7 @@ pub struct Node {
     pub restarts: Option<u64>,
     pub transport_runs: Option<bool>,
     wants_standby: bool,
-    torrc: Torrc,
+    torrc: StagedText,
 }
 
 impl Node {
@@ -53,7 +53,7 @@ impl Node {
     pub fn observe(place: &Place, now: u64) -> Result<Self> {
         place.require_access()?;
         let status = serde_json::from_slice::<Status>(&contents(place.open(layout::STATUS))).ok();
-        let torrc = Torrc(String::from_utf8_lossy(&contents(place.open(layout::TORRC))).into());
+        let torrc = StagedText::parse(&contents(place.open(layout::TORRC)));
 
         let stage = status.as_ref().map(|status| status.stage);
         let is_standby = stage.is_some_and(|stage| stage != Stage::Active) && !place.is_enabled();
@@ -138,7 +138,7 @@ impl Node {
             platform: status.map(|status| status.platform),
             simulated: status.is_some_and(|status| status.platform.warning().is_some()),
             identity: self.identity(),
-            nickname: self.torrc.value("Nickname"),
+            nickname: self.torrc.value("Nickname").into(),
             measurement: status.map(|status| status.measurement),
             attestation: own(metrics.info("tunic_attestation_info", "verdict")),
             tcb_status: own(metrics.info("tunic_tcb_info", "status")),
@@ -173,8 +173,8 @@ impl Node {
             measurement,
             ("role", &text(|status| status.setup.role.to_string())),
             ("platform", &text(|status| status.platform.to_string())),
-            ("nickname", &self.torrc.value("Nickname")),
-            ("contact", &self.torrc.value("ContactInfo")),
+            ("nickname", self.torrc.value("Nickname")),
+            ("contact", self.torrc.value("ContactInfo")),
         ];
         out.gauge("tunic_node_info", "A node that should be running", &labels, true);
         let help = "Whether the enclave runs, and answers as a web server or on its MetricsPort";
@@ -199,7 +199,7 @@ impl Node {
 }
 
 /// The text on the running node's MetricsPort, if it has one. The error says why it is down.
-fn ask(place: &Place, stage: Option<Stage>, torrc: &Torrc) -> Result<Option<String>> {
+fn ask(place: &Place, stage: Option<Stage>, torrc: &StagedText) -> Result<Option<String>> {
     let stage = stage.with_context(|| format!("{} holds no node", place.folder.display()))?;
     ensure!(stage == Stage::Active, "its unit is enabled, but the node is dormant");
     // An enclave holds this lock for as long as it lives. We let go of it at once.

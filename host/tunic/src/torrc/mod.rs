@@ -17,6 +17,7 @@ mod report;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod text;
 mod tor;
 mod verify;
 
@@ -32,6 +33,7 @@ pub use clients::{CLIENTS, PUBLIC, Service};
 use flatten::Torrc;
 pub use relocate::{Relocated, relocate};
 pub use stage::{Staged, stage};
+pub use text::StagedText;
 
 /// The file beside a torrc that puts its node on secureTCP.
 pub const TUNNEL: &str = "tunnel.toml";

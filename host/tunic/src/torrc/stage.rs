@@ -5,13 +5,14 @@ use std::path::Path;
 use std::thread::available_parallelism;
 
 use anyhow::Result;
-use tunic_torrc::{Command, Entry, MAX_CPUS, Role, quote};
+use tunic_torrc::{MAX_CPUS, Role};
 
 use super::check::Place;
 use super::clients::Service;
 use super::flatten::Torrc;
 use super::inputs::Inputs;
 use super::report::Report;
+use super::text::line;
 use super::{bandwidth, check, clients, tor};
 
 /// What the host hands to an enclave.
@@ -45,7 +46,7 @@ pub fn stage(
     }
 
     let role = place.role;
-    let mut text: String = inputs.entries.iter().map(write).collect();
+    let mut text: String = inputs.entries.iter().map(line).collect();
     // An empty torrc has a meaning of its own in the other roles, which one more line would end.
     if !text.is_empty() || role == Role::Client {
         let is_open = |name: &str| !torrc.entries.iter().chain(&policy).any(|entry| entry.is(name));
@@ -56,14 +57,6 @@ pub fn stage(
     let services = clients::services(&torrc)?;
     let notices = report.findings.iter().map(ToString::to_string).collect();
     Ok(Ok(Staged { torrc: text, files: inputs.files, services, notices }))
-}
-
-fn write(entry: &Entry) -> String {
-    let name = entry.option.as_deref().unwrap_or(&entry.key);
-    match entry.command {
-        Command::Clear => format!("/{name}\n"),
-        Command::Set | Command::Append => format!("{name} {}\n", quote(&entry.value)),
-    }
 }
 
 /// Lines for what plain tor takes from its host unasked.

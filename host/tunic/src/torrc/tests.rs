@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tunic_torrc::Role;
 
 use super::report::Report;
-use super::{Place, Staged, stage};
+use super::{Place, Staged, StagedText, stage};
 
 struct Host {
     tor: PathBuf,
@@ -35,9 +35,9 @@ impl Host {
     }
 }
 
-fn value_of<'a>(staged: &'a Staged, option: &str) -> Option<&'a str> {
-    let value = staged.torrc.lines().find_map(|line| line.strip_prefix(option));
-    value.map(|value| value.trim_matches([' ', '"']))
+fn value_of(staged: &Staged, option: &str) -> Option<String> {
+    let text = StagedText::parse(staged.torrc.as_bytes());
+    Some(text.value(option).to_string()).filter(|value| !value.is_empty())
 }
 
 fn content_of<'a>(staged: &'a Staged, option: &str) -> Option<&'a [u8]> {
@@ -54,7 +54,7 @@ fn includes_are_flattened_and_inputs_named_by_content() {
         let staged = host.stage(Role::Relay, "ORPort 9001\n%include more\n", &[]).unwrap();
         assert!(staged.torrc.starts_with("ORPort \"9001\"\nDirPortFrontPage "), "{}", staged.torrc);
         assert_eq!(content_of(&staged, "DirPortFrontPage"), Some(content.as_bytes()));
-        value_of(&staged, "DirPortFrontPage").unwrap().to_string()
+        value_of(&staged, "DirPortFrontPage").unwrap()
     });
     assert_ne!(names[0], names[1]);
 }

@@ -7,22 +7,18 @@ use tunic_common::say;
 use tunic_node::layout;
 
 use crate::node::folder::Folder;
+use crate::torrc::StagedText;
 
-/// Goes by the staged torrc, in which each line is an option's own name and its value.
 pub fn warn(folder: &Folder) {
     let read = |name: &str| fs::read_to_string(folder.path(name)).unwrap_or_default();
-    let torrc = read(layout::TORRC);
-    let value = |option| {
-        let mut values = torrc.lines().filter_map(|line| line.strip_prefix(option));
-        values.next_back().map(|value| value.trim_matches([' ', '"']))
-    };
-    let is_exit = match value("ExitRelay ") {
-        None | Some("auto") => {
-            value("ExitPolicy ").is_some() || value("ReducedExitPolicy ") == Some("1")
+    let torrc = StagedText::parse(read(layout::TORRC).as_bytes());
+    let is_exit = match torrc.value("ExitRelay") {
+        "" | "auto" => {
+            !torrc.value("ExitPolicy").is_empty() || torrc.value("ReducedExitPolicy") == "1"
         }
-        Some(choice) => choice == "1",
+        choice => choice == "1",
     };
-    let file = value("ServerDNSResolvConfFile ").unwrap_or_default();
+    let file = torrc.value("ServerDNSResolvConfFile");
     if is_exit && !names_remote_server(&read(&format!("{}/{file}", layout::INPUT_FILES))) {
         say!(
             "tunic: this exit will resolve no name, as secureTCP reaches no resolver on loopback; \
