@@ -1,4 +1,4 @@
-# Generated from Tunic's dashboards/source/alerts.py by `make dashboards`.
+# Generated from Tunic's host/tunic/src/status/alerts.toml by `make dashboards`.
 ---
 groups:
 - name: tunic-availability
@@ -22,8 +22,8 @@ groups:
       summary: '{{ $labels.instance }} does not answer'
       runbook_url: runbooks.md#tunichostdown
   - alert: TunicCollectorStale
-    expr: up{job="tunic"} == 1 unless on (instance) time() - tunic_status_timestamp_seconds{job="tunic"}
-      <= 180
+    expr: ((time() - tunic_status_timestamp_seconds{job="tunic"} > 180) or (up{job="tunic"} == 1 unless
+      on (instance) tunic_status_timestamp_seconds{job="tunic"}))
     for: 3m
     labels:
       job: tunic
@@ -41,8 +41,8 @@ groups:
       summary: '{{ $labels.node }} on {{ $labels.instance }} is down'
       runbook_url: runbooks.md#tunicnodedown
   - alert: TunicCutOff
-    expr: (tunic_bootstrapped{job="tunic"} == 0 or (tunic_consensus_expiry_timestamp_seconds{job="tunic"}
-      - time()) < -3600) unless on (instance, node) tunic_node_info{job="tunic",role="client"}
+    expr: ((time() - tunic_consensus_expiry_timestamp_seconds{job="tunic"} > 3600) or (tunic_bootstrapped{job="tunic"}
+      == 0)) unless on (instance, node) (tunic_node_info{job="tunic",role="client"} == 1)
     for: 15m
     labels:
       job: tunic
@@ -82,7 +82,8 @@ groups:
 - name: tunic-relaying
   rules:
   - alert: TunicNotRunning
-    expr: tor_relay_flag{job="tunic",type="Running"} == 0 and on (instance, node) tunic_node_info{job="tunic",role=~"relay|authority"}
+    expr: tor_relay_flag{job="tunic",type="Running"} == 0 and on (instance, node) (tunic_node_info{job="tunic",role=~"relay|authority"}
+      == 1)
     for: 15m
     labels:
       job: tunic
@@ -100,9 +101,9 @@ groups:
       summary: '{{ $labels.node }} on {{ $labels.instance }} has the Sybil flag'
       runbook_url: runbooks.md#tunicsybilflag
   - alert: TunicFlagLost
-    expr: (tor_relay_flag{job="tunic",type=~"Exit|Fast|Guard|SGX"} == 0 and max_over_time(tor_relay_flag{job="tunic",type=~"Exit|Fast|Guard|SGX"}[86400s])
-      == 1 or tunic_relay_flag{job="tunic",type=~"Exit|Fast|Guard|SGX"} == 0 and max_over_time(tunic_relay_flag{job="tunic",type=~"Exit|Fast|Guard|SGX"}[86400s])
-      == 1) and on (instance, node) tor_relay_flag{job="tunic",type="Running"} == 1
+    expr: ((tor_relay_flag{job="tunic",type=~"Exit|Fast|Guard"} == 0 and max_over_time(tor_relay_flag{job="tunic",type=~"Exit|Fast|Guard"}[86400s])
+      == 1) or (tunic_relay_flag{job="tunic",type="SGX"} == 0 and max_over_time(tunic_relay_flag{job="tunic",type="SGX"}[86400s])
+      == 1)) and on (instance, node) (tor_relay_flag{job="tunic",type="Running"} == 1)
     for: 15m
     labels:
       job: tunic
@@ -111,7 +112,7 @@ groups:
       summary: '{{ $labels.node }} on {{ $labels.instance }} has lost the {{ $labels.type }} flag'
       runbook_url: runbooks.md#tunicflaglost
   - alert: TunicPortsExhausted
-    expr: increase(tor_relay_load_tcp_exhaustion_total{job="tunic"}[900s]) > 0
+    expr: increase(tor_relay_load_tcp_exhaustion_total{job="tunic"}[900s]) >= 1
     for: 1m
     labels:
       job: tunic
@@ -121,7 +122,7 @@ groups:
       runbook_url: runbooks.md#tunicportsexhausted
   - alert: TunicDnsTimeouts
     expr: (sum without (action, reason, type) (increase(tor_relay_exit_dns_error_total{job="tunic",reason="tor_timeout"}[900s]))
-      > 24) / sum without (action, reason, type) (increase(tor_relay_exit_dns_query_total{job="tunic"}[900s]))
+      >= 25) / sum without (action, reason, type) (increase(tor_relay_exit_dns_query_total{job="tunic"}[900s]))
       > 0.015
     for: 15m
     labels:
@@ -133,7 +134,7 @@ groups:
       runbook_url: runbooks.md#tunicdnstimeouts
   - alert: TunicOnionskinsDropped
     expr: (sum without (action, reason, type) (increase(tor_relay_load_onionskins_total{job="tunic",action="dropped"}[900s]))
-      > 24) / sum without (action, reason, type) (increase(tor_relay_load_onionskins_total{job="tunic"}[900s]))
+      >= 25) / sum without (action, reason, type) (increase(tor_relay_load_onionskins_total{job="tunic"}[900s]))
       > 0.005
     for: 15m
     labels:
@@ -144,7 +145,7 @@ groups:
         its circuit handshakes'
       runbook_url: runbooks.md#tuniconionskinsdropped
   - alert: TunicLookupsRefused
-    expr: increase(tunic_hsdir_refused_total{job="tunic"}[900s]) > 24
+    expr: increase(tunic_hsdir_refused_total{job="tunic"}[900s]) >= 25
     for: 15m
     labels:
       job: tunic
@@ -153,7 +154,7 @@ groups:
       summary: '{{ $labels.node }} on {{ $labels.instance }} refuses onion-service lookups'
       runbook_url: runbooks.md#tuniclookupsrefused
   - alert: TunicDescriptorsEvicted
-    expr: increase(tunic_hsdir_evictions_total{job="tunic"}[900s]) > 24
+    expr: increase(tunic_hsdir_evictions_total{job="tunic"}[900s]) >= 25
     for: 15m
     labels:
       job: tunic
@@ -193,7 +194,7 @@ groups:
       summary: The policy does not accept the build of {{ $labels.node }} on {{ $labels.instance }}
       runbook_url: runbooks.md#tunicmeasurementnotinpolicy
   - alert: TunicNotAttested
-    expr: tunic_attestation_info{job="tunic",verdict!~"attested|measurement"}
+    expr: tunic_attestation_info{job="tunic",verdict!~"attested|measurement"} == 1
     for: 5m
     labels:
       job: tunic
@@ -203,7 +204,7 @@ groups:
         }}
       runbook_url: runbooks.md#tunicnotattested
   - alert: TunicTcbOutOfDate
-    expr: tunic_tcb_info{job="tunic",status=~"OutOfDate.*"}
+    expr: tunic_tcb_info{job="tunic",status=~"OutOfDate|OutOfDateConfigurationNeeded"} == 1
     for: 5m
     labels:
       job: tunic
@@ -242,7 +243,8 @@ groups:
         $value | humanizeDuration }} left'
       runbook_url: runbooks.md#tunicmeasurementexpiring
   - alert: TunicSgxUnavailable
-    expr: tunic_sgx_support{job="tunic"} == 0 and on (instance) tunic_node_info{job="tunic",platform="sgx"}
+    expr: tunic_sgx_support{job="tunic"} == 0 and on (instance) (tunic_node_info{job="tunic",platform="sgx"}
+      == 1)
     for: 5m
     labels:
       job: tunic
@@ -253,7 +255,7 @@ groups:
 - name: tunic-clock
   rules:
   - alert: TunicClockTampered
-    expr: increase(tunic_clock_tampering_total{job="tunic"}[900s]) > 0
+    expr: increase(tunic_clock_tampering_total{job="tunic"}[900s]) >= 1
     for: 1m
     labels:
       job: tunic
@@ -284,7 +286,7 @@ groups:
       summary: '{{ $labels.node }} on {{ $labels.instance }} has no session with its gateway'
       runbook_url: runbooks.md#tunictunneldown
   - alert: TunicForwarderDown
-    expr: tunic_forwarder_up{job="tunic"} == 0 or tunic_forwarder_link_up{job="tunic"} == 0
+    expr: ((tunic_forwarder_up{job="tunic"} == 0) or (tunic_forwarder_link_up{job="tunic"} == 0))
     for: 3m
     labels:
       job: tunic
@@ -293,7 +295,7 @@ groups:
       summary: The forwarder of {{ $labels.instance }} does not answer, or has no link
       runbook_url: runbooks.md#tunicforwarderdown
   - alert: TunicNotAdmitted
-    expr: tunic_gateway_node_info{job="tunic",verdict!="admitted"}
+    expr: tunic_gateway_node_info{job="tunic",verdict!="admitted"} == 1
     for: 5m
     labels:
       job: tunic

@@ -15,7 +15,9 @@ def files() -> dict[str, str]:
         {"name": name, "rules": [alert.rule() for alert in alerts]}
         for name, alerts in GROUPS.items()
     ]
-    rules = "# Generated from Tunic's dashboards/source/alerts.py by `make dashboards`.\n---\n"
+    rules = (
+        "# Generated from Tunic's host/tunic/src/status/alerts.toml by `make dashboards`.\n---\n"
+    )
     rules += yaml.safe_dump({"groups": groups}, sort_keys=False, width=100)
     encoder = JSONEncoder(sort_keys=True, indent=2)
     return {

@@ -1,7 +1,7 @@
 """Fills the blanks in our PromQL.
 
-`@scope` stands for the label matchers of the rule or dashboard that runs the query, and `@NAME`
-for a value in thresholds.toml.
+`@scope` stands for the label matchers of the rule or dashboard that runs the query, `@job` for
+that of the whole fleet, and `@window` for the time over which rates are judged.
 """
 
 import string
@@ -11,8 +11,8 @@ from typing import Any
 
 JOB = "tunic"
 
-THRESHOLDS: dict[str, Any] = tomllib.loads(
-    (Path(__file__).parents[1] / "thresholds.toml").read_text()
+TABLE: dict[str, Any] = tomllib.loads(
+    (Path(__file__).parents[2] / "host/tunic/src/status/alerts.toml").read_text()
 )
 
 
@@ -23,27 +23,11 @@ class Query(string.Template):
 
 def fill(query: str, *matchers: str) -> str:
     """The query on one line, for our scrape job and the further `matchers`."""
-    values = {
-        name: "|".join(value) if isinstance(value, list) else value
-        for name, value in THRESHOLDS.items()
-    }
-    values["window"] = f"{THRESHOLDS['window']}s"
-    values["flag_memory"] = f"{THRESHOLDS['flag_memory']}s"
-    text = Query(query).substitute(values, scope=",".join([f'job="{JOB}"', *matchers]))
+    job, window = f'job="{JOB}"', f"{TABLE['window']}s"
+    text = Query(query).substitute(job=job, scope=",".join([job, *matchers]), window=window)
     return " ".join(text.split())
 
 
 def time_left(what: str) -> str:
     """Seconds until `what` expires: the policy, the collateral, a certificate and so on."""
     return f"(tunic_{what}_expiry_timestamp_seconds{{@scope}} - time())"
-
-
-# The standby may be on any host but the node's own, so it is sought outside the scope.
-_READY = f'(tunic_standby_ready{{job="{JOB}"}} == 1)'
-_GATEWAY = f'tunic_gateway_sync_timestamp_seconds{{job="{JOB}"}}'
-WITHOUT_STANDBY = f"""
-    (tunic_standby_wanted{{@scope}} == 1)
-    unless on (identity) (
-      {_READY} unless on (identity, instance) tunic_standby_wanted{{job="{JOB}"}}
-    )
-    and on () (count(up{{job="{JOB}"}} unless on (instance) {_GATEWAY}) > 1)"""

@@ -1,7 +1,7 @@
 """The whole fleet at a glance."""
 
+from ..alerts import ALERTS
 from ..panels import Board, Graph, Stat, Table, zero_is_good
-from ..queries import WITHOUT_STANDBY
 from .shared import (
     RESTARTS,
     SIMULATED_NODES,
@@ -41,7 +41,7 @@ BOARD = Board(
             Stat(
                 "Without standby",
                 "Nodes that no other host could take over. A fleet of one host has none to miss.",
-                count(WITHOUT_STANDBY),
+                count(ALERTS["TunicStandbyMissing"].query),
                 colours=zero_is_good("orange"),
             ),
             SIMULATED_NODES,

@@ -1,7 +1,8 @@
 """The queries and panels that several dashboards use."""
 
+from ..alerts import ALERTS
 from ..panels import Graph, Panel, Stat, Table, Words, zero_is_good
-from ..queries import JOB, THRESHOLDS, time_left
+from ..queries import JOB, time_left
 
 WHERE = {"node": "Node", "instance": "Host"}
 UP: Words = {"1": ("up", "green"), "0": ("DOWN", "red")}
@@ -29,7 +30,8 @@ def joined(query: str, **labels: str) -> str:
 
 
 def soonest(what: str, description: str) -> Stat:
-    colours = [("red", None), ("orange", 0), ("green", THRESHOLDS[f"{what}_warning"])]
+    (warning,) = ALERTS[f"Tunic{what.title()}Expiring"].when
+    colours = [("red", None), ("orange", 0), ("green", warning["expires_within"])]
     return Stat(f"{what.title()} lasts", description, f"min({time_left(what)})", "s", colours)
 
 

@@ -7,25 +7,12 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tunic_common::files;
 
-use super::alerts::Thresholds;
+use super::alerts::Alerts;
+use super::metrics::Metrics;
 use super::node::Node;
 
 const FILE: &str = "history.json";
 const MAX_LEN: usize = 16 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Counter {
-    Restarts,
-    PortExhaustions,
-    DnsQueries,
-    DnsTimeouts,
-    Onionskins,
-    DroppedOnionskins,
-    RefusedLookups,
-    EvictedDescriptors,
-    ClockTamperings,
-}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct History {
@@ -35,9 +22,9 @@ pub struct History {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Past {
+pub struct Past {
     /// Times and values within the window.
-    counters: BTreeMap<Counter, Vec<(u64, u64)>>,
+    counters: BTreeMap<String, Vec<(u64, u64)>>,
     /// When the node last had each flag.
     flags: BTreeMap<String, u64>,
 }
@@ -53,48 +40,35 @@ impl History {
         files::write(&folder.join(FILE), serde_json::to_vec(self)?)
     }
 
-    /// Adds the present, and forgets what is too old and the nodes that are gone.
-    pub fn record(&mut self, nodes: &[Node], limits: &Thresholds, now: u64) {
-        self.collected_at = Some(now);
+    /// Forgets the nodes that are gone.
+    pub fn keep_only(&mut self, nodes: &[Node]) {
         self.nodes.retain(|name, _| nodes.iter().any(|node| node.name == *name));
-        for node in nodes {
-            let past = self.nodes.entry(node.name.clone()).or_default();
-            for (counter, value) in counters(node) {
-                let samples = past.counters.entry(counter).or_default();
-                samples.retain(|(at, _)| now.abs_diff(*at) <= limits.window);
-                samples.extend(value.map(|value| (now, value)));
-            }
-            past.flags.retain(|_, at| now.abs_diff(*at) <= limits.flag_memory);
-            let held = node.flags().filter(|(_, has)| *has);
-            past.flags.extend(held.map(|(flag, _)| (flag.into(), now)));
-        }
     }
 
+    /// Adds what a node `exports` now, and forgets what is too old.
+    pub fn record(&mut self, node: &Node, exports: &Metrics, alerts: &Alerts, now: u64) -> &Past {
+        let past = self.nodes.entry(node.name.clone()).or_default();
+        for (name, selector) in &alerts.counters {
+            let value = exports.select(selector).map(|(_, it)| it).reduce(u64::saturating_add);
+            let samples = past.counters.entry(name.clone()).or_default();
+            samples.retain(|(at, _)| now.abs_diff(*at) <= alerts.window);
+            samples.extend(value.map(|value| (now, value)));
+        }
+        past.flags.retain(|_, at| now.abs_diff(*at) <= alerts.flag_memory);
+        past.flags.extend(node.flags().map(|flag| (flag.into(), now)));
+        past
+    }
+}
+
+impl Past {
     /// How much a counter rose within the window. One that fell has started again from zero.
-    pub fn increase(&self, node: &Node, counter: Counter) -> u64 {
-        let samples = self.nodes.get(&node.name).and_then(|past| past.counters.get(&counter));
-        let values = || samples.into_iter().flatten().map(|(_, value)| *value);
+    pub fn increase(&self, counter: &str) -> u64 {
+        let values = || self.counters.get(counter).into_iter().flatten().map(|(_, value)| *value);
         let steps = values().zip(values().skip(1));
         steps.map(|(old, new)| new.checked_sub(old).unwrap_or(new)).fold(0, u64::saturating_add)
     }
 
-    pub fn had_flag(&self, node: &Node, flag: &str) -> bool {
-        self.nodes.get(&node.name).is_some_and(|past| past.flags.contains_key(flag))
+    pub fn had_flag(&self, flag: &str) -> bool {
+        self.flags.contains_key(flag)
     }
-}
-
-fn counters(Node { metrics, restarts, .. }: &Node) -> [(Counter, Option<u64>); 9] {
-    let (onionskins, dns_errors) =
-        ("tor_relay_load_onionskins_total", "tor_relay_exit_dns_error_total");
-    [
-        (Counter::Restarts, *restarts),
-        (Counter::PortExhaustions, metrics.sum("tor_relay_load_tcp_exhaustion_total")),
-        (Counter::DnsQueries, metrics.sum("tor_relay_exit_dns_query_total")),
-        (Counter::DnsTimeouts, metrics.sum_where(dns_errors, "reason", "tor_timeout")),
-        (Counter::Onionskins, metrics.sum(onionskins)),
-        (Counter::DroppedOnionskins, metrics.sum_where(onionskins, "action", "dropped")),
-        (Counter::RefusedLookups, metrics.sum("tunic_hsdir_refused_total")),
-        (Counter::EvictedDescriptors, metrics.sum("tunic_hsdir_evictions_total")),
-        (Counter::ClockTamperings, metrics.sum("tunic_clock_tampering_total")),
-    ]
 }

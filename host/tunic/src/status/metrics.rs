@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::Deserialize;
+
 /// How the names of a node's metrics start.
 const NODES: [&str; 2] = ["tor_", "tunic_"];
 
@@ -19,7 +21,18 @@ const COLLECTORS: [&str; 6] = [
     "tunic_status_",
 ];
 
-type Labels = BTreeMap<String, String>;
+pub type Labels = BTreeMap<String, String>;
+
+/// The series of a metric that have one of the listed values for each label in `with`, and none of
+/// those in `without`.
+#[derive(Deserialize)]
+pub struct Selector {
+    metric: String,
+    #[serde(default)]
+    with: BTreeMap<String, Vec<String>>,
+    #[serde(default)]
+    without: BTreeMap<String, Vec<String>>,
+}
 
 #[derive(Default)]
 pub struct Metrics(BTreeMap<String, Family>);
@@ -102,20 +115,20 @@ impl Metrics {
         samples.map(|(labels, &value)| (labels.get(label).map_or("", |it| it), value)).collect()
     }
 
-    /// The labels of each sample of `name`.
-    pub fn series(&self, name: &str) -> impl Iterator<Item = &Labels> {
-        self.0.get(name).into_iter().flat_map(|family| family.samples.keys())
+    /// The labels and the value of each sample that `selector` picks.
+    pub fn select(&self, selector: &Selector) -> impl Iterator<Item = (&Labels, u64)> {
+        let samples = self.0.get(&selector.metric).into_iter().flat_map(|family| &family.samples);
+        samples.map(|(labels, &value)| (labels, value)).filter(|(labels, _)| {
+            let has = |(label, values): (&String, &Vec<String>)| {
+                labels.get(label).is_some_and(|value| values.contains(value))
+            };
+            selector.with.iter().all(has) && !selector.without.iter().any(has)
+        })
     }
 
     /// The sum of the samples of `name`, if there are any.
     pub fn sum(&self, name: &str) -> Option<u64> {
         self.0.get(name)?.samples.values().copied().reduce(u64::saturating_add)
-    }
-
-    /// The sum of the samples of `name` in which `label` is `wanted`, if there are any.
-    pub fn sum_where(&self, name: &str, label: &str, wanted: &str) -> Option<u64> {
-        let matching = self.by(name, label).into_iter().filter(|(value, _)| *value == wanted);
-        matching.map(|(_, value)| value).reduce(u64::saturating_add)
     }
 
     /// The `label` of a metric that exists only for its labels.

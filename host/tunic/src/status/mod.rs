@@ -18,10 +18,11 @@ use std::{fs, thread};
 use anyhow::{Context, Result, anyhow};
 use tunic_common::{Outcome, files, now, print_report};
 
-use alerts::Thresholds;
+use alerts::{Alerts, Subject};
 use carriers::Carriers;
-use history::History;
+use history::{History, Past};
 use host::Place;
+use metrics::Metrics;
 use node::Node;
 use report::{Fleet, Report};
 use sgx::Sgx;
@@ -53,38 +54,48 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
+        let alerts = Alerts::built_in()?;
         if !self.merge.is_empty() {
             let reports = self.merge.iter().map(|path| read_report(path));
-            let fleet = Fleet::new(reports.collect::<Result<_>>()?);
+            let fleet = Fleet::new(reports.collect::<Result<_>>()?, &alerts);
             print_report(&fleet, self.json)?;
             return Ok(Outcome::of(fleet.ok));
         }
 
-        let (now, limits, sgx) = (now(), Thresholds::built_in()?, Sgx::probe());
+        let (now, sgx) = (now(), Sgx::probe());
         let places = if self.dirs.is_empty() { Place::installed() } else { Place::of(&self.dirs) };
         let nodes = observe(&places?, now)?;
-        let carriers = self.carriers.observe();
         let mut history = History::load(&self.state);
-        let collected_at = history.collected_at;
-        history.record(&nodes, &limits, now);
+        history.keep_only(&nodes);
+        if self.textfile {
+            history.collected_at = Some(now);
+        }
+
+        let mut metrics = self.carriers.observe();
+        sgx.export(&mut metrics);
+        if let Some(at) = history.collected_at {
+            metrics.gauge("tunic_status_timestamp_seconds", "When this was collected", &[], at);
+        }
+        let mut rows = Vec::new();
+        for node in &nodes {
+            let mut exports = Metrics::default();
+            node.export(&mut exports);
+            let past = history.record(node, &exports, &alerts, now);
+            let subject = Subject { metrics: &exports, past, fault: &node.fault, now };
+            rows.push(node.row(alerts.of_node(&subject)));
+            metrics.extend(&exports, |_| {});
+        }
 
         if self.textfile {
-            let mut metrics = carriers;
-            metrics.gauge("tunic_status_timestamp_seconds", "When this was collected", &[], now);
-            sgx.export(&mut metrics);
-            nodes.iter().for_each(|node| node.export(&mut metrics));
             fs::create_dir_all(&self.state)
                 .with_context(|| format!("cannot make {}", self.state.display()))?;
             files::write(&self.state.join(TEXTFILE), metrics.to_string())?;
             return history.save(&self.state).map(|()| Outcome::Fine);
         }
 
-        let mut problems = alerts::of_host(&sgx, &nodes, collected_at, &limits, now);
-        problems.extend(alerts::of_forwarder(&carriers));
-        problems.extend(alerts::of_gateway(&carriers, &limits, now));
-        let judge = |node: &Node| node.row(alerts::of_node(node, &history, &limits, now));
-        let rows = nodes.iter().map(judge).collect();
-        let is_gateway = carriers.sum(alerts::GATEWAY_SYNC).is_some();
+        let (past, fault) = (&Past::default(), &sgx.missing().join(", "));
+        let problems = alerts.of_host(&Subject { metrics: &metrics, past, fault, now });
+        let is_gateway = metrics.sum("tunic_gateway_sync_timestamp_seconds").is_some();
         let report = Report::new(host::name(), sgx, is_gateway, rows, problems);
         print_report(&report, self.json)?;
         Ok(Outcome::of(report.ok))

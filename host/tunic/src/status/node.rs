@@ -35,15 +35,15 @@ pub enum State {
 
 pub struct Node {
     pub name: String,
-    pub state: State,
+    state: State,
     /// Why it is down.
     pub fault: String,
     /// `None` if the folder is lost or damaged.
-    pub status: Option<Status>,
+    status: Option<Status>,
     /// The MetricsPort's. If that is silent, the node's standing as its files give it.
-    pub metrics: Metrics,
-    pub restarts: Option<u64>,
-    pub transport_runs: Option<bool>,
+    metrics: Metrics,
+    restarts: Option<u64>,
+    transport_runs: Option<bool>,
     wants_standby: bool,
     torrc: StagedText,
 }
@@ -108,16 +108,10 @@ impl Node {
         }
     }
 
-    /// Whether a consensus should list it.
-    pub fn is_listed(&self) -> bool {
-        let role = self.status.as_ref().map(|status| status.setup.role);
-        matches!(role, Some(Role::Relay | Role::Authority))
-    }
-
-    /// Each flag that the node reports on, and whether it has it.
-    pub fn flags(&self) -> impl Iterator<Item = (&str, bool)> {
+    /// The flags that the consensus gives it.
+    pub fn flags(&self) -> impl Iterator<Item = &str> {
         let all = ["tor_relay_flag", "tunic_relay_flag"].map(|name| self.metrics.by(name, "type"));
-        all.into_iter().flatten().map(|(flag, value)| (flag, value == 1))
+        all.into_iter().flatten().filter(|(_, value)| *value == 1).map(|(flag, _)| flag)
     }
 
     /// The standby could be promoted under today's policy.
@@ -146,7 +140,7 @@ impl Node {
             policy_expires: metrics.sum("tunic_policy_expiry_timestamp_seconds"),
             collateral_expires: metrics.sum("tunic_collateral_expiry_timestamp_seconds"),
             bootstrapped: metrics.sum("tunic_bootstrapped") == Some(1),
-            flags: self.flags().filter(|(_, has)| *has).map(|(flag, _)| flag.into()).collect(),
+            flags: self.flags().map(Into::into).collect(),
             restarts: self.restarts,
             wants_standby: self.wants_standby,
             ready_standby: self.is_ready_standby(),

@@ -7,7 +7,7 @@ use tunic_attest::text::{printable, utc};
 use tunic_attest::{Measurement, Role};
 use tunic_node::platform::PlatformKind;
 
-use super::alerts::{self, Problem, Severity};
+use super::alerts::{Alerts, Problem, Severity};
 use super::node::State;
 use super::sgx::Sgx;
 
@@ -142,15 +142,17 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(mut hosts: Vec<Report>) -> Self {
+    pub fn new(mut hosts: Vec<Report>, alerts: &Alerts) -> Self {
         // A fleet of one host has nowhere to keep a standby, and a gateway keeps none.
         let keepers = hosts.iter().filter(|host| !host.gateway).count();
         for _ in 0..if keepers > 1 { hosts.len() } else { 0 } {
             let mut host = hosts.remove(0);
             let elsewhere: Vec<_> = hosts.iter().flat_map(|other| &other.nodes).collect();
             for row in &mut host.nodes {
-                let missing = alerts::of_fleet(row, &elsewhere);
-                row.problems.extend(missing);
+                let covers = |it: &&Row| it.ready_standby && it.identity == row.identity;
+                if row.wants_standby && !elsewhere.iter().any(covers) {
+                    row.problems.extend(alerts.standby_missing());
+                }
             }
             hosts.push(Report::new(host.host, host.sgx, host.gateway, host.nodes, host.problems));
         }
