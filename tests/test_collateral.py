@@ -167,7 +167,7 @@ def test_a_private_tls_certificate_must_be_named(pccs, refresh, keeps_the_file):
 
 
 def test_intels_own_documents_are_taken_while_they_are_valid(pccs, refresh, monkeypatch):
-    sample = next(ROOT.glob("build/cargo/**/tunic-verifier-*/out/sgx_quote_collateral.json"))
+    sample = next(ROOT.glob("build/cargo/**/tunic-sample-*/out/sgx_quote_collateral.json"))
     pccs.entries = [json.loads(sample.read_text())]
     arguments = ("--fmspc", fmspc_of(pccs.entries[0]))
     assert "expired at 2025-07-19" in refresh(*arguments, status=2, policy=()).stderr

@@ -74,6 +74,24 @@ def test_bad_variables_are_refused_with_their_fix(changes, problem):
 
 
 @pytest.mark.parametrize(
+    ("instance", "terms", "key", "problem"),
+    [
+        (Instance("a"), None, None, None),
+        (Instance("a"), {"roles": ["onion"], "gateways": []}, None, None),
+        (Instance("a"), {"roles": ["relay"], "gateways": []}, None, "give a a tunnel_gateway"),
+        (RELAY, {"roles": ["relay"], "gateways": []}, None, None),
+        (RELAY, {"roles": ["relay"], "gateways": ["k"]}, "k", None),
+        (RELAY, {"roles": ["relay"], "gateways": ["k"]}, "other", "add other to tunnel.gateways"),
+        (RELAY, {"roles": ["relay"], "gateways": ["k"]}, None, "has no key yet"),
+    ],
+)
+def test_no_node_gets_a_policy_under_which_it_would_stop(instance, terms, key, problem):
+    policy, gateway = {"version": 2, "tunnel": terms}, key and {"public_key": key}
+    found = tunnels.policy_problems(instance, policy, gateway)
+    assert [problem in text for text in found] == ([True] if problem else [])
+
+
+@pytest.mark.parametrize(
     ("listed", "fields", "problem"),
     [
         ([("a", "203.0.113.1")], {}, None),

@@ -106,12 +106,32 @@ def test_ways_to_write_a_time(draft):
         ('tcb_statuses = ["Revoked"]', "Revoked"),
         ('[[programs.tor]]\nmeasurement = "abc"', "64 hexadecimal digits"),
         ('tor_options = ["Nickname a\\nControlPort 9051"]', "one line"),
+        ('tor_options = ["LinkSGXOnyl 1"]', "is it LinkSGXOnly?"),
+        ('[tunnel]\nroles = ["relay"]', "gateways"),
+        ('[tunnel]\nroles = ["relay"]\ngateways = ["gate.example"]', "wg show"),
     ],
 )
 def test_a_mistake_in_a_draft_is_explained(line, words):
     policy("init", "net")
     DRAFT.write_text(f"version = 2\nexpires = 2100-01-01\n{line}\n")
     fails(words, "policy", "sign", POLICY, "--key", KEY, "--draft", str(DRAFT))
+
+
+def test_a_demand_for_a_tunnel_is_signed_only_when_set_and_says_what_follows(tunic):
+    def sign(version, terms):
+        DRAFT.write_text(f"version = {version}\nexpires = 2100-01-01\n{terms}")
+        return policy("sign", POLICY, "--key", KEY, "--draft", str(DRAFT))
+
+    gateway = "A" * 43 + "="
+    policy("init", "net")
+    report = sign(2, f'[tunnel]\nroles = ["relay"]\ngateways = ["{gateway}"]')
+    changes = " ".join(report["changes"])
+    assert all(part in changes for part in ("relay role need a tunnel", gateway, "0.1.0"))
+    assert f'gateways = ["{gateway}"]' in tunic("policy", "show", POLICY).stdout
+    report = sign(3, '[tunnel]\nroles = ["relay"]\ngateways = []')
+    assert any("lists no gateway" in warning for warning in report["warnings"])
+    assert sign(4, "")["changes"] == ["Nodes in the relay role no longer need a tunnel."]
+    assert "tunnel" not in Path(POLICY).read_text()
 
 
 def test_verify_finds_collateral_beside_the_policy_and_says_what_it_rests_on(tunic):

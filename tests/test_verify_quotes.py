@@ -48,7 +48,7 @@ def verify_case(tunic, case, *more, flag="--quote", subject=None):
 @pytest.fixture
 def sample(tunic, tmp_path):
     """Verifies the quote that ships with dcap-qvl, which the build leaves in its output."""
-    original = next(ROOT.glob("build/cargo/**/build/tunic-verifier-*/out/sgx_quote"))
+    original = next(ROOT.glob("build/cargo/**/build/tunic-sample-*/out/sgx_quote"))
 
     def run(*more, change=bytes, mrenclave=SAMPLE_MRENCLAVE, at=SAMPLE_TIME):
         quote = tmp_path / "quote"
@@ -181,7 +181,7 @@ def test_gramines_certificates_are_refused_as_their_quotes_are(tunic, gramine, n
 
 
 def test_a_genuine_quote_does_not_vouch_for_another_key(tunic, tmp_path):
-    quote = next(ROOT.glob("build/cargo/**/build/tunic-verifier-*/out/sgx_quote"))
+    quote = next(ROOT.glob("build/cargo/**/build/tunic-sample-*/out/sgx_quote"))
     terms = quote.with_name("sgx_quote_collateral.json"), SAMPLE_MRENCLAVE, SAMPLE_TIME
 
     def check(flag, subject):

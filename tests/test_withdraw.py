@@ -54,6 +54,7 @@ def test_a_leak_disowns_the_identities_so_far_and_no_later_one(tmp_path):
     leak = ["withdraw", lab.policy, BUILD, "--leaked", "--key", lab.key]
     lenient = policy(*leak, "--allow-imported", "true", "--out", "lenient.json")
     assert lenient["allow_imported"] and "can pose as it" in said(lenient)
+    assert "`allow_imported = false`" in " ".join(lenient["next_steps"])
     report = policy(*leak)
     assert builds(report) == {lab.measure(IMAGE): None}
     assert "counts as imported" in said(report) and "--allow-imported true" in said(report)
@@ -84,7 +85,9 @@ def test_two_of_three_withdraw_a_build():
     fails("fully signed", "policy", *WITHDRAW, "--leaked")
     policy("sign", POLICY, "--key", "b")
     held = Path(POLICY).read_bytes(), DRAFT.read_bytes()
-    assert not policy(*WITHDRAW, "--leaked", "--out", "next")["ok"]
+    begun = policy(*WITHDRAW, "--leaked", "--out", "next")
+    assert not begun["ok"] and "other signers" in begun["next_steps"][0]
+    assert "Give the policy to every node" in begun["next_steps"][1]
     assert (Path(POLICY).read_bytes(), DRAFT.read_bytes()) == held
     report = policy("sign", "next", "--key", "c")
     assert report["ok"] and builds(report) == {NEW: None}

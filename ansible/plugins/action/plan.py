@@ -14,6 +14,7 @@ from ..plugin_utils.step import Step
 
 GROUP = "tunic"
 PROGRAMS = ("tor", "web")
+HANDING_OUT_POLICY = (*planner.CONFIGURING, "authorities", "upgrade", "rollback", "maintain")
 SHOWN = "name role exit nickname contact address6 dir_port metrics_port standby_host family"
 
 
@@ -55,6 +56,9 @@ class ActionModule(Step):
         for instance in instances if goal in (*planner.CONFIGURING, "authorities") else []:
             if instance.name not in work["sources"] and not self.planner.problems:
                 restoration.check_unique(instance, self.planner, surveys)
+        for instance in instances if goal in HANDING_OUT_POLICY else []:
+            gateway = instance.tunnel_gateway and self.records.gateway(instance.tunnel_gateway)
+            self.planner.problems += tunnels.policy_problems(instance, policy, gateway or None)
         if goal == "deploy":
             self.warn_of_leftovers(everything, survey)
         if self.planner.problems:

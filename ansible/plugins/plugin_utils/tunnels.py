@@ -151,6 +151,28 @@ def release_problems(instance: Instance, node: Json) -> Iterator[str]:
         )
 
 
+def policy_problems(instance: Instance, policy: Json, gateway: Json | None) -> Iterator[str]:
+    """The node would stop under a policy whose demand it does not meet. `gateway` is on record."""
+    terms, name, version = policy.get("tunnel"), instance.name, policy["version"]
+    if not terms or instance.role not in terms["roles"]:
+        return
+    if not instance.tunnel_gateway:
+        yield (
+            f"policy version {version} demands a tunnel in the {instance.role} role; "
+            f"give {name} a tunnel_gateway"
+        )
+    elif terms["gateways"] and not gateway:
+        yield (
+            f"policy version {version} lists gateways, and {instance.tunnel_gateway} has no key "
+            f"yet; deploy it alone, and list its key, before you deploy {name}"
+        )
+    elif terms["gateways"] and gateway and gateway["public_key"] not in terms["gateways"]:
+        yield (
+            f"policy version {version} does not list {name}'s gateway {instance.tunnel_gateway}; "
+            f"add {gateway['public_key']} to tunnel.gateways, or choose another tunnel_gateway"
+        )
+
+
 def roll_problems(host: str, records: Records, absent: set[str]) -> Iterator[str]:
     """A roll needs the gateways after it has stopped the nodes, so none may be `absent`."""
     own = [record for record in records.all() if record.host == host]

@@ -6,11 +6,12 @@ use std::error::Error;
 use std::time::Instant;
 
 use tunic_attest::platform::{Simulated, birth};
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
+use tunic_signing::{Drafting, PolicyKey};
+use tunic_simulation::Vendor;
 
 const NOW: u64 = 1_800_000_000;
-const BUILD: Measurement = Hex([7; 32]);
+const BUILD: Measurement = Measurement([7; 32]);
 
 fn main() -> Result<(), Box<dyn Error>> {
     let relays = std::env::args().nth(1).map_or(Ok(8000), |count| count.parse::<u32>())?.max(1);
@@ -18,16 +19,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut policy = Policy::new(1, NOW, NOW + 86_400);
     policy.accept("tor", BUILD);
     policy.set_simulated_root(vendor.root_der());
-    let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
+    let policy = PolicyKey::generate().sign_alone(&policy)?;
     let network = (0..relays).map(|number| relay(&vendor, policy.root(), number));
     let network = network.collect::<Result<Vec<_>, _>>()?;
     let verifier = Verifier::new(policy, vendor.collateral(NOW));
 
     let mut times = Vec::new();
     for (keys, bytes) in &network {
-        let keys = ExpectKeys::Descriptor(*keys);
+        let binding = ExpectKeys::Descriptor(*keys);
         let expect =
-            Expect { program: "tor", roles: &[Role::Relay], keys, purpose: Purpose::Admission };
+            Expect { program: "tor", roles: &[Role::Relay], binding, purpose: Purpose::Admission };
         let started = Instant::now();
         verifier.verify(&Evidence::parse(bytes)?, &expect, NOW)?;
         times.push(started.elapsed().as_secs_f64());
@@ -52,16 +53,10 @@ fn relay(
     let platform = Simulated::new(vendor.new_cpu(number as u8, Vendor::CURRENT_LEVEL), BUILD);
     let key = LinkKey::generate().public();
     let rsa_identity = Hex(std::array::from_fn(|index| key.0[index]));
-    let keys = RelayKeys { rsa_identity, ed25519_identity: key, signing_key: key, ntor_key: key };
-    let claims = Claims {
-        relay: Some(keys),
-        ..Claims::new(
-            "tor",
-            Role::Relay,
-            root,
-            1,
-            birth(&platform, Vendor::fmspc(number as u8), 1)?,
-        )
-    };
+    let ntor_key = X25519Key(key.0);
+    let keys = RelayKeys { rsa_identity, ed25519_identity: key, signing_key: key, ntor_key };
+    let origin = birth(&platform, Vendor::fmspc(number as u8), 1)?;
+    let node = Statement::Node(NodeEvidence { relay: Some(keys), ..Default::default() });
+    let claims = Claims::new(Role::Relay, root, 1, origin, node);
     Ok((keys, Evidence::issue(&platform, &claims)?.as_bytes().to_vec()))
 }

@@ -9,60 +9,85 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hex<const N: usize>(pub [u8; N]);
 
-/// MRENCLAVE: the hash of an enclave's initial contents.
-pub type Measurement = Hex<32>;
-/// The digest of a policy's first key set and threshold.
-pub type PolicyRoot = Hex<32>;
-/// Names one CPU for good: a hash of the PPID in its PCK certificate.
-pub type CpuId = Hex<20>;
-
 /// Text that is not the right number of hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected {0} hexadecimal digits")]
 pub struct HexError(usize);
 
-impl<const N: usize> fmt::Display for Hex<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
-    }
+/// Has a wrapper of a byte array written and read as hexadecimal, in text and by serde.
+macro_rules! hexadecimal {
+    ($type:ty $(, const $len:ident)?) => {
+        impl<$(const $len: usize)?> fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&hex::encode(self.0))
+            }
+        }
+
+        impl<$(const $len: usize)?> fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+
+        impl<$(const $len: usize)?> FromStr for $type {
+            type Err = HexError;
+
+            fn from_str(text: &str) -> Result<Self, HexError> {
+                let mut value = Self([0; _]);
+                hex::decode_to_slice(text, &mut value.0).map_err(|_| HexError(2 * value.0.len()))?;
+                Ok(value)
+            }
+        }
+
+        impl<$(const $len: usize)?> Serialize for $type {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de, $(const $len: usize)?> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+            }
+        }
+    };
 }
 
-impl<const N: usize> fmt::Debug for Hex<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
+hexadecimal!(Hex<N>, const N);
+
+/// Declares types like [`Hex`], none of which passes for another.
+macro_rules! distinct {
+    ($($(#[$doc:meta])+ $name:ident([u8; $len:literal]);)+) => {$(
+        $(#[$doc])+
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub [u8; $len]);
+        hexadecimal!($name);
+    )+};
 }
 
-impl<const N: usize> FromStr for Hex<N> {
-    type Err = HexError;
-
-    fn from_str(text: &str) -> Result<Self, HexError> {
-        let mut bytes = [0; N];
-        hex::decode_to_slice(text, &mut bytes).map_err(|_| HexError(2 * N))?;
-        Ok(Self(bytes))
-    }
-}
-
-impl<const N: usize> Serialize for Hex<N> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-    }
+distinct! {
+    /// MRENCLAVE: the hash of an enclave's initial contents.
+    Measurement([u8; 32]);
+    /// The digest of a policy's first key set and threshold.
+    PolicyRoot([u8; 32]);
+    /// Names one CPU for good: a hash of the PPID in its PCK certificate.
+    CpuId([u8; 20]);
+    /// A public key that checks signatures.
+    Ed25519Key([u8; 32]);
+    /// A public key for Diffie-Hellman.
+    X25519Key([u8; 32]);
 }
 
 /// Serde for byte strings of any length, as hexadecimal.
-pub(crate) mod as_hex {
+pub mod as_hex {
     use super::{Deserialize, Deserializer, Serializer, de};
 
+    /// Writes the digits.
     pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&hex::encode(bytes))
     }
 
+    /// Reads them.
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
         hex::decode(String::deserialize(deserializer)?).map_err(de::Error::custom)
     }

@@ -76,12 +76,20 @@ impl Collateral {
         format!("{:#}\n", serde_json::json!(documents))
     }
 
-    /// The newest documents for a CPU.
-    pub(crate) fn select(&self, cpu: &Processor) -> Result<&QuoteCollateralV3, Refusal> {
-        let Processor { fmspc, ca, .. } = *cpu;
+    /// The entries that no other supersedes.
+    pub fn in_use(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter_map(|entry| self.newest(entry.fmspc, entry.ca))
+    }
+
+    fn newest(&self, fmspc: Hex<6>, ca: PckCa) -> Option<&Entry> {
         let fitting = self.entries.iter().filter(|entry| (entry.fmspc, entry.ca) == (fmspc, ca));
-        let newest = fitting.max_by_key(|entry| (entry.evaluation, entry.issued));
-        newest.map(|entry| &entry.documents).ok_or_else(|| {
+        fitting.max_by_key(|entry| (entry.evaluation, entry.issued))
+    }
+
+    /// The entry in use for a CPU.
+    pub(crate) fn select(&self, cpu: &Processor) -> Result<&Entry, Refusal> {
+        let Processor { fmspc, ca, .. } = *cpu;
+        self.newest(fmspc, ca).ok_or_else(|| {
             let detail = format!(
                 "none is held for FMSPC {fmspc} under the {} CA; \
                  add it with `tunic collateral --fmspc {fmspc}`",

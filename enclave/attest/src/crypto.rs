@@ -1,15 +1,24 @@
-//! The few calls into `ring` that several modules share.
+//! Hashing, randomness and Ed25519 for all of Tunic, from `ring`.
 
-use ring::digest::{Context, SHA256};
+use ring::digest::{Algorithm, Context, SHA256, SHA512};
 use ring::rand::{SecureRandom, SystemRandom};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use zeroize::Zeroizing;
 
-use crate::Hex;
+use crate::Ed25519Key;
 
 /// SHA-256 of the parts, joined. Callers start with a label and keep the joins unambiguous.
 pub fn sha256(parts: &[&[u8]]) -> [u8; 32] {
-    let mut context = Context::new(&SHA256);
+    digest(&SHA256, parts)
+}
+
+/// SHA-512 of the parts, joined.
+pub fn sha512(parts: &[&[u8]]) -> [u8; 64] {
+    digest(&SHA512, parts)
+}
+
+fn digest<const N: usize>(algorithm: &'static Algorithm, parts: &[&[u8]]) -> [u8; N] {
+    let mut context = Context::new(algorithm);
     parts.iter().for_each(|part| context.update(part));
     prefix(context.finish().as_ref())
 }
@@ -27,18 +36,21 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// An Ed25519 private key.
+/// An Ed25519 private key, as its seed.
 pub struct SigningKey(pub Zeroizing<[u8; 32]>);
 
 impl SigningKey {
+    /// Makes a fresh key.
     pub fn generate() -> Self {
         Self(Zeroizing::new(random()))
     }
 
-    pub fn public(&self) -> Hex<32> {
-        Hex(prefix(self.pair().public_key().as_ref()))
+    /// Its public half.
+    pub fn public(&self) -> Ed25519Key {
+        Ed25519Key(prefix(self.pair().public_key().as_ref()))
     }
 
+    /// Its signature of `message`.
     pub fn sign(&self, message: &[u8]) -> [u8; 64] {
         prefix(self.pair().sign(message).as_ref())
     }
@@ -49,7 +61,9 @@ impl SigningKey {
     }
 }
 
-/// Whether `signature` is `key`'s Ed25519 signature of `message`.
-pub fn is_signed(key: &Hex<32>, message: &[u8], signature: &[u8; 64]) -> bool {
-    UnparsedPublicKey::new(&ED25519, key.0).verify(message, signature).is_ok()
+impl Ed25519Key {
+    /// Whether `signature` is this key's signature of `message`.
+    pub fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        UnparsedPublicKey::new(&ED25519, self.0).verify(message, signature).is_ok()
+    }
 }

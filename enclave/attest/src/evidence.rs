@@ -10,9 +10,8 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ring::digest::{SHA512, digest};
 
-use crate::crypto::prefix;
+use crate::crypto::sha512;
 use crate::quote::Processor;
 use crate::{Check, Claims, CpuId, Platform, PlatformError, Reader, Refusal, require, text};
 
@@ -38,7 +37,7 @@ impl Evidence {
     pub fn issue(platform: &dyn Platform, claims: &Claims) -> Result<Self, PlatformError> {
         let unfit = |error: &dyn ToString| PlatformError::Evidence(error.to_string());
         let json = serde_json::to_vec(claims).map_err(|error| unfit(&error))?;
-        let quote = platform.quote(&report_data(&json))?;
+        let quote = platform.quote(&sha512(&[LABEL, &json]))?;
         let mut bytes = [&MAGIC[..], &VERSION.to_be_bytes()].concat();
         for part in [json, quote] {
             // A length that saturates is far past the limit, which parsing enforces.
@@ -127,10 +126,6 @@ impl Evidence {
 
     /// The report data that a quote over these claims has.
     pub(crate) fn report_data(&self) -> [u8; 64] {
-        report_data(&self.bytes[self.claims_span.clone()])
+        sha512(&[LABEL, &self.bytes[self.claims_span.clone()]])
     }
-}
-
-fn report_data(claims: &[u8]) -> [u8; 64] {
-    prefix(digest(&SHA512, &[LABEL, claims].concat()).as_ref())
 }

@@ -1,8 +1,8 @@
 //! Ties a client's evidence to one TLS session. A relay needs none of this: tor's handshake
 //! already ties the session to its signing key.
 
-use crate::Hex;
-use crate::crypto::{SigningKey, is_signed};
+use crate::Ed25519Key;
+use crate::crypto::SigningKey;
 
 const LABEL: &[u8] = b"tunic client link 1\0";
 
@@ -15,8 +15,8 @@ impl LinkKey {
         Self(SigningKey::generate())
     }
 
-    /// The value for [`Claims::link_key`](crate::Claims::link_key).
-    pub fn public(&self) -> Hex<32> {
+    /// The value for [`NodeEvidence::link_key`](crate::NodeEvidence::link_key).
+    pub fn public(&self) -> Ed25519Key {
         self.0.public()
     }
 
@@ -26,6 +26,6 @@ impl LinkKey {
     }
 }
 
-pub(crate) fn signs_session(key: &Hex<32>, exporter: &[u8; 32], signature: &[u8; 64]) -> bool {
-    is_signed(key, &[LABEL, exporter].concat(), signature)
+pub(crate) fn signs_session(key: &Ed25519Key, exporter: &[u8; 32], signature: &[u8; 64]) -> bool {
+    key.has_signed(&[LABEL, exporter].concat(), signature)
 }

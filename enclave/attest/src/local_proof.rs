@@ -5,12 +5,11 @@
 
 use aes::Aes128;
 use cmac::{Cmac, KeyInit, Mac};
-use ring::digest::{SHA512, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::crypto::prefix;
+use crate::crypto::sha512;
 use crate::platform::report;
-use crate::{Hex, Measurement, Platform, PlatformError, Role};
+use crate::{Hex, Measurement, Platform, PlatformError, Role, X25519Key};
 
 /// The host can have a report made for any target, by posing as the quoting enclave. Its data then
 /// derives from the label of evidence, never from this one.
@@ -33,7 +32,7 @@ impl LocalProof {
     pub fn new(
         platform: &dyn Platform,
         role: Role,
-        key: &Hex<32>,
+        key: &X25519Key,
         others: impl IntoIterator<Item = Measurement>,
     ) -> Result<Self, PlatformError> {
         let data = report_data(role, key);
@@ -50,7 +49,7 @@ impl LocalProof {
         &self,
         platform: &dyn Platform,
         role: Role,
-        key: &Hex<32>,
+        key: &X25519Key,
     ) -> Result<Option<Measurement>, PlatformError> {
         let expected = mac_of(&*platform.report_key(&self.key_id.0)?, &self.body.0);
         let is_genuine = self.macs.iter().any(|mac| expected.clone().verify_slice(&mac.0).is_ok());
@@ -60,8 +59,8 @@ impl LocalProof {
     }
 }
 
-fn report_data(role: Role, key: &Hex<32>) -> [u8; 64] {
-    prefix(digest(&SHA512, &[LABEL, &key.0, role.to_string().as_bytes()].concat()).as_ref())
+fn report_data(role: Role, key: &X25519Key) -> [u8; 64] {
+    sha512(&[LABEL, &key.0, role.to_string().as_bytes()])
 }
 
 /// As EREPORT computes it.

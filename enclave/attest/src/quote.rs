@@ -56,7 +56,7 @@ impl Processor {
         let leaf = chain.first().map_or(&[][..], Vec::as_slice);
         let extension = intel::parse_pck_extension(leaf).map_err(bad)?;
         Ok(Self {
-            id: Hex(prefix(&sha256(&[b"tunic cpu 1\0", &extension.ppid]))),
+            id: CpuId(prefix(&sha256(&[b"tunic cpu 1\0", &extension.ppid]))),
             fmspc: Hex(extension.fmspc),
             ca: intel::pck_ca(leaf).map_err(bad)?,
         })
@@ -81,11 +81,11 @@ pub fn verify(
         .allow_debug(true)
         .verify_with_policy(
             quote,
-            collateral.select(&processor)?,
+            &collateral.select(&processor)?.documents,
             now,
             &QuotePolicy::claims_only(now),
         )
-        .map_err(|error| explain(&format!("{error:#}")))?;
+        .map_err(|error| explain(&error))?;
     let report = claims.report.as_sgx().ok_or_else(|| Refusal::new(Check::TeeType, "not SGX"))?;
     let flags = u64::from_le_bytes(prefix(&report.attributes));
     require!(flags & FLAG_DEBUG == 0, Debug, "a debug enclave: its host can read its memory");
@@ -95,7 +95,7 @@ pub fn verify(
         "the enclave has attribute flags {flags:#x}, not {PRODUCTION_FLAGS:#x}"
     );
     Ok(GenuineQuote {
-        measurement: Hex(report.mr_enclave),
+        measurement: Measurement(report.mr_enclave),
         report_data: Hex(report.report_data),
         processor,
         cpu_svn: Hex(report.cpu_svn),
@@ -140,13 +140,15 @@ fn check_layout(quote: &[u8]) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Sorts an error from `dcap-qvl`, which has only text. Every branch refuses, so a change in its
-/// wording can at worst misname the check.
-fn explain(error: &str) -> Refusal {
+/// Sorts an error from `dcap-qvl`. That keeps the type of a failed certificate check, and has only
+/// text for its own. Every branch refuses, so a change in its wording can at worst misname the check.
+fn explain(error: &anyhow::Error) -> Refusal {
+    let (path_error, error) = (error.downcast_ref::<webpki::Error>(), format!("{error:#}"));
     let mentions = |words: &[&str]| words.iter().any(|word| error.contains(word));
-    let (check, summary) = if mentions(&["Revoked"]) {
+    let is_revoked = matches!(path_error, Some(webpki::Error::CertRevoked));
+    let (check, summary) = if is_revoked || error == "TCB status is invalid: Revoked" {
         (Check::Revoked, "the vendor has revoked a certificate or TCB level of this CPU")
-    } else if mentions(&["CrlExpired"]) {
+    } else if let Some(webpki::Error::CrlExpired { .. }) = path_error {
         (Check::Collateral, "a revocation list has expired; refresh with `tunic collateral`")
     } else if mentions(&["TCBInfo expired", "QE Identity expired"]) {
         (Check::Collateral, "it has expired; refresh with `tunic collateral`")

@@ -47,6 +47,8 @@ pub enum Check {
     Origin,
     /// The enclave is not on the clock that the policy demands.
     Clock,
+    /// The enclave is not in a tunnel that the policy demands.
+    Tunnel,
     /// The peer or document shows no evidence.
     NoEvidence,
     /// The descriptor or link that carries the evidence is not signed as tor requires.
@@ -76,6 +78,7 @@ impl Check {
             Self::Keys => "keys",
             Self::Origin => "origin",
             Self::Clock => "clock",
+            Self::Tunnel => "tunnel",
             Self::NoEvidence => "no-evidence",
             Self::Signature => "signature",
         }

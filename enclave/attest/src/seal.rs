@@ -105,8 +105,13 @@ pub fn unseal(platform: &dyn Platform, blob: &[u8]) -> Result<Unsealed, SealErro
         Some(version) if version > VERSION => return Err(SealError::NewerFormat(version)),
         _ => return Err(SealError::Damaged),
     }
-    let Header { measurement, versions, key_id, nonce } =
-        Header::read(&mut reader).ok_or(SealError::Damaged)?;
+    let mut header = || {
+        let (measurement, cpu_svn) = (Measurement(reader.array()?), Hex(reader.array()?));
+        let (isv_svn, config_svn) = (reader.be16()?, reader.be16()?);
+        let versions = SecurityVersions { cpu_svn, isv_svn, config_svn };
+        Some((measurement, versions, reader.array()?, reader.array()?))
+    };
+    let (measurement, versions, key_id, nonce) = header().ok_or(SealError::Damaged)?;
     let (header, ciphertext) = body.split_at(body.len() - reader.0.len());
 
     let own = platform.report()?;
@@ -126,28 +131,6 @@ pub fn unseal(platform: &dyn Platform, blob: &[u8]) -> Result<Unsealed, SealErro
         .len();
     plaintext.truncate(len);
     Ok(Unsealed { plaintext, raised_from: (versions != own.versions).then_some(versions) })
-}
-
-struct Header {
-    measurement: Measurement,
-    versions: SecurityVersions,
-    key_id: [u8; 32],
-    nonce: [u8; 12],
-}
-
-impl Header {
-    fn read(reader: &mut Reader) -> Option<Self> {
-        Some(Self {
-            measurement: Hex(reader.array()?),
-            versions: SecurityVersions {
-                cpu_svn: Hex(reader.array()?),
-                isv_svn: reader.be16()?,
-                config_svn: reader.be16()?,
-            },
-            key_id: reader.array()?,
-            nonce: reader.array()?,
-        })
-    }
 }
 
 fn cipher(key: &[u8; 16]) -> Result<LessSafeKey, PlatformError> {

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Origin, Policy, Refusal, require};
+use crate::Origin;
 
 /// A WireGuard public key, written in base64 as `wg` writes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,23 +32,6 @@ pub struct Tunnel {
     /// The enclave's addresses inside. Empty in the evidence of a node that hides where it is.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub addresses: BTreeSet<IpAddr>,
-}
-
-impl Tunnel {
-    /// Refuses a tunnel that `gateway` must not carry under `policy`.
-    pub fn check(&self, gateway: TunnelKey, policy: &Policy) -> Result<(), Refusal> {
-        let named = self.gateway;
-        require!(named == gateway, Keys, "the tunnel is to the gateway {named}, not {gateway}");
-        // `allow_imported` is for reputations. A new tunnel key costs nothing.
-        let shortfall = policy.min_birth.shortfall(&self.origin);
-        require!(
-            shortfall.is_none(),
-            Origin,
-            "the tunnel key {}; under this policy, `tunic tunnel` replaces it",
-            shortfall.unwrap_or_default()
-        );
-        Ok(())
-    }
 }
 
 impl fmt::Display for TunnelKey {

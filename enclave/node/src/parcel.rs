@@ -7,8 +7,8 @@ use hpke::kem::X25519HkdfSha256;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use serde::{Deserialize, Serialize};
 use tunic_attest::{
-    Attested, Claims, Evidence, Expect, ExpectKeys, Hex, Measurement, Origin, Passphrase, Platform,
-    Purpose, Reader, Role, Verifier,
+    Attested, Evidence, Expect, ExpectOffer, Hex, Measurement, Offer, Origin, Passphrase, Platform,
+    Purpose, Reader, Role, Verifier, X25519Key,
 };
 
 use crate::{Files, Identity, Secret, files};
@@ -54,26 +54,26 @@ pub struct State {
 
 /// An enclave whose offer is verified. Nothing else can be sent a parcel.
 pub struct Receiver {
-    pub(crate) attested: Attested,
+    pub(crate) attested: Attested<Offer>,
 }
 
 impl Receiver {
     /// Checks that `offer` comes from an enclave that `verifier` accepts in `role`.
     pub fn verify(offer: &Evidence, role: Role, verifier: &Verifier, now: u64) -> Result<Self> {
-        Ok(Self { attested: verifier.verify(offer, &peer_in(&role), now)? })
+        Ok(Self { attested: verifier.verify(offer, &peer_in(&role, ExpectOffer), now)? })
     }
 
     /// Its build, if the CPU that we run on vouches that no other can open the parcel. Unlike its
     /// quote, this rests on no policy.
     pub(crate) fn build_on_this_cpu(&self, platform: &dyn Platform) -> Result<Option<Measurement>> {
-        let Claims { local_proof, role, receive_key, .. } = &self.attested.claims;
-        let Some((proof, key)) = local_proof.as_ref().zip(*receive_key) else { return Ok(None) };
-        Ok(proof.holder(platform, *role, &key)?)
+        let Attested { claims, bound: offer, .. } = &self.attested;
+        let Some(proof) = &offer.local_proof else { return Ok(None) };
+        Ok(proof.holder(platform, claims.role, &offer.receive_key)?)
     }
 
     /// Encrypts `contents` to it.
     pub fn seal(&self, contents: &Contents) -> Result<Parcel> {
-        let key = self.attested.claims.receive_key.context("this evidence is not an offer")?;
+        let key = self.attested.bound.receive_key;
         let plaintext = Secret::from(serde_json::to_vec(contents)?);
         let (encapsulated, ciphertext) = <Suite as Kem>::PublicKey::from_bytes(&key.0)
             .and_then(|key| {
@@ -149,12 +149,12 @@ impl Parcel {
 }
 
 /// The public key that goes with `receive_seed`.
-pub(crate) fn receive_key(receive_seed: &[u8]) -> Hex<32> {
-    Hex(Suite::derive_keypair(receive_seed).1.to_bytes().into())
+pub(crate) fn receive_key(receive_seed: &[u8]) -> X25519Key {
+    X25519Key(Suite::derive_keypair(receive_seed).1.to_bytes().into())
 }
 
 /// What each side of a transfer demands of the other.
-pub(crate) fn peer_in(role: &Role) -> Expect<'_> {
+pub(crate) fn peer_in<B>(role: &Role, binding: B) -> Expect<'_, B> {
     let roles = std::slice::from_ref(role);
-    Expect { program: role.program(), roles, keys: ExpectKeys::None, purpose: Purpose::Transfer }
+    Expect { program: role.program(), roles, binding, purpose: Purpose::Transfer }
 }

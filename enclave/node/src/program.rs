@@ -187,7 +187,7 @@ fn load_tls_key(vault: &Vault, web: &dyn WebServer) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use tunic_attest::platform::Simulated;
-    use tunic_attest::simulation::Vendor;
+    use tunic_simulation::Vendor;
 
     use super::*;
     use crate::mailbox::Setup;
@@ -220,8 +220,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         files::make_folder(&folder.path().join(layout::SEALED)).unwrap();
         let cpu = Vendor::generate(1_800_000_000).new_cpu(0, Vendor::CURRENT_LEVEL);
-        let platform = std::sync::Arc::new(Simulated::new(cpu, Hex([7; 32])));
-        let setup = Some(Setup { root: Hex([1; 32]), role: Role::Web });
+        let platform = std::sync::Arc::new(Simulated::new(cpu, tunic_attest::Measurement([7; 32])));
+        let setup = Some(Setup { root: tunic_attest::PolicyRoot([1; 32]), role: Role::Web });
         let (mut vault, _) =
             Vault::open(folder.path(), PlatformKind::Native, platform, setup).unwrap();
         load_tls_key(&vault, &Willing).unwrap();

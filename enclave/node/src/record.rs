@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tunic_attest::{Hex, Origin, Passphrase};
+use tunic_attest::{Ed25519Key, Hex, Origin, Passphrase};
 use tunic_trusted_path::ClientKey;
 
 use crate::confined::Confined;
@@ -31,7 +31,7 @@ pub struct RelayIdentity {
     /// The digest of its RSA key.
     pub fingerprint: Hex<20>,
     /// Its Ed25519 key.
-    pub ed25519: Hex<32>,
+    pub ed25519: Ed25519Key,
 }
 
 /// The public names that a node keeps for life.
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn an_identity_can_gain_an_onion_service_but_lose_or_change_no_name() {
         let earlier = Identity {
-            relay: Some(RelayIdentity { fingerprint: Hex([1; 20]), ed25519: Hex([2; 32]) }),
+            relay: Some(RelayIdentity { fingerprint: Hex([1; 20]), ed25519: Ed25519Key([2; 32]) }),
             authority: Some(Hex([3; 20])),
             onion_services: [("shop".into(), "a.onion".into())].into(),
             tls_key: Some(Hex([4; 32])),
@@ -171,7 +171,10 @@ mod tests {
 
     #[test]
     fn a_record_of_another_format_is_not_read() {
-        let record = Record::new(Setup { root: Hex([1; 32]), role: Role::Relay }, Hex([2; 6]));
+        let record = Record::new(
+            Setup { root: tunic_attest::PolicyRoot([1; 32]), role: Role::Relay },
+            Hex([2; 6]),
+        );
         let json = serde_json::to_vec(&Record { format: 2, ..record.unwrap() }).unwrap();
         assert!(Record::parse(&json).err().unwrap().to_string().contains("unknown format 2"));
     }

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use tunic_attest::{Check, Collateral, Evidence, Expect, ExpectKeys, Measurement, Purpose};
+use tunic_attest::{Check, DangerouslyUnbound, Evidence, Expect, Measurement, Purpose};
 use tunic_attest::{TcbStatus, Verifier};
 
 /// A node's verdict on itself. It prints as Prometheus text.
@@ -33,8 +33,8 @@ impl Standing {
         let (mut verdict, mut quote) = (Err(Check::NoEvidence), None);
         if let Some(evidence) = evidence {
             let roles = &[evidence.dangerously_unverified_claims().role];
-            let (keys, purpose) = (ExpectKeys::None, Purpose::Admission);
-            let expect = Expect { program, roles, keys, purpose };
+            let (binding, purpose) = (DangerouslyUnbound, Purpose::Admission);
+            let expect = Expect { program, roles, binding, purpose };
             let appraised = verifier.authenticate(evidence, now).and_then(|authentic| {
                 quote = Some(authentic.quote().clone());
                 verifier.appraise(&authentic, &expect, now)
@@ -43,30 +43,19 @@ impl Standing {
         }
 
         let policy = verifier.policy().policy();
-        let releases = policy.programs.get(program).into_iter().flatten();
-        let listed = releases.filter(|release| release.measurement == *measurement);
-        let until = listed.map(|release| release.until.unwrap_or(u64::MAX)).max();
+        let until = policy.listed_until(program, measurement);
+        let expiries = verifier.collateral().in_use().map(|entry| entry.next_update);
         let own_expiry = quote.as_ref().map(|quote| quote.valid_until);
         Self {
             verdict,
             tcb_status: quote.map(|quote| quote.tcb_status),
             policy_version: policy.version,
             policy_expires: policy.expires,
-            collateral_expires: expiries(verifier.collateral()).chain(own_expiry).min(),
+            collateral_expires: expiries.chain(own_expiry).min(),
             measurement_accepted: policy.accepts(program, measurement, now).is_ok(),
             measurement_expires: until.filter(|&until| until != u64::MAX),
         }
     }
-}
-
-/// When the documents for each CPU model run out, leaving out those that others supersede.
-fn expiries(collateral: &Collateral) -> impl Iterator<Item = u64> {
-    collateral.entries().iter().filter_map(|entry| {
-        let all = collateral.entries().iter();
-        let same_model = all.filter(|other| (other.fmspc, other.ca) == (entry.fmspc, entry.ca));
-        let in_use = same_model.max_by_key(|other| (other.evaluation, other.issued));
-        in_use.map(|entry| entry.next_update)
-    })
 }
 
 impl fmt::Display for Standing {

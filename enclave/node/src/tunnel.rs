@@ -74,7 +74,7 @@ impl Key {
 
     /// The key as it passes to or from `enclave`, whose word counts for no later birth than
     /// under `latest_policy`.
-    pub fn via(mut self, enclave: &Attested, latest_policy: u64) -> Self {
+    pub fn via<S>(mut self, enclave: &Attested<S>, latest_policy: u64) -> Self {
         self.origin.was_on(enclave.fmspc, enclave.cpu_svn);
         if let Origin::Born { policy_version, .. } = &mut self.origin {
             *policy_version = latest_policy.min(*policy_version);

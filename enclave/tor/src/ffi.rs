@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tunic_attest::{Hex, RelayKeys, VotingKeys};
+use tunic_attest::{Ed25519Key, Hex, RelayKeys, VotingKeys, X25519Key};
 use tunic_node::TorKeys;
 
 /// A C string that the caller keeps alive, or null.
@@ -59,9 +59,9 @@ impl Keys {
         TorKeys {
             relay: self.has_relay_keys.then_some(RelayKeys {
                 rsa_identity: Hex(self.rsa_identity),
-                ed25519_identity: Hex(self.ed25519_identity),
-                signing_key: Hex(self.signing_key),
-                ntor_key: Hex(self.ntor_key),
+                ed25519_identity: Ed25519Key(self.ed25519_identity),
+                signing_key: Ed25519Key(self.signing_key),
+                ntor_key: X25519Key(self.ntor_key),
             }),
             voting: self.has_voting_keys.then_some(VotingKeys {
                 identity: Hex(self.authority_identity),

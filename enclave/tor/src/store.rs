@@ -25,7 +25,7 @@ struct Usage {
 
 /// Whether a lookup sent to the ntor key of `relay` reaches such a store, and nobody else.
 pub fn check_hsdir(relay: &Attested) -> Result<(), Refusal> {
-    if !relay.claims.pir {
+    if !relay.bound.pir {
         return Err(Refusal::new(Check::Program, "the enclave claims no private lookups"));
     }
     // A policy that allows imports accepts a name that others hold. This would be the key itself.
@@ -137,12 +137,13 @@ unsafe extern "C" fn tunic_reply_decode(body: *const u8, len: &mut usize) -> *co
 mod tests {
     use tunic_attest::platform::Simulated;
     use tunic_attest::policy::Release;
-    use tunic_attest::simulation::Vendor;
     use tunic_attest::{
-        Claims, Evidence, Expect, ExpectKeys, Hex, Origin, Policy, PolicyKey, Purpose, Role,
-        SignedPolicy, Verifier,
+        Claims, Evidence, Expect, ExpectKeys, Hex, Measurement, NodeEvidence, Origin, Policy,
+        Purpose, Role, Statement, Verifier, VotingKeys,
     };
     use tunic_node::PROGRAM;
+    use tunic_signing::{Drafting, PolicyKey};
+    use tunic_simulation::Vendor;
 
     use super::*;
 
@@ -150,18 +151,20 @@ mod tests {
 
     /// A relay that passes a policy which allows imports.
     fn relay(pir: bool, origin: Origin) -> Attested {
-        let (vendor, build) = (Vendor::generate(NOW), Hex([1; 32]));
+        let (vendor, build) = (Vendor::generate(NOW), Measurement([1; 32]));
         let mut policy = Policy::new(1, NOW, NOW + 1);
         policy.set_simulated_root(vendor.root_der());
         let release = Release { measurement: build, until: None, note: String::new() };
         policy.programs.insert(PROGRAM.into(), vec![release]);
         policy.allow_imported = true;
-        let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
-        let claims = Claims { pir, ..Claims::new(PROGRAM, Role::Relay, policy.root(), 1, origin) };
+        let policy = PolicyKey::generate().sign_alone(&policy).unwrap();
+        let keys = VotingKeys { identity: Hex([2; 20]), signing_key: Hex([3; 20]) };
+        let node = Statement::Node(NodeEvidence { pir, voting: Some(keys), ..Default::default() });
+        let claims = Claims::new(Role::Relay, policy.root(), 1, origin, node);
         let enclave = Simulated::new(vendor.new_cpu(0, Vendor::CURRENT_LEVEL), build);
         let evidence = Evidence::issue(&enclave, &claims).unwrap();
-        let (roles, keys) = (&[Role::Relay], ExpectKeys::None);
-        let expect = Expect { program: PROGRAM, roles, keys, purpose: Purpose::Admission };
+        let (roles, binding) = (&[Role::Relay], ExpectKeys::Vote(keys));
+        let expect = Expect { program: PROGRAM, roles, binding, purpose: Purpose::Admission };
         Verifier::new(policy, vendor.collateral(NOW)).verify(&evidence, &expect, NOW).unwrap()
     }
 

@@ -190,8 +190,9 @@ impl Subject {
                 (&[Client, Onion, Bridge], Some(keys), Purpose::Link)
             }
         };
-        let keys = keys.ok_or_else(|| Refusal::new(Check::Keys, "it has no Ed25519 identity"))?;
-        Ok(Expect { program: PROGRAM, roles, keys, purpose })
+        let binding =
+            keys.ok_or_else(|| Refusal::new(Check::Keys, "it has no Ed25519 identity"))?;
+        Ok(Expect { program: PROGRAM, roles, binding, purpose })
     }
 }
 
@@ -289,8 +290,9 @@ extern "C" fn tunic_trust_appraise(
 #[cfg(test)]
 mod tests {
     use tunic_attest::platform::Simulated;
-    use tunic_attest::simulation::Vendor;
-    use tunic_attest::{Claims, Hex, Origin, Policy, PolicyKey};
+    use tunic_attest::{Claims, Measurement, Origin, Policy, Statement};
+    use tunic_signing::{Drafting, PolicyKey};
+    use tunic_simulation::Vendor;
 
     use super::*;
 
@@ -301,10 +303,17 @@ mod tests {
         let (vendor, other) = (Vendor::generate(NOW), Vendor::generate(NOW));
         let mut policy = Policy::new(1, NOW, NOW + 1);
         policy.set_simulated_root(vendor.root_der());
-        let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
-        let claims = Claims::new(PROGRAM, Role::Relay, policy.root(), 1, Origin::Imported);
+        let policy = PolicyKey::generate().sign_alone(&policy).unwrap();
+        let claims = Claims::new(
+            Role::Relay,
+            policy.root(),
+            1,
+            Origin::Imported,
+            Statement::Node(Default::default()),
+        );
         let cpu = if same_vendor { &vendor } else { &other }.new_cpu(0, Vendor::CURRENT_LEVEL);
-        let evidence = Evidence::issue(&Simulated::new(cpu, Hex([1; 32])), &claims).unwrap();
+        let evidence =
+            Evidence::issue(&Simulated::new(cpu, Measurement([1; 32])), &claims).unwrap();
         (Trust::new(Arc::new(Verifier::new(policy, vendor.collateral(NOW))), 1), evidence)
     }
 
@@ -336,7 +345,7 @@ mod tests {
         let vendor = Vendor::generate(NOW);
         let usable_until = |expires, min_tcb_evaluation, collateral| {
             let policy = Policy { min_tcb_evaluation, ..Policy::new(1, NOW, expires) };
-            let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
+            let policy = PolicyKey::generate().sign_alone(&policy).unwrap();
             Trust::new(Arc::new(Verifier::new(policy, collateral)), 1).usable_until()
         };
         let lapse = vendor.collateral(NOW).entries()[0].next_update;
@@ -358,9 +367,15 @@ mod tests {
         assert!(!trust.is_inconclusive(&ours, &refusal(Check::Measurement)));
 
         let root = trust.verifier.policy().root();
-        let claims = Claims::new(PROGRAM, Role::Relay, root, 2, Origin::Imported);
+        let claims = Claims::new(
+            Role::Relay,
+            root,
+            2,
+            Origin::Imported,
+            Statement::Node(Default::default()),
+        );
         let cpu = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL);
-        let newer = Evidence::issue(&Simulated::new(cpu, Hex([1; 32])), &claims).unwrap();
+        let newer = Evidence::issue(&Simulated::new(cpu, Measurement([1; 32])), &claims).unwrap();
         assert!(trust.is_inconclusive(&Handle::new(Ok(newer)), &refusal(Check::Measurement)));
     }
 

@@ -5,7 +5,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use snow::params::{CipherChoice, DHChoice, HashChoice};
 use snow::resolvers::{CryptoResolver, RingResolver};
 use snow::types::{Cipher, Dh, Hash, Random};
-use tunic_attest::Hex;
+use tunic_attest::X25519Key;
 use x25519_dalek::{X25519_BASEPOINT_BYTES, x25519};
 use zeroize::Zeroizing;
 
@@ -22,8 +22,8 @@ impl ClientKey {
     }
 
     /// Its public half.
-    pub fn public(&self) -> Hex<32> {
-        Hex(x25519(*self.0, X25519_BASEPOINT_BYTES))
+    pub fn public(&self) -> X25519Key {
+        X25519Key(x25519(*self.0, X25519_BASEPOINT_BYTES))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tunic_attest::Hex;
+use tunic_attest::X25519Key;
 use tunic_attest::policy::TrustedPath;
 use zeroize::Zeroizing;
 
@@ -81,28 +81,28 @@ impl Firmware {
     }
 
     /// Makes `owner` the machine's owner, with a melody of notes in Hz.
-    pub fn enrol(&mut self, owner: Hex<32>, melody: &[u16]) -> Result<(), Fault> {
+    pub fn enrol(&mut self, owner: X25519Key, melody: &[u16]) -> Result<(), Fault> {
         let notes = melody.iter().flat_map(|note| note.to_le_bytes());
         let data = Zeroizing::new(owner.0.into_iter().chain(notes).collect::<Vec<_>>());
         self.ask(Operation::Enrol, &data, SLOW).map(drop)
     }
 
     /// Lets `client` use the keyboard and the serial port.
-    pub fn allow(&mut self, client: Hex<32>) -> Result<(), Fault> {
+    pub fn allow(&mut self, client: X25519Key) -> Result<(), Fault> {
         self.ask(Operation::Allow, &client.0, SLOW).map(drop)
     }
 
     /// Undoes [`Self::allow`].
-    pub fn revoke(&mut self, client: Hex<32>) -> Result<(), Fault> {
+    pub fn revoke(&mut self, client: X25519Key) -> Result<(), Fault> {
         self.ask(Operation::Revoke, &client.0, SLOW).map(drop)
     }
 
     /// The clients that are allowed.
-    pub fn allowed(&mut self) -> Result<Vec<Hex<32>>, Fault> {
+    pub fn allowed(&mut self) -> Result<Vec<X25519Key>, Fault> {
         let mut clients = Vec::new();
         for place in 0..8 {
             let key = self.ask(Operation::List, &[place], SLOW)?;
-            clients.extend(key[..].try_into().ok().map(Hex));
+            clients.extend(key[..].try_into().ok().map(X25519Key));
         }
         Ok(clients)
     }

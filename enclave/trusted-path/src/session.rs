@@ -4,7 +4,7 @@
 //! spent when its request is sealed, so an old reply never answers a new request.
 
 use snow::{Builder, HandshakeState, StatelessTransportState};
-use tunic_attest::{Hex, Reader};
+use tunic_attest::{Reader, X25519Key};
 use zeroize::Zeroizing;
 
 use crate::boot::ModuleKey;
@@ -31,7 +31,7 @@ const ERROR: u8 = 255;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Standing {
     /// The machine's owner, once one is enrolled.
-    pub owner: Option<Hex<32>>,
+    pub owner: Option<X25519Key>,
     /// Whether the client may use the keyboard and the serial port.
     pub has_console: bool,
 }
@@ -78,7 +78,7 @@ impl Handshake {
         self.0.read_message(message, &mut payload).map_err(|_| Fault::Forged)?;
         let mut reader = Reader(&payload);
         let standing = Standing {
-            owner: reader.array().filter(|key| *key != [0; 32]).map(Hex),
+            owner: reader.array().filter(|key| *key != [0; 32]).map(X25519Key),
             has_console: reader.byte() != Some(0),
         };
         let noise = self.0.into_stateless_transport_mode().map_err(|_| Fault::Forged)?;

@@ -57,7 +57,7 @@ fn answer(mut stream: UnixStream, cpu: &SimulatedCpu, fault: Option<&Path>) -> R
         (None, Ok(content)) => Answer { error_code: 0, content: Some(content) },
         _ => Answer { error_code: staged.unwrap_or(UNEXPECTED_ERROR), content: None },
     };
-    let target = keys::target_of(cpu.quoting_enclave());
+    let target = keys::target_of(&cpu.qe_report.0);
     let response = Response {
         init_quote_ex: request.init_quote_ex.map(|_| reply(Ok(target.into()))),
         get_quote_ex: request.get_quote_ex.map(|it| reply(quote(cpu, &it.report, it.buf_size))),
@@ -66,7 +66,7 @@ fn answer(mut stream: UnixStream, cpu: &SimulatedCpu, fault: Option<&Path>) -> R
 }
 
 fn quote(cpu: &SimulatedCpu, report: &[u8], len: u32) -> Result<Vec<u8>> {
-    let (report, target) = (report.try_into()?, keys::target_of(cpu.quoting_enclave()));
+    let (report, target) = (report.try_into()?, keys::target_of(&cpu.qe_report.0));
     anyhow::ensure!(keys::mac(cpu, &target, report)? == report[416..], "it is not for us");
     let mut quote = cpu.quote(&report[..384])?;
     // Intel's pads a quote to the size of the caller's buffer.

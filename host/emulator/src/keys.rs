@@ -26,13 +26,13 @@ pub type Report = [u8; 432];
 pub type TargetInfo = [u8; 512];
 
 fn derive(cpu: &SimulatedCpu, name: u64, fields: &[&[u8]]) -> Result<Key, ErrorStack> {
-    let secret = PKey::hmac(cpu.secret())?;
+    let secret = PKey::hmac(&cpu.seal_secret.0)?;
     let message = [&name.to_le_bytes()[..], &fields.concat()].concat();
     Ok(Signer::new(MessageDigest::sha256(), &secret)?.sign_oneshot_to_vec(&message)?[..16].into())
 }
 
 fn report_key(cpu: &SimulatedCpu, target: &TargetInfo, id: &[u8]) -> Result<Key, ErrorStack> {
-    derive(cpu, REPORT_KEY, &[&target[..48], &target[52..56], &cpu.cpu_svn().0, id])
+    derive(cpu, REPORT_KEY, &[&target[..48], &target[52..56], &cpu.cpu_svn.0, id])
 }
 
 /// The MAC that `report` has if this CPU made it for `target`.
@@ -53,7 +53,7 @@ pub fn target_of(body: &[u8]) -> TargetInfo {
 fn unsigned_report(cpu: &SimulatedCpu, own: &Identity, data: &[u8; 64]) -> Report {
     let mut report = [0; 432];
     let mut put = |at: usize, field: &[u8]| report[at..at + field.len()].copy_from_slice(field);
-    put(0, &cpu.cpu_svn().0);
+    put(0, &cpu.cpu_svn.0);
     put(16, &own.misc.to_le_bytes());
     put(48, [own.flags, own.xfrm].map(u64::to_le_bytes).as_flattened());
     put(64, &own.mrenclave);
@@ -102,7 +102,7 @@ pub fn egetkey(
         REPORT_KEY => {
             Outcome::Key(report_key(cpu, &target_of(&unsigned_report(cpu, own, &[0; 64])), id)?)
         }
-        SEAL_KEY if cpu_svn.iter().zip(cpu.cpu_svn().0).any(|(&asked, has)| asked > has) => {
+        SEAL_KEY if cpu_svn.iter().zip(cpu.cpu_svn.0).any(|(&asked, has)| asked > has) => {
             Outcome::Refused(INVALID_CPUSVN)
         }
         SEAL_KEY if svn > own.svn.into() => Outcome::Refused(INVALID_ISVSVN),

@@ -21,7 +21,7 @@ use std::process::{ExitCode, ExitStatus};
 use anyhow::{Context, Result};
 use clap::Parser;
 use tunic_attest::SimulatedCpu;
-use tunic_attest::simulation::Vendor;
+use tunic_simulation::Vendor;
 
 use crate::exits::Exits;
 use crate::gramine::{Cpuid, Tsc};

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde::Serialize;
-use tunic_attest::{Check, Claims, Evidence, Expect, ExpectKeys, Policy, Purpose};
-use tunic_attest::{Refusal, Tunnel, TunnelKey, Verifier, require};
+use tunic_attest::{Binding, Check, Evidence, Expect, Policy, Purpose, Statement};
+use tunic_attest::{Refusal, TunnelKey, Verifier, require};
 use tunic_common::text;
-use tunic_verifier::TrustArgs;
+use tunic_trust::TrustArgs;
 
 use crate::Address;
 use crate::config::{Config, Node};
@@ -124,18 +124,15 @@ impl Judge {
         let expect = Expect {
             program: &node.program,
             roles: &[evidence.dangerously_unverified_claims().role],
-            // WireGuard's handshake has the peer prove that it holds the quoted key.
-            keys: ExpectKeys::None,
-            // That key has an origin of its own, which counts in place of the identity's.
+            binding: ExpectTunnel { gateway: self.gateway, node },
+            // The tunnel's key has an origin of its own, which counts in place of the identity's.
             purpose: Purpose::Transfer,
         };
         let authentic = verifier.authenticate(evidence, self.now)?;
         let attested = verifier.appraise(&authentic, &expect, self.now)?;
-        let tunnel = tunnel_in(&attested.claims, node)?;
-        tunnel.check(self.gateway, verifier.policy().policy())?;
         let (node, measurement) = (judged.name.clone(), attested.measurement);
         Ok(Judged {
-            key: Some(tunnel.key),
+            key: Some(attested.bound),
             admission: Some(Admission { node, measurement, evidence: evidence.to_item() }),
             valid_until: Some(authentic.valid_until),
             ..judged
@@ -149,8 +146,8 @@ impl Judge {
         if let Some(policy) = &self.policy {
             policy.accepts(&node.program, &admission.measurement, self.now)?;
             // These claims were verified at the admission.
-            tunnel_in(evidence.dangerously_unverified_claims(), node)?
-                .check(self.gateway, policy)?;
+            let statement = &evidence.dangerously_unverified_claims().statement;
+            ExpectTunnel { gateway: self.gateway, node }.bind(statement, policy)?;
         }
         self.admit(judged.clone(), node, &evidence).map(drop)
     }
@@ -162,18 +159,41 @@ fn evidence_in(file: &[u8]) -> Result<Evidence, Refusal> {
     Evidence::from_document(file)?.ok_or_else(lacking)
 }
 
-/// The tunnel that `claims` name, if it is `node`'s. Anyone can copy an offer, but no two nodes
-/// are listed with the same address.
-fn tunnel_in<'a>(claims: &'a Claims, node: &Node) -> Result<&'a Tunnel, Refusal> {
-    let tunnel = claims.tunnel_offer.as_ref().or(claims.tunnel.as_ref()).ok_or_else(|| {
-        Refusal::new(Check::Keys, "the evidence names no tunnel; use the offer from `tunic tunnel`")
-    })?;
-    let offered = &tunnel.addresses;
-    require!(
-        offered.iter().eq(node.addresses.iter().map(|address| &address.0)),
-        Keys,
-        "the offer is for the addresses {offered:?}; list the same as in the node's tunnel.toml, \
-         and use its newest offer"
-    );
-    Ok(tunnel)
+/// A tunnel of `node`'s to `gateway`, offered or in use. WireGuard's handshake has the peer prove
+/// that it holds the key.
+struct ExpectTunnel<'a> {
+    gateway: TunnelKey,
+    node: &'a Node,
+}
+
+impl Binding for ExpectTunnel<'_> {
+    type Bound = TunnelKey;
+
+    fn bind(&self, statement: &Statement, policy: &Policy) -> Result<TunnelKey, Refusal> {
+        let tunnel = match statement {
+            Statement::TunnelOffer { tunnel_offer } => Some(tunnel_offer),
+            other => other.node().and_then(|node| node.tunnel.as_ref()),
+        };
+        let fix = "the evidence names no tunnel; use the offer from `tunic tunnel`";
+        let tunnel = tunnel.ok_or_else(|| Refusal::new(Check::Keys, fix))?;
+        // Anyone can copy an offer, but no two nodes are listed with the same address.
+        let offered = &tunnel.addresses;
+        require!(
+            offered.iter().eq(self.node.addresses.iter().map(|address| &address.0)),
+            Keys,
+            "the offer is for the addresses {offered:?}; list the same as in the node's \
+             tunnel.toml, and use its newest offer"
+        );
+        let (named, gateway) = (tunnel.gateway, self.gateway);
+        require!(named == gateway, Keys, "the tunnel is to the gateway {named}, not {gateway}");
+        // `allow_imported` is for reputations. A new tunnel key costs nothing.
+        let shortfall = policy.min_birth.shortfall(&tunnel.origin);
+        require!(
+            shortfall.is_none(),
+            Origin,
+            "the tunnel key {}; under this policy, `tunic tunnel` replaces it",
+            shortfall.unwrap_or_default()
+        );
+        Ok(tunnel.key)
+    }
 }

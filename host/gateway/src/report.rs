@@ -55,7 +55,7 @@ impl Verdict {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.simulated == Some(true) {
-            writeln!(f, "{}", tunic_verifier::SIMULATED)?;
+            writeln!(f, "{}", tunic_trust::SIMULATED)?;
         }
         writeln!(f, "Gateway {} on {}", self.gateway, self.interface)?;
         let width = self.nodes.iter().map(|node| node.name.len()).max().unwrap_or_default();

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use tunic_attest::platform::{Simulated, birth};
 use tunic_attest::policy::{ClockTerms, TrustedPath};
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
+use tunic_signing::{Drafting, PolicyKey};
+use tunic_simulation::Vendor;
 
 use crate::config::Node;
 use crate::interface::AllowedIps;
@@ -15,7 +16,7 @@ use crate::state::Owned;
 
 const NOW: u64 = 1_800_000_000;
 const DAY: u64 = 86_400;
-const BUILD: Measurement = Hex([7; 32]);
+const BUILD: Measurement = Measurement([7; 32]);
 const GATEWAY: TunnelKey = TunnelKey([1; 32]);
 const KEY: TunnelKey = TunnelKey([2; 32]);
 const OTHER_KEY: TunnelKey = TunnelKey([3; 32]);
@@ -40,22 +41,20 @@ impl World {
         policy.set_simulated_root(vendor.root_der());
         let cpu = vendor.new_cpu(0, Vendor::CURRENT_LEVEL);
         let origin = birth(&Simulated::new(cpu.clone(), BUILD), Vendor::fmspc(0), 1).unwrap();
-        let root = SignedPolicy::sign_first(&policy, &signer).root();
-        let claims = Claims {
-            tunnel_offer: Some(Tunnel {
-                key: KEY,
-                gateway: GATEWAY,
-                origin: origin.clone(),
-                addresses: [address(1)].into(),
-            }),
-            ..Claims::new("tor", Role::Relay, root, 1, origin)
-        };
+        let root = signer.sign_alone(&policy).unwrap().root();
+        let addresses = [address(1)].into();
+        let tunnel_offer = Tunnel { key: KEY, gateway: GATEWAY, origin: origin.clone(), addresses };
+        let claims =
+            Claims::new(Role::Relay, root, 1, origin, Statement::TunnelOffer { tunnel_offer });
         let (owned, present) = Default::default();
         Self { vendor, signer, policy, now: NOW, cpu, claims, owned, present }
     }
 
     fn tunnel(&mut self) -> &mut Tunnel {
-        self.claims.tunnel_offer.as_mut().unwrap()
+        let Statement::TunnelOffer { tunnel_offer } = &mut self.claims.statement else {
+            unreachable!()
+        };
+        tunnel_offer
     }
 
     fn evidence(&self) -> Evidence {
@@ -63,7 +62,7 @@ impl World {
     }
 
     fn judge(&self, n: u8, evidence: Evidence) -> Judged {
-        let signed = SignedPolicy::sign_first(&self.policy, &self.signer);
+        let signed = self.signer.sign_alone(&self.policy).unwrap();
         let verifier = Ok(Verifier::new(signed, self.vendor.collateral(NOW)));
         let judge =
             Judge { policy: Some(self.policy.clone()), verifier, gateway: GATEWAY, now: self.now };
@@ -117,14 +116,14 @@ type Harm = fn(&mut World);
 fn each_failed_check_removes_the_peer_and_adds_none() {
     let harms: [(Check, Harm); 15] = [
         (Check::Measurement, |w| w.policy.programs.clear()),
-        (Check::PolicyRoot, |w| w.claims.policy_root = Hex([9; 32])),
+        (Check::PolicyRoot, |w| w.claims.policy_root = PolicyRoot([9; 32])),
         (Check::Program, |w| w.claims.program = "other".into()),
         (Check::Debug, |w| w.cpu.debug = true),
         (Check::TcbStatus, |w| w.vendor.require_tcb_level(Vendor::CURRENT_LEVEL + 1)),
         (Check::Revoked, |w| w.vendor.revoke(&w.cpu)),
         (Check::Quote, |w| w.cpu = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL)),
         (Check::Keys, |w| w.tunnel().gateway = OTHER_KEY),
-        (Check::Keys, |w| w.claims.tunnel_offer = None),
+        (Check::Keys, |w| w.claims.statement = Statement::Node(NodeEvidence::default())),
         (Check::Keys, |w| w.tunnel().addresses = [address(2)].into()),
         (Check::Keys, |w| w.tunnel().addresses = [address(1), address(2)].into()),
         (Check::Keys, |w| w.tunnel().addresses.clear()),

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use tunic_common::print_report;
+use tunic_trust::TrustArgs;
 use tunic_trusted_path::daemon::Daemon;
 use tunic_trusted_path::interpolation::MOST_READS;
 use tunic_trusted_path::{Call, ClientKey, Clock, Fault, Firmware, Host, host_clock};
-use tunic_verifier::TrustArgs;
 
 use crate::machine::Devices;
 use crate::{SIMULATED, daemon, terms_of};

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use tunic_attest::{Evidence, Expect, ExpectKeys, Hex, Purpose, Role, SignedPolicy};
+use tunic_attest::{Evidence, Expect, ExpectOffer, Hex, Purpose, Role, SignedPolicy, X25519Key};
 use tunic_common::{now, print_report, secret, text};
+use tunic_trust::TrustArgs;
 use tunic_trusted_path::operation::Status;
 use tunic_trusted_path::{ClientKey, Fault, Firmware};
-use tunic_verifier::TrustArgs;
 use zeroize::Zeroizing;
 
 use crate::{endpoint, terms_of};
@@ -61,7 +61,7 @@ pub struct Revoke {
     owner: Owner,
     /// The node's console key, as `tunic smm list` shows it
     #[arg(value_name = "HEX")]
-    console_key: Hex<32>,
+    console_key: X25519Key,
 }
 
 #[derive(clap::Args)]
@@ -73,8 +73,8 @@ pub struct List {
 #[derive(Serialize)]
 struct Report {
     simulated: bool,
-    owner: Hex<32>,
-    allowed: Vec<Hex<32>>,
+    owner: X25519Key,
+    allowed: Vec<X25519Key>,
 }
 
 fn note(text: &str) -> Result<u16, &'static str> {
@@ -119,9 +119,9 @@ impl Allow {
         let fix = "that file is no request; `tunic smm request` writes one";
         let roles = &[Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client];
         let expect =
-            Expect { program: "tor", roles, keys: ExpectKeys::None, purpose: Purpose::Transfer };
+            Expect { program: "tor", roles, binding: ExpectOffer, purpose: Purpose::Transfer };
         let node = verifier.verify(&evidence.context(fix)?, &expect, now());
-        let console_key = node.context("the node is refused")?.claims.console_key.context(fix)?;
+        let console_key = node.context("the node is refused")?.bound.console_key.context(fix)?;
         self.owner.act(verifier.policy(), &load(&self.owner.key)?, |it| it.allow(console_key))
     }
 }

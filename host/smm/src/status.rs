@@ -4,12 +4,12 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use tunic_attest::Hex;
 use tunic_attest::policy::ClockSource;
 use tunic_attest::text::utc;
+use tunic_attest::{Hex, X25519Key};
 use tunic_common::{now, print_report};
+use tunic_trust::TrustArgs;
 use tunic_trusted_path::{ClientKey, Clock, Firmware, SECOND, Tampering};
-use tunic_verifier::TrustArgs;
 
 use crate::{SIMULATED, endpoint, terms_of};
 
@@ -27,7 +27,7 @@ struct Report {
     simulated: bool,
     firmware: Hex<32>,
     tpm_key: Hex<32>,
-    owner: Option<Hex<32>>,
+    owner: Option<X25519Key>,
     #[serde(flatten)]
     clock: Option<Time>,
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use ring::digest::{SHA256, digest};
-use tunic_attest::{Hex, Measurement, tls};
+use tunic_attest::{Measurement, tls};
 use tunic_common::files;
 use tunic_node::platform::{PlatformKind, executable};
 use tunic_node::{PROGRAM, layout};
@@ -144,7 +144,7 @@ impl Image {
             return copy.measurement(platform);
         };
         let hash = sigstruct.get(MRENCLAVE_IN_SIGSTRUCT).context("the signature is cut short")?;
-        Ok(Hex(hash.try_into()?))
+        Ok(Measurement(hash.try_into()?))
     }
 
     /// Makes a copy that later builds cannot change. It appears whole or not at all, even to a power

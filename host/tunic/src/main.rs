@@ -20,6 +20,7 @@ mod process;
 mod progress;
 #[cfg(test)]
 mod reference;
+mod simulate;
 mod status;
 mod testnet;
 mod torrc;
@@ -88,7 +89,7 @@ enum Command {
     Status(status::Args),
     /// Make simulated CPUs and collateral under a throwaway root
     #[command(subcommand)]
-    Simulate(tunic_verifier::simulate::Command),
+    Simulate(simulate::Command),
     /// Own the kernel sockets of the enclave that shares the memory on standard input
     #[command(hide = true)]
     SocketHelper,

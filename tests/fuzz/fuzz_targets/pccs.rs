@@ -7,7 +7,7 @@ use openssl::x509::X509;
 use tunic_attest::{AttestationRoot, Collateral};
 use tunic_fuzz::seed;
 use tunic_verifier::collateral::documents::{Issuer, SignedJson, revocation_list, root_certificate};
-use tunic_verifier::{SAMPLE_COLLATERAL, SAMPLE_TIME};
+use tunic_sample::{SAMPLE_COLLATERAL, SAMPLE_TIME};
 
 static ROOT: LazyLock<X509> = LazyLock::new(|| root_certificate(&AttestationRoot::Intel).unwrap());
 

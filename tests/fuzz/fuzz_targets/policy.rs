@@ -2,8 +2,9 @@
 #![no_main]
 
 use tunic_attest::policy::PolicyFile;
-use tunic_attest::{PolicyKey, SignedPolicy};
+use tunic_attest::SignedPolicy;
 use tunic_fuzz::{NETWORK, seed};
+use tunic_signing::PolicyKey;
 
 libfuzzer_sys::fuzz_target!(init: seed(NETWORK.verifier.policy().as_bytes()), |bytes: &[u8]| {
     let honest = NETWORK.verifier.policy();

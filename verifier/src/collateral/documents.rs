@@ -12,16 +12,19 @@ use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tunic_attest::text::{parse_utc, utc};
-use tunic_attest::{AttestationRoot, Collateral, Hex};
+use tunic_attest::{AttestationRoot, Hex};
 
-/// The root certificate. `dcap-qvl` keeps Intel's private, but ships it in its sample too.
+/// Intel's SGX Root CA certificate. `dcap-qvl` checks quotes under a copy that it keeps private.
+pub const INTEL_ROOT: &str = include_str!("intel-sgx-root-ca.pem");
+
+/// The root certificate.
 pub fn root_certificate(root: &AttestationRoot) -> Result<X509> {
-    if let AttestationRoot::Simulated(der) = root {
-        return X509::from_der(der).context("the policy's simulated root is not a certificate");
+    match root {
+        AttestationRoot::Intel => Ok(X509::from_pem(INTEL_ROOT.as_bytes())?),
+        AttestationRoot::Simulated(der) => {
+            X509::from_der(der).context("the policy's simulated root is not a certificate")
+        }
     }
-    let sample = Collateral::parse(crate::SAMPLE_COLLATERAL)?;
-    let chain = &sample.entries().first().context("no sample")?.documents.tcb_info_issuer_chain;
-    X509::stack_from_pem(chain.as_bytes())?.pop().context("no root in the sample")
 }
 
 /// An issuer chain whose first certificate the root has signed.
@@ -98,9 +101,23 @@ pub fn revocation_list(body: &[u8], issuer: &X509, now: u64) -> Result<Vec<u8>> 
 
 #[cfg(test)]
 mod tests {
-    use tunic_attest::simulation::Vendor;
+    use tunic_attest::{Collateral, quote};
+    use tunic_sample::{SAMPLE_COLLATERAL, SAMPLE_QUOTE, SAMPLE_TIME};
+    use tunic_simulation::Vendor;
 
     use super::*;
+
+    /// One signature on Intel's revocation list holds under both, so they have one key.
+    #[test]
+    fn intels_root_is_the_one_that_enclaves_trust() {
+        let collateral = Collateral::parse(SAMPLE_COLLATERAL).unwrap();
+        let under = |root| quote::verify(SAMPLE_QUOTE, &collateral, &root, SAMPLE_TIME);
+        let ours = root_certificate(&AttestationRoot::Intel).unwrap().to_der().unwrap();
+        let genuine = under(AttestationRoot::Intel).unwrap();
+        assert_eq!(under(AttestationRoot::Simulated(ours)), Ok(genuine));
+        let other = Vendor::generate(SAMPLE_TIME).root_der();
+        assert!(under(AttestationRoot::Simulated(other)).is_err());
+    }
 
     #[test]
     fn a_document_that_has_expired_is_refused() {

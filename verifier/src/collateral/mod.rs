@@ -17,10 +17,10 @@ use tunic_attest::quote::Processor;
 use tunic_attest::text::utc;
 use tunic_attest::{AttestationRoot, Evidence, Hex};
 use tunic_common::{Outcome, now, print_report, text};
+use tunic_trust::SIMULATED;
 
 pub use refresh::{API, INTEL_URL, MAX_MODELS, Request, refresh};
 
-use crate::SIMULATED;
 use crate::tls::Server;
 use crate::tor::descriptor;
 use crate::verify::{MAX_DOCUMENT_LEN, https};

@@ -1,7 +1,8 @@
-//! What a new version does to builds and identities, in words for whoever signs it.
+//! What a new version does to builds, identities and tunnels, in words for whoever signs it.
 
 use std::collections::BTreeMap;
 
+use tunic_attest::policy::TunnelTerms;
 use tunic_attest::text::utc;
 use tunic_attest::{Measurement, Policy, Role};
 
@@ -34,6 +35,7 @@ pub(super) fn describe(held: &Policy, next: &Policy) -> Vec<String> {
     } else if new < old {
         changes.push(format!("Identities born under version {new} or later count as born again."));
     }
+    changes.extend(tunnels(held.tunnel.as_ref(), next.tunnel.as_ref()));
     changes
 }
 
@@ -92,6 +94,36 @@ fn removal(program: &str, build: Measurement, end: u64, next: &Policy) -> String
         );
     }
     text
+}
+
+fn tunnels(held: Option<&TunnelTerms>, next: Option<&TunnelTerms>) -> Vec<String> {
+    let none = TunnelTerms { roles: Vec::new(), gateways: [].into() };
+    let (old, new) = (held.unwrap_or(&none), next.unwrap_or(&none));
+    let mut changes = Vec::new();
+    for role in new.roles.iter().filter(|role| !old.roles.contains(role)) {
+        changes.push(format!(
+            "Nodes in the {role} role need a tunnel. One that has none stops when it gets this \
+             version, and is refused, so give them tunnels first."
+        ));
+    }
+    for role in old.roles.iter().filter(|role| !new.roles.contains(role)) {
+        changes.push(format!("Nodes in the {role} role no longer need a tunnel."));
+    }
+    if held.is_none() && next.is_some() {
+        changes.push("Nodes and verifiers of release 0.1.0 cannot read this version.".into());
+    }
+    if next.is_some() && new.gateways != old.gateways {
+        let listed: Vec<_> = new.gateways.iter().map(ToString::to_string).collect();
+        changes.push(if listed.is_empty() {
+            "A tunnel may end at any gateway.".into()
+        } else {
+            format!(
+                "A tunnel must end at {}. A node with another gateway stops.",
+                listed.join(" or ")
+            )
+        });
+    }
+    changes
 }
 
 fn births_disowned(next: &Policy) -> [String; 2] {

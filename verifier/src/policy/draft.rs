@@ -5,10 +5,11 @@ use std::fmt::Display;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Deserializer, de};
-use tunic_attest::policy::{Bandwidth, BirthMinimum, Release, TrustedPath};
+use tunic_attest::policy::{Bandwidth, BirthMinimum, Release, TrustedPath, TunnelTerms};
 use tunic_attest::text::{parse_utc, utc};
 use tunic_attest::{AttestationRoot, Measurement, Policy, TcbStatus};
 use tunic_common::text::parse_toml;
+use tunic_signing::Drafting;
 
 use super::draft_trusted_path;
 
@@ -33,6 +34,7 @@ struct Draft {
     bandwidth: Option<Bandwidth>,
     #[serde(default, deserialize_with = "draft_trusted_path::parse")]
     trusted_path: Option<TrustedPath>,
+    tunnel: Option<TunnelTerms>,
     #[serde(default)]
     tor_options: Vec<String>,
 }
@@ -100,6 +102,7 @@ pub fn parse(bytes: &[u8], now: u64) -> Result<Policy> {
         max_relays_per_cpu: draft.max_relays_per_cpu,
         bandwidth: draft.bandwidth,
         trusted_path: draft.trusted_path,
+        tunnel: draft.tunnel,
         tor_options: draft.tor_options,
         ..base
     };
@@ -109,7 +112,6 @@ pub fn parse(bytes: &[u8], now: u64) -> Result<Policy> {
 
 /// Writes a draft with all of `policy` but its issue time. What is unset appears as a comment.
 pub fn render(policy: &Policy) -> String {
-    let statuses: Vec<_> = policy.tcb_statuses.iter().map(quoted).collect();
     let options: String =
         policy.tor_options.iter().map(|it| format!("  {},\n", quoted(it))).collect();
     let mut lines = vec![
@@ -117,7 +119,7 @@ pub fn render(policy: &Policy) -> String {
         "# Raise the version with every change.".into(),
         format!("version = {}", policy.version),
         format!("expires = {}\n", utc(policy.expires)),
-        format!("tcb_statuses = [{}]", statuses.join(", ")),
+        format!("tcb_statuses = {}", array(&policy.tcb_statuses)),
         optional("out_of_date_until", policy.out_of_date_until.map(utc), &utc(policy.expires)),
         format!("min_tcb_evaluation = {}", policy.min_tcb_evaluation),
         format!("allow_imported = {}", policy.allow_imported),
@@ -137,6 +139,9 @@ pub fn render(policy: &Policy) -> String {
         }
         None => "\n# [bandwidth]\n# percent_of_peak = 105\n# floor_kb = 100".into(),
     });
+    lines.extend(policy.tunnel.iter().map(|TunnelTerms { roles, gateways }| {
+        format!("\n[tunnel]\nroles = {}\ngateways = {}", array(roles), array(gateways))
+    }));
     lines.push(draft_trusted_path::render(policy.trusted_path.as_ref()));
     for (program, releases) in &policy.programs {
         let table = if program.contains('.') { quoted(program) } else { program.clone() };
@@ -155,6 +160,10 @@ pub fn render(policy: &Policy) -> String {
 
 fn quoted(text: impl Display) -> String {
     toml::Value::String(text.to_string()).to_string()
+}
+
+fn array(items: impl IntoIterator<Item: Display>) -> String {
+    format!("[{}]", items.into_iter().map(quoted).collect::<Vec<_>>().join(", "))
 }
 
 fn optional(name: &str, value: Option<impl Display>, example: &str) -> String {

@@ -49,7 +49,7 @@ pub(super) fn render(terms: Option<&TrustedPath>) -> String {
     text
 }
 
-fn list(digests: &[tunic_attest::Hex<32>]) -> String {
+fn list(digests: &[impl std::fmt::Display]) -> String {
     let lines: String = digests.iter().map(|digest| format!("  \"{digest}\",\n")).collect();
     format!("[\n{lines}]")
 }

@@ -1,17 +1,17 @@
 //! `policy init`: from nothing to a root.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tunic_attest::policy::{KeySet, PolicyFile};
-use tunic_attest::{Hex, Measurement, Policy};
-use tunic_common::{Outcome, files, now, print_report, say};
+use serde::Deserialize;
+use tunic_attest::{Ed25519Key, Measurement, Policy, as_hex};
+use tunic_common::{Outcome, files, now, print_report, say, text};
+use tunic_signing::{Drafting, key_set, unsigned};
+use tunic_trust::ROOT_VARIABLE;
 
 use super::passphrase::Passphrase;
 use super::show::Report;
 use super::{draft, keys, save};
-use crate::simulate::load_vendor;
-use crate::trust_args::ROOT_VARIABLE;
 
 /// The options of `policy init`.
 #[derive(Debug, clap::Args)]
@@ -34,7 +34,7 @@ pub struct Init {
     protection: keys::Protection,
     /// Another signer's public key; repeat for more
     #[arg(long, value_name = "HEX", requires = "threshold")]
-    signer: Vec<Hex<32>>,
+    signer: Vec<Ed25519Key>,
     /// How many signers must sign [default: 1]
     #[arg(long, value_name = "K")]
     threshold: Option<u8>,
@@ -58,13 +58,13 @@ impl Init {
         let mut policy = Policy::new(1, issued, issued + self.days * 86_400);
         self.measurement.iter().for_each(|build| policy.accept(&self.program, *build));
         if let Some(dir) = &self.simulated_vendor {
-            policy.set_simulated_root(load_vendor(dir)?.root_der());
+            policy.set_simulated_root(simulated_root(dir)?);
         }
         policy.validate()?;
-        let key_set =
-            |own| KeySet::new(self.threshold.unwrap_or(1), [&self.signer[..], &[own]].concat());
+        let set_with =
+            |own| key_set(self.threshold.unwrap_or(1), [&self.signer[..], &[own]].concat());
         // Tried with a stand-in first, so that a bad threshold leaves no key behind.
-        key_set(Hex([0; 32]))?;
+        set_with(Ed25519Key([0; 32]))?;
 
         let dir = &self.dir;
         std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
@@ -75,8 +75,8 @@ impl Init {
             }
             None => keys::create(&key_path, &self.protection)?.0,
         };
-        let mut file = PolicyFile::new(vec![key_set(key.public())?], &policy);
-        file.sign(&key);
+        let mut file = unsigned(vec![set_with(key.public())?], &policy);
+        key.sign(&mut file);
         files::write(&draft_path, draft::render(&policy))?;
         save(&policy_path, &file)?;
 
@@ -90,4 +90,23 @@ impl Init {
         );
         Ok(Outcome::Fine)
     }
+}
+
+/// The root certificate in a simulated vendor's folder.
+fn simulated_root(dir: &Path) -> Result<Vec<u8>> {
+    #[derive(Deserialize)]
+    struct Vendor {
+        root: Root,
+    }
+    #[derive(Deserialize)]
+    struct Root {
+        #[serde(with = "as_hex")]
+        certificate: Vec<u8>,
+    }
+    let path = dir.join("vendor.json");
+    let vendor = text::read("file", &path, 1 << 20).and_then(|json| text::parse_json(&json));
+    let vendor: Vendor = vendor.with_context(|| {
+        format!("no vendor at {}; make one with `tunic simulate vendor`", path.display())
+    })?;
+    Ok(vendor.root.certificate)
 }

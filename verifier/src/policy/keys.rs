@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
-use tunic_attest::{Hex, PolicyKey};
+use tunic_attest::Ed25519Key;
 use tunic_common::{Outcome, files, print_report, say, secret, text};
+use tunic_signing::PolicyKey;
 use zeroize::Zeroizing;
 
 use super::passphrase::{Passphrase, is_attended};
@@ -53,7 +54,7 @@ pub(super) struct Protection {
 
 #[derive(Serialize)]
 struct Report {
-    public_key: Hex<32>,
+    public_key: Ed25519Key,
     file: PathBuf,
     encrypted: bool,
 }

@@ -9,6 +9,7 @@ mod passphrase;
 mod pkcs8;
 mod show;
 mod sign;
+mod tor_options;
 mod withdraw;
 
 use std::path::Path;
@@ -61,7 +62,7 @@ pub(crate) fn load(path: &Path) -> Result<(PolicyFile, Policy)> {
 
 /// Writes a policy, unless it is past the limits of those who read it.
 fn save(path: &Path, file: &PolicyFile) -> Result<()> {
-    let bytes = file.to_bytes();
+    let bytes = tunic_signing::to_bytes(file);
     PolicyFile::parse(&bytes).context("no node could read this policy")?;
     files::write(path, bytes)
 }

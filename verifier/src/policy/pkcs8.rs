@@ -7,8 +7,8 @@ use openssl::pkcs5::scrypt;
 use openssl::pkey::{Id, PKey};
 use openssl::rand::rand_bytes;
 use openssl::symm::{self, Cipher};
-use tunic_attest::PolicyKey;
 use tunic_attest::text::armor;
+use tunic_signing::PolicyKey;
 use zeroize::Zeroizing;
 
 use super::passphrase::Passphrase;

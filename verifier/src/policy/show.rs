@@ -7,11 +7,12 @@ use anyhow::Result;
 use serde::Serialize;
 use tunic_attest::policy::{KeySet, PolicyFile, Signatures, TrustedPath};
 use tunic_attest::text::{printable, utc};
-use tunic_attest::{Check, Hex, Policy, PolicyRoot, SignedPolicy};
+use tunic_attest::{Check, Ed25519Key, Policy, PolicyRoot, SignedPolicy};
 use tunic_common::{Outcome, now, print_report};
+use tunic_signing::to_bytes;
+use tunic_trust::SIMULATED;
 
 use super::{draft, load};
-use crate::SIMULATED;
 
 /// The options of `policy show`.
 #[derive(Debug, clap::Args)]
@@ -34,7 +35,7 @@ impl Show {
         let (file, mut policy) = load(&self.policy)?;
         if self.draft {
             // An expired policy is the usual reason to want a draft, but a forged one is no start.
-            SignedPolicy::verify(&file.to_bytes(), &self.root.unwrap_or(file.root()))?;
+            SignedPolicy::verify(&to_bytes(&file), &self.root.unwrap_or(file.root()))?;
             policy.version = policy.version.saturating_add(1);
             print_report(&draft::render(&policy), false)?;
             return Ok(Outcome::Fine);
@@ -49,8 +50,8 @@ impl Show {
 #[derive(Serialize)]
 pub(super) struct Tally {
     threshold: u8,
-    keys: Vec<Hex<32>>,
-    signed: Vec<Hex<32>>,
+    keys: Vec<Ed25519Key>,
+    signed: Vec<Ed25519Key>,
 }
 
 impl Tally {
@@ -100,13 +101,16 @@ pub(super) struct Report {
     /// What this version does to builds and identities, if it has just been made.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     changes: Vec<String>,
+    /// What remains for the signer to do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    next_steps: Vec<String>,
     #[serde(flatten)]
     policy: Policy,
 }
 
 impl Report {
     pub(super) fn new(file: &PolicyFile, policy: Policy, root: Option<PolicyRoot>) -> Self {
-        let verdict = SignedPolicy::verify(&file.to_bytes(), &root.unwrap_or(file.root()))
+        let verdict = SignedPolicy::verify(&to_bytes(file), &root.unwrap_or(file.root()))
             .and_then(|signed| signed.policy().check_fresh(now()));
         let ok = verdict.is_ok();
         let (check, detail) = verdict.err().map(|refusal| (refusal.check, refusal.detail)).unzip();
@@ -115,6 +119,10 @@ impl Report {
             (
                 policy.trusted_path.iter().any(TrustedPath::is_simulated),
                 "it accepts the SIMULATED firmware, which protects nothing",
+            ),
+            (
+                policy.tunnel.iter().any(|terms| terms.gateways.is_empty()),
+                "it lists no gateway, so an operator's own will do, and sees every header",
             ),
             (
                 policy.issued > now() + 3600,
@@ -136,12 +144,24 @@ impl Report {
             outgoing_signers: rotation_tallies(file).map(|[old, _]| old),
             warnings: warnings.into_iter().filter_map(|(due, text)| due.then_some(text)).collect(),
             changes: Vec::new(),
+            next_steps: Vec::new(),
             policy,
         }
     }
 
     pub(super) fn with_changes(self, changes: Vec<String>) -> Self {
         Self { changes, ..self }
+    }
+
+    /// Adds `steps`, after the gathering of any signatures that are missing.
+    pub(super) fn with_next_steps(self, steps: Vec<String>) -> Self {
+        let is_short = self.signers.iter().any(|tally| !tally.is_met());
+        let sign = "Have the other signers run `tunic policy sign` on this file. Until enough \
+                    have, nothing changes.";
+        Self {
+            next_steps: is_short.then(|| sign.into()).into_iter().chain(steps).collect(),
+            ..self
+        }
     }
 }
 
@@ -174,6 +194,7 @@ impl fmt::Display for Report {
             }
         }
         self.changes.iter().try_for_each(|change| writeln!(f, "Change      {change}"))?;
+        self.next_steps.iter().try_for_each(|step| writeln!(f, "To do       {step}"))?;
         self.warnings.iter().try_for_each(|warning| writeln!(f, "Warning     {warning}"))?;
         match self.check.zip(self.detail.as_ref()) {
             Some((check, detail)) => writeln!(f, "NOT VALID   {check}: {detail}"),

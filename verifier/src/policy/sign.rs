@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tunic_attest::policy::{KeySet, PolicyFile};
-use tunic_attest::{Hex, Policy, PolicyRoot, SignedPolicy};
+use tunic_attest::policy::PolicyFile;
+use tunic_attest::{Ed25519Key, Policy, PolicyRoot, SignedPolicy};
 use tunic_common::{Outcome, now, print_report, text};
+use tunic_signing::{key_set, to_bytes, unsigned};
 
 use super::passphrase::Passphrase;
 use super::show::{Report, rotation_tallies};
-use super::{changes, draft, keys, load, save};
+use super::{changes, draft, keys, load, save, tor_options};
 
 /// The options of `policy sign`.
 #[derive(Debug, clap::Args)]
@@ -32,7 +33,7 @@ pub struct Rotate {
     common: Common,
     /// A public key of the new set; repeat for each, those who stay included
     #[arg(long, value_name = "HEX", required = true)]
-    signer: Vec<Hex<32>>,
+    signer: Vec<Ed25519Key>,
     /// How many of the new set must sign
     #[arg(long, value_name = "K")]
     threshold: u8,
@@ -71,7 +72,7 @@ impl Sign {
              withdrawal does; start from `tunic policy show --draft`, or pass --lower-min-birth"
         );
         let changes = changes::describe(&held, &next);
-        self.common.finish(PolicyFile::new(file.key_sets, &next), next, changes)
+        self.common.finish(unsigned(file.key_sets, &next), next, changes)
     }
 }
 
@@ -83,8 +84,10 @@ fn read_change(path: &Path, file: &PolicyFile, held: &Policy) -> Result<Option<P
     }
     let next =
         draft::parse(&bytes, now()).with_context(|| format!("cannot use {}", path.display()))?;
+    tor_options::check(&next.tor_options, &held.tor_options)
+        .with_context(|| format!("cannot use {}", path.display()))?;
     // A version that is not fully signed is on no node yet, and may still be corrected.
-    let in_force = SignedPolicy::verify(&file.to_bytes(), &file.root()).is_ok();
+    let in_force = SignedPolicy::verify(&to_bytes(file), &file.root()).is_ok();
     let least = held.version.saturating_add(in_force.into());
     ensure!(
         next.version >= least,
@@ -100,15 +103,15 @@ fn read_change(path: &Path, file: &PolicyFile, held: &Policy) -> Result<Option<P
 impl Rotate {
     pub(super) fn run(self) -> Result<Outcome> {
         let (file, mut policy) = self.common.load()?;
-        SignedPolicy::verify(&file.to_bytes(), &file.root())
+        SignedPolicy::verify(&to_bytes(&file), &file.root())
             .context("only a fully signed policy can pass to other signers")?;
         let mut key_sets = file.key_sets;
-        key_sets.push(KeySet::new(self.threshold, self.signer)?);
+        key_sets.push(key_set(self.threshold, self.signer)?);
         (policy.version, policy.issued) = (policy.version.saturating_add(1), now());
         policy
             .validate()
             .context("the policy has expired; sign a draft with a later expiry first")?;
-        self.common.finish(PolicyFile::new(key_sets, &policy), policy, Vec::new())
+        self.common.finish(unsigned(key_sets, &policy), policy, Vec::new())
     }
 }
 
@@ -131,9 +134,18 @@ impl Common {
     /// Signs with each key, saves and reports.
     pub(super) fn finish(
         self,
-        mut file: PolicyFile,
+        file: PolicyFile,
         policy: Policy,
         changes: Vec<String>,
+    ) -> Result<Outcome> {
+        self.finish_with(file, |file, root| Report::new(file, policy, root).with_changes(changes))
+    }
+
+    /// Signs with each key, saves, and prints the `report` on the result.
+    pub(super) fn finish_with(
+        self,
+        mut file: PolicyFile,
+        report: impl FnOnce(&PolicyFile, Option<PolicyRoot>) -> Report,
     ) -> Result<Outcome> {
         let passphrases = self.passphrase_file.iter().map(|path| Passphrase::read(path));
         let passphrases = passphrases.collect::<Result<Vec<_>>>()?;
@@ -143,7 +155,7 @@ impl Common {
             let is_current =
                 file.key_sets.last().is_some_and(|set| set.keys.contains(&key.public()));
             ensure!(
-                (is_current || outgoing_needed) && file.sign(&key),
+                (is_current || outgoing_needed) && key.sign(&mut file),
                 "{} (public key {}) is not one of this policy's signers; \
                  `tunic policy show` lists them",
                 path.display(),
@@ -151,7 +163,7 @@ impl Common {
             );
         }
         save(self.out.as_ref().unwrap_or(&self.policy), &file)?;
-        print_report(&Report::new(&file, policy, self.root).with_changes(changes), self.json)?;
+        print_report(&report(&file, self.root), self.json)?;
         Ok(Outcome::Fine)
     }
 }

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
-use tunic_attest::policy::PolicyFile;
 use tunic_attest::text::utc;
 use tunic_attest::{Measurement, Policy, SignedPolicy};
 use tunic_common::{Outcome, files, now, say};
+use tunic_signing::{to_bytes, unsigned};
 
+use super::show::Report;
 use super::sign::Common;
 use super::{changes, draft};
 
@@ -47,13 +48,16 @@ impl Withdraw {
     pub(super) fn run(self) -> Result<Outcome> {
         let (file, held) = self.common.load()?;
         // A version that is still going round may yet come into force, and list the build.
-        SignedPolicy::verify(&file.to_bytes(), &file.root()).context(
+        SignedPolicy::verify(&to_bytes(&file), &file.root()).context(
             "a withdrawal starts from a fully signed policy; to join one, run `tunic policy sign`",
         )?;
         let next = self.next_version(&held, now())?;
         let (draft, in_place) = self.common.draft();
         let changes = changes::describe(&held, &next);
-        self.common.finish(PolicyFile::new(file.key_sets, &next), next.clone(), changes)?;
+        let steps = if self.leaked { after_a_leak(&next) } else { Vec::new() };
+        self.common.finish_with(unsigned(file.key_sets, &next), |file, root| {
+            Report::new(file, next.clone(), root).with_changes(changes).with_next_steps(steps)
+        })?;
         if draft.exists() && !(in_place && update_draft(&draft, &held, &next)?) {
             say!(
                 "{} lacks this change. Start the next from `tunic policy show --draft`.",
@@ -130,6 +134,41 @@ impl Withdraw {
         ensure!(*policy != held, "min_birth covers that leak already, and nothing was signed");
         Ok(())
     }
+}
+
+/// What a signer has yet to do once `policy` disowns the identities so far.
+fn after_a_leak(policy: &Policy) -> Vec<String> {
+    let born = policy.min_birth.policy_version;
+    let replace = if policy.allow_imported {
+        format!(
+            "Replace each node that was born before version {born} with a new one, and then sign \
+             a draft with `allow_imported = false`."
+        )
+    } else {
+        format!("Remove each node that was born before version {born}, and make a new one.")
+    };
+    let lists_authorities = |line: &String| line.to_lowercase().contains("dirauthority");
+    let steps = [
+        (policy.programs.is_empty(), "Sign a draft that lists a mended build: none is left."),
+        (
+            true,
+            "Give the policy to every node, gateway and verifier. One without it still trusts the build.",
+        ),
+        (true, &replace),
+        (
+            policy.tor_options.iter().any(lists_authorities),
+            "Sign a draft with the new authorities in tor_options.",
+        ),
+        (
+            true,
+            "For each web node of that age, make a new node and certificate, and revoke the old certificate.",
+        ),
+        (
+            true,
+            "For each node in a tunnel that stays, run `tunic tunnel`, and give the gateway its new offer.",
+        ),
+    ];
+    steps.into_iter().filter(|(is_due, _)| *is_due).map(|(_, step)| step.into()).collect()
 }
 
 /// The last moment at which any listing of `build` holds, if it has one.

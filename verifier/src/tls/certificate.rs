@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use der::asn1::AnyRef;
 use der::{Decode, Tag, TagNumber, Tagged};
 use openssl::x509::{X509, X509Ref};
-use tunic_attest::{Check, Evidence, Hex, Refusal, require, tls};
+use tunic_attest::{Check, Evidence, Hex, Reader, Refusal, require, tls};
 
 /// A certificate that parses.
 #[derive(Clone, Debug)]
@@ -61,7 +61,7 @@ impl Certificate {
 
     /// The evidence that a web node has put into it.
     pub fn evidence(&self) -> Result<Option<Evidence>, Refusal> {
-        self.extension(&[tls::EVIDENCE_OID_DER])?.map(tls::evidence_in).transpose()
+        self.extension(&[EVIDENCE_OID_DER])?.map(evidence_in).transpose()
     }
 }
 
@@ -96,4 +96,22 @@ fn extensions(certificate: &[u8]) -> Option<Vec<Extension>> {
         _ => None,
     };
     members(AnyRef::from_der(list.value()).ok()?)?.into_iter().map(extension).collect()
+}
+
+/// [`tls::EVIDENCE_OID`] in DER, without tag and length.
+const EVIDENCE_OID_DER: &[u8] = &[
+    0x69, 0x82, 0xeb, 0xdc, 0xaf, 0xc0, 0xc8, 0xba, 0xca, 0xb9, 0x83, 0x9a, 0xb2, 0xdd, 0x98, 0xa5,
+    0xca, 0xa2, 0xfe, 0x0b,
+];
+
+/// Reads what [`tls::extension_value`] writes.
+fn evidence_in(extension_value: &[u8]) -> Result<Evidence, Refusal> {
+    let mut reader = Reader(extension_value);
+    let (header, content) = (reader.array(), reader.counted());
+    require!(
+        header == Some(tls::OCTET_STRING) && content.is_some() && reader.0.is_empty(),
+        Format,
+        "the certificate's evidence extension is not one OCTET STRING"
+    );
+    Evidence::parse(content.unwrap_or_default())
 }

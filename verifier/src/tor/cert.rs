@@ -1,8 +1,7 @@
 //! tor's Ed25519 certificates (cert-spec).
 
-use ring::signature::{ED25519, UnparsedPublicKey};
 use tunic_attest::text::utc;
-use tunic_attest::{Check, Hex, Reader, Refusal, require};
+use tunic_attest::{Check, Ed25519Key, Reader, Refusal, require};
 
 /// The identity key certifies a signing key.
 pub const IDENTITY_SIGNING: u8 = 4;
@@ -16,20 +15,20 @@ const AFFECTS_VALIDATION: u8 = 1;
 #[derive(Clone, Copy, Debug)]
 pub struct Cert {
     /// The key that signed it.
-    pub signer: Hex<32>,
+    pub signer: Ed25519Key,
     /// The key or digest that it certifies.
-    pub subject: Hex<32>,
+    pub subject: Ed25519Key,
     /// When it expires.
     pub expires: u64,
 }
 
 impl Cert {
     /// Checks a certificate of type `kind` against `signer`, or else the key that it includes.
-    pub fn verify(bytes: &[u8], kind: u8, signer: Option<Hex<32>>) -> Result<Self, Refusal> {
+    pub fn verify(bytes: &[u8], kind: u8, signer: Option<Ed25519Key>) -> Result<Self, Refusal> {
         let bad = || Refusal::new(Check::Format, format_args!("a bad certificate of type {kind}"));
         let (signed, signature) = bytes.split_last_chunk::<64>().ok_or_else(bad)?;
         let cert = Self::read(Reader(signed), kind, signer).ok_or_else(bad)?;
-        let valid = is_signed(&cert.signer, signed, signature);
+        let valid = cert.signer.has_signed(signed, signature);
         require!(valid, Signature, "the certificate of type {kind} is not signed by its issuer");
         Ok(cert)
     }
@@ -45,17 +44,17 @@ impl Cert {
         Ok(())
     }
 
-    fn read(mut reader: Reader, kind: u8, mut signer: Option<Hex<32>>) -> Option<Self> {
+    fn read(mut reader: Reader, kind: u8, mut signer: Option<Ed25519Key>) -> Option<Self> {
         reader.array().filter(|version_and_kind| *version_and_kind == [1, kind])?;
         let hours = u32::from_be_bytes(reader.array()?);
         let _key_type = reader.byte()?;
-        let subject = Hex(reader.array()?);
+        let subject = Ed25519Key(reader.array()?);
         for _ in 0..reader.byte()? {
             let len = reader.be16()?;
             let [extension, flags] = reader.array()?;
             let data = reader.take(len.into())?;
             if extension == EXTENSION_SIGNED_WITH {
-                signer = signer.or(Some(Hex(data.try_into().ok()?)));
+                signer = signer.or(Some(Ed25519Key(data.try_into().ok()?)));
             } else if flags & AFFECTS_VALIDATION != 0 {
                 return None;
             }
@@ -63,8 +62,4 @@ impl Cert {
         let cert = Self { signer: signer?, subject, expires: u64::from(hours) * 3600 };
         reader.0.is_empty().then_some(cert)
     }
-}
-
-pub(super) fn is_signed(key: &Hex<32>, message: &[u8], signature: &[u8]) -> bool {
-    UnparsedPublicKey::new(&ED25519, key.0).verify(message, signature).is_ok()
 }

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use openssl::rsa::{Padding, Rsa};
 use openssl::sha::{sha1, sha256};
 use tunic_attest::text::{parse_utc, printable};
-use tunic_attest::{Check, Hex, Refusal, RelayKeys, require};
+use tunic_attest::{Check, Hex, Refusal, RelayKeys, X25519Key, require};
 
 use super::Fingerprint;
 use super::cert::{self, Cert};
@@ -101,7 +101,7 @@ impl<'a> Descriptor<'a> {
         let cert = Cert::verify(&cert, cert::IDENTITY_SIGNING, None)?;
         let digest = sha256(&[ED25519_LABEL, text].concat());
         require!(
-            cert::is_signed(&cert.subject, &digest, &item.base64::<64>()?),
+            cert.subject.has_signed(&digest, &item.base64::<64>()?),
             Signature,
             "the descriptor's Ed25519 signature fails: it was altered after signing"
         );
@@ -119,7 +119,7 @@ impl<'a> Descriptor<'a> {
             rsa_identity: self.fingerprint,
             ed25519_identity: cert.signer,
             signing_key: cert.subject,
-            ntor_key: Hex(Item::only(text, "ntor-onion-key")?.base64()?),
+            ntor_key: X25519Key(Item::only(text, "ntor-onion-key")?.base64()?),
         };
         Ok(SignedDescriptor { text, keys, cert })
     }

@@ -7,7 +7,7 @@
 use std::io::{self, Read, Write};
 use std::net::IpAddr;
 
-use tunic_attest::{Check, Evidence, Hex, Reader, Refusal, require};
+use tunic_attest::{Check, Ed25519Key, Evidence, Hex, Reader, Refusal, require};
 
 use super::cert::{self, Cert};
 
@@ -28,9 +28,9 @@ const MAX_OTHER_CELLS: usize = 32;
 #[derive(Debug)]
 pub struct Answer {
     /// Its Ed25519 identity, authenticated on this link.
-    pub ed25519_identity: Hex<32>,
+    pub ed25519_identity: Ed25519Key,
     /// Its signing key, authenticated on this link.
-    pub signing_key: Hex<32>,
+    pub signing_key: Ed25519Key,
     /// The addresses in its descriptor, or none before it has made one.
     pub published: Vec<IpAddr>,
     /// Its evidence.
@@ -119,7 +119,7 @@ fn check_certs(payload: &[u8], tls_digest: Hex<32>, now: u64) -> Result<Cert, Re
     let signing = verified(cert::IDENTITY_SIGNING, None)?;
     let link = verified(cert::SIGNING_LINK, Some(signing.subject))?;
     require!(
-        link.subject == tls_digest,
+        link.subject.0 == tls_digest.0,
         Signature,
         "the relay's keys certify another TLS certificate: someone is in the middle"
     );

@@ -16,17 +16,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::ArgGroup;
 use serde::Serialize;
-use tunic_attest::policy::DEFAULT_TCB_STATUSES;
 use tunic_attest::{AttestationRoot, Refusal, Role, TcbStatus, Verifier, tls};
-use tunic_attest::{Attested, Collateral, Evidence, Expect, ExpectKeys, Measurement, Purpose};
+use tunic_attest::{Attested, Binding, Collateral, Evidence, Expect, Measurement, Purpose};
 use tunic_common::{Outcome, now, print_report, text};
+use tunic_signing::DEFAULT_TCB_STATUSES;
+use tunic_trust::TrustArgs;
 
 pub use node::check_evidence;
 pub use quote::{Terms, check_quote};
 pub use report::Basis;
 
 use self::quote_file::QuoteFile;
-use crate::TrustArgs;
 use crate::tls::{Certificate, Server};
 use crate::tor::{Fingerprint, descriptor, parse_fingerprint};
 
@@ -167,17 +167,15 @@ impl Args {
             let report = seen.around(node::Report::new(basis, &verdict), &verdict);
             return self.conclude(&report, &verdict);
         }
-        let verdict = match (&self.evidence, &self.relay) {
-            (Some(path), _) => {
-                let file = text::read("evidence", path, MAX_DOCUMENT_LEN)?;
-                check_evidence(&about(node::program_in(&file).unwrap_or(tor)), &file)
-            }
-            (_, Some(address)) => {
-                let (seen, verdict) = relay::check(&about(tor), address, self.timeout())?;
-                return self.conclude(&node::Report::new(basis, &verdict).at(&seen), &verdict);
-            }
-            _ => bail!("name what to verify: --evidence, --descriptors, --relay or --https"),
+        if let Some(address) = &self.relay {
+            let (seen, verdict) = relay::check(&about(tor), address, self.timeout())?;
+            return self.conclude(&node::Report::new(basis, &verdict).at(&seen), &verdict);
+        }
+        let Some(path) = &self.evidence else {
+            bail!("name what to verify: --evidence, --descriptors, --relay or --https");
         };
+        let file = text::read("evidence", path, MAX_DOCUMENT_LEN)?;
+        let verdict = check_evidence(&about(node::program_in(&file).unwrap_or(tor)), &file);
         self.conclude(&node::Report::new(basis, &verdict), &verdict)
     }
 
@@ -210,14 +208,14 @@ pub struct Question<'a> {
 
 impl Question<'_> {
     /// Asks what an authority asks before it admits a node.
-    fn judge(
+    fn judge<B: Binding>(
         &self,
         evidence: &Evidence,
         roles: &[Role],
-        keys: ExpectKeys,
-    ) -> Result<Attested, Refusal> {
+        binding: B,
+    ) -> Result<Attested<B::Bound>, Refusal> {
         let purpose = Purpose::Admission;
-        let expect = Expect { program: self.program, roles, keys, purpose };
+        let expect = Expect { program: self.program, roles, binding, purpose };
         self.verifier.verify(evidence, &expect, self.at)
     }
 

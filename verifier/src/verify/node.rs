@@ -3,8 +3,9 @@
 use std::fmt;
 
 use serde::Serialize;
-use tunic_attest::{Attested, Check, Claims, CpuId, Evidence, ExpectKeys, Measurement, Origin};
-use tunic_attest::{Passphrase, Refusal, Role, TcbStatus, require};
+use tunic_attest::{Attested, Check, Claims, CpuId, DangerouslyUnbound, Evidence, Measurement};
+use tunic_attest::{NodeEvidence, Offer, Origin, Passphrase, Refusal, Role, Statement, TcbStatus};
+use tunic_attest::{RelayKeys, require};
 
 use super::inbound::{self, Inbound};
 use super::report::{Basis, Verdict, field, tcb};
@@ -16,10 +17,10 @@ const ANY_ROLE: &[Role] =
 
 /// Checks the evidence item in a file. That shows which keys an enclave holds, and nothing about
 /// who sent the file.
-pub fn check_evidence(question: &Question, document: &[u8]) -> Result<Attested, Refusal> {
-    let attested = question.judge(&evidence_in(document)?, ANY_ROLE, ExpectKeys::None)?;
+pub fn check_evidence(question: &Question, document: &[u8]) -> Result<Attested<()>, Refusal> {
+    let attested = question.judge(&evidence_in(document)?, ANY_ROLE, DangerouslyUnbound)?;
     if let Some(wanted) = question.fingerprint {
-        let quoted = attested.claims.relay.map(|keys| keys.rsa_identity);
+        let quoted = relay_in(&attested.claims).map(|keys| keys.rsa_identity);
         require!(
             quoted == Some(wanted),
             Keys,
@@ -28,6 +29,10 @@ pub fn check_evidence(question: &Question, document: &[u8]) -> Result<Attested, 
         );
     }
     Ok(attested)
+}
+
+fn relay_in(claims: &Claims) -> Option<RelayKeys> {
+    claims.statement.node()?.relay
 }
 
 /// The program that goes with the role in a file's evidence.
@@ -60,7 +65,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub(super) fn of(attested: &Attested) -> Self {
+    pub(super) fn of<S>(attested: &Attested<S>) -> Self {
         // The host names the model at a birth, so one that cannot be compared counts too.
         let current = (&attested.fmspc, &attested.cpu_svn);
         let other_microcode = match &attested.claims.origin {
@@ -93,10 +98,10 @@ pub(super) struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(basis: Basis, result: &'a Result<Attested, Refusal>) -> Self {
+    pub(super) fn new<S>(basis: Basis, result: &'a Result<Attested<S>, Refusal>) -> Self {
         let attested = result.as_ref().ok();
         let claims = attested.map(|attested| &attested.claims);
-        let relay = claims.and_then(|claims| claims.relay);
+        let relay = claims.and_then(relay_in);
         let fingerprint = relay.map(|keys| show_fingerprint(&keys.rsa_identity));
         Self {
             verdict: Verdict::of(result),
@@ -110,7 +115,7 @@ impl<'a> Report<'a> {
 
     /// Adds what a live relay has shown of its addresses.
     pub(super) fn at(self, seen: &relay::Seen) -> Self {
-        let tunnel = self.claims.and_then(|claims| claims.tunnel.as_ref());
+        let tunnel = self.claims.and_then(|claims| claims.statement.node()?.tunnel.as_ref());
         Self { inbound: tunnel.and_then(|tunnel| Inbound::of(tunnel, seen)), ..self }
     }
 }
@@ -137,41 +142,53 @@ impl fmt::Display for Report<'_> {
         if facts.other_microcode {
             field(f, "caution", "the keys have been under older microcode or on another model")?;
         }
-        if claims.passphrase.is_some() {
-            field(f, "keys", Passphrase::describe(claims.passphrase))?;
+        match &claims.statement {
+            Statement::Node(node) => self.show_node(f, node, facts),
+            Statement::Offer(Offer { console_key, receiver, receive_key, .. }) => {
+                console_key.iter().try_for_each(|key| field(f, "console key", key))?;
+                receiver.iter().try_for_each(|key| field(f, "offer of identity", key))?;
+                field(f, "receive key", receive_key)
+            }
+            Statement::Voucher { parcel_digest } => field(f, "parcel digest", parcel_digest),
+            Statement::TunnelOffer { tunnel_offer } => {
+                inbound::show_ends(f, "offers tunnel", tunnel_offer)
+            }
         }
-        if let Some(keys) = claims.relay {
+    }
+}
+
+impl Report<'_> {
+    fn show_node(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        node: &NodeEvidence,
+        facts: &Facts,
+    ) -> fmt::Result {
+        if node.passphrase.is_some() {
+            field(f, "keys", Passphrase::describe(node.passphrase))?;
+        }
+        if let Some(keys) = node.relay {
             field(f, "fingerprint", show_fingerprint(&keys.rsa_identity))?;
             field(f, "Ed25519 identity", keys.ed25519_identity)?;
             field(f, "signing key", keys.signing_key)?;
             field(f, "ntor key", keys.ntor_key)?;
-            let mut holders = claims.key_label.iter().flat_map(|label| &label.builds);
+            let mut holders = node.key_label.iter().flat_map(|label| &label.builds);
             holders.try_for_each(|build| field(f, "confined to", build))?;
             field(
                 f,
                 "private lookups",
-                if claims.pir && facts.origin == "born" { "yes" } else { "no" },
+                if node.pir && facts.origin == "born" { "yes" } else { "no" },
             )?;
         }
-        if let Some(keys) = claims.voting {
+        if let Some(keys) = node.voting {
             field(f, "v3ident", show_fingerprint(&keys.identity))?;
             field(f, "vote-signing key", show_fingerprint(&keys.signing_key))?;
         }
-        for address in &claims.onion_addresses {
+        for address in &node.onion_addresses {
             field(f, "onion address", address)?;
         }
-        claims.tunnel.iter().try_for_each(|it| inbound::show(f, it, self.inbound.as_ref()))?;
-        claims.tunnel_offer.iter().try_for_each(|it| inbound::show_ends(f, "offers tunnel", it))?;
-        let optional = [
-            ("TLS key", claims.tls_key),
-            ("console key", claims.console_key),
-            ("link key", claims.link_key),
-            ("offer of identity", claims.receiver),
-            ("receive key", claims.receive_key),
-            ("parcel digest", claims.parcel_digest),
-        ];
-        optional
-            .iter()
-            .try_for_each(|(name, value)| value.map_or(Ok(()), |hex| field(f, name, hex)))
+        node.tunnel.iter().try_for_each(|it| inbound::show(f, it, self.inbound.as_ref()))?;
+        node.tls_key.iter().try_for_each(|key| field(f, "TLS key", key))?;
+        node.link_key.iter().try_for_each(|key| field(f, "link key", key))
     }
 }

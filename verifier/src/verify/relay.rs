@@ -43,7 +43,8 @@ pub fn check(
         let link::Answer { ed25519_identity, signing_key, published, evidence } = answer;
         seen.published = published;
         // The enclave that holds the Ed25519 keys vouches for its own RSA identity.
-        let claimed = evidence.dangerously_unverified_claims().relay.map(|keys| keys.rsa_identity);
+        let node = evidence.dangerously_unverified_claims().statement.node();
+        let claimed = node.and_then(|node| node.relay).map(|keys| keys.rsa_identity);
         let rsa_identity = (question.fingerprint.or(claimed))
             .ok_or_else(|| Refusal::new(Check::Keys, "the evidence names no relay keys"))?;
         let keys = ExpectKeys::Link { rsa_identity, ed25519_identity, signing_key };

@@ -5,8 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use tunic_attest::text::printable;
 use tunic_attest::{Check, PolicyRoot, Refusal, TcbStatus, Verifier};
-
-use crate::SIMULATED;
+use tunic_trust::SIMULATED;
 
 /// What a verdict rests on.
 #[derive(Clone, Copy, Debug, Serialize)]

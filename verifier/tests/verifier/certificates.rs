@@ -57,8 +57,9 @@ impl Key {
             network.verifier.policy().root(),
             birth(platform, tunic_attest::platform::own_model(platform).unwrap(), 1).unwrap(),
         );
-        let mut claims = Claims::new(tls::PROGRAM, Role::Web, root, 1, origin);
-        claims.tls_key = Some(tls::key_digest(&self.public()));
+        let tls_key = Some(tls::key_digest(&self.public()));
+        let node = Statement::Node(NodeEvidence { tls_key, ..Default::default() });
+        let mut claims = Claims::new(Role::Web, root, 1, origin, node);
         change(&mut claims);
         (tls::EVIDENCE_OID, tls::extension_value(&Evidence::issue(platform, &claims).unwrap()))
     }

@@ -66,7 +66,7 @@ fn another_relays_evidence() {
 fn an_onion_key_from_outside_the_enclave() {
     let network = Network::new();
     let mut relay = network.relay();
-    relay.keys.ntor_key = Hex([9; 32]);
+    relay.keys.ntor_key = X25519Key([9; 32]);
     assert_refused(&network.question(), relay.descriptor("a"), Check::Keys, "ntor key");
 }
 

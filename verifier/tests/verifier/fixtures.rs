@@ -11,13 +11,14 @@ use openssl::sha::{sha1, sha256};
 use ring::rand::SystemRandom;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use tunic_attest::platform::{Simulated, birth};
-use tunic_attest::simulation::Vendor;
 use tunic_attest::text::armor;
 use tunic_attest::*;
+use tunic_signing::{Drafting, PolicyKey};
+use tunic_simulation::Vendor;
 use tunic_verifier::verify::Question;
 
 pub const NOW: u64 = 1_800_000_000;
-pub const BUILD: Measurement = Hex([7; 32]);
+pub const BUILD: Measurement = Measurement([7; 32]);
 /// When every tor certificate here expires.
 pub const CERT_EXPIRY: u64 = NOW + 3600;
 
@@ -42,7 +43,7 @@ impl Network {
         policy.accept(tls::PROGRAM, BUILD);
         policy.set_simulated_root(vendor.root_der());
         policy.allow_imported = true;
-        let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
+        let policy = PolicyKey::generate().sign_alone(&policy).unwrap();
         Self { verifier: Verifier::new(policy, vendor.collateral(NOW)), vendor }
     }
 
@@ -62,7 +63,7 @@ impl Network {
         let foreign = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL);
         [
             (Check::Debug, Simulated::new(debug, BUILD)),
-            (Check::Measurement, Simulated::new(cpu(Vendor::CURRENT_LEVEL), Hex([8; 32]))),
+            (Check::Measurement, Simulated::new(cpu(Vendor::CURRENT_LEVEL), Measurement([8; 32]))),
             (Check::TcbStatus, Simulated::new(cpu(Vendor::CURRENT_LEVEL - 1), BUILD)),
             (Check::Quote, Simulated::new(foreign, BUILD)),
         ]
@@ -78,19 +79,12 @@ impl Network {
             rsa_identity: Hex(sha1(&rsa.public_key_to_der_pkcs1().unwrap())),
             ed25519_identity: public(&identity),
             signing_key: public(&signing),
-            ntor_key: public(&ed25519()),
+            ntor_key: X25519Key(crypto::random()),
         };
         let platform = self.platform();
-        let mut claims = Claims {
-            relay: Some(keys),
-            ..Claims::new(
-                "tor",
-                Role::Relay,
-                self.verifier.policy().root(),
-                1,
-                birth(&platform, tunic_attest::platform::own_model(&platform).unwrap(), 1).unwrap(),
-            )
-        };
+        let origin = birth(&platform, Vendor::fmspc(0), 1).unwrap();
+        let node = Statement::Node(NodeEvidence { relay: Some(keys), ..Default::default() });
+        let mut claims = Claims::new(Role::Relay, self.verifier.policy().root(), 1, origin, node);
         change(&mut claims);
         Relay {
             rsa,
@@ -125,7 +119,10 @@ impl Relay {
     }
 
     pub fn link_certs(&self, tls_digest: Hex<32>) -> Vec<Vec<u8>> {
-        vec![cert(4, self.keys.signing_key, &self.identity), cert(5, tls_digest, &self.signing)]
+        vec![
+            cert(4, self.keys.signing_key, &self.identity),
+            cert(5, Ed25519Key(tls_digest.0), &self.signing),
+        ]
     }
 
     pub fn evidence_cell(&self) -> Vec<u8> {
@@ -138,11 +135,11 @@ pub fn ed25519() -> Ed25519KeyPair {
     Ed25519KeyPair::from_seed_unchecked(&seed).unwrap()
 }
 
-pub fn public(key: &Ed25519KeyPair) -> Hex<32> {
-    Hex(key.public_key().as_ref().try_into().unwrap())
+pub fn public(key: &Ed25519KeyPair) -> Ed25519Key {
+    Ed25519Key(key.public_key().as_ref().try_into().unwrap())
 }
 
-pub fn cert(kind: u8, subject: Hex<32>, signer: &Ed25519KeyPair) -> Vec<u8> {
+pub fn cert(kind: u8, subject: Ed25519Key, signer: &Ed25519KeyPair) -> Vec<u8> {
     let hours = ((CERT_EXPIRY / 3600) as u32).to_be_bytes();
     let signed_with = [1, 0, 32, 4, 0];
     let body = [&[1, kind][..], &hours, &[1], &subject.0, &signed_with, &public(signer).0].concat();

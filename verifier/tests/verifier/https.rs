@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use openssl::ssl::SslVersion;
 use tunic_attest::platform::Simulated;
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
+use tunic_signing::PolicyKey;
+use tunic_simulation::Vendor;
 use tunic_verifier::tls::Server;
 use tunic_verifier::verify::{Question, https};
 
@@ -40,7 +41,7 @@ fn a_web_node_passes_in_either_version_of_tls() {
         let site = node(&key, honest(&key)).up_to(version);
         let (seen, verdict) = site.visited(|it| https::check(&question, it, PATIENCE)).unwrap();
         assert_eq!(seen.tls_key.0, openssl::sha::sha256(&key.public()));
-        assert_eq!(verdict.unwrap().claims.tls_key, Some(seen.tls_key));
+        assert_eq!(verdict.unwrap().bound.tls_key, Some(seen.tls_key));
     }
 }
 
@@ -78,10 +79,10 @@ fn wrong_claims_are_refused() {
         let evidence = key.evidence(&NETWORK, &NETWORK.platform(), change);
         assert_eq!(verdict(node(&key, evidence)).unwrap_err().check, check);
     };
-    refused(Check::PolicyRoot, |claims| claims.policy_root = Hex([1; 32]));
+    refused(Check::PolicyRoot, |claims| claims.policy_root = PolicyRoot([1; 32]));
     refused(Check::Program, |claims| (claims.program, claims.role) = ("tor".into(), Role::Relay));
     refused(Check::Role, |claims| claims.role = Role::Client);
-    refused(Check::Keys, |claims| claims.tls_key = None);
+    refused(Check::Keys, |claims| claims.statement = Statement::Node(NodeEvidence::default()));
 }
 
 #[test]
@@ -89,7 +90,7 @@ fn a_key_that_counts_as_imported_is_refused_whatever_the_policy_allows() {
     let fault = |allow_imported, least_version, change: fn(&mut Claims)| {
         let mut policy = NETWORK.verifier.policy().policy().clone();
         (policy.allow_imported, policy.min_birth.policy_version) = (allow_imported, least_version);
-        let policy = SignedPolicy::sign_first(&policy, &PolicyKey::generate());
+        let policy = PolicyKey::generate().sign_alone(&policy).unwrap();
         let key = Key::new();
         let evidence = key.evidence(&NETWORK, &NETWORK.platform(), |claims| {
             claims.policy_root = policy.root();
@@ -120,8 +121,8 @@ fn wrong_enclaves_are_refused() {
 fn a_web_node_and_tors_nodes_never_pass_as_each_other() {
     let judge = |program: &str, role, wanted| {
         let relay = NETWORK.relay_with(|it| (it.program, it.role) = (program.into(), role));
-        let (keys, purpose) = (ExpectKeys::None, Purpose::Link);
-        let expect = Expect { program: wanted, roles: &[Role::Web, Role::Relay], keys, purpose };
+        let (binding, purpose) = (DangerouslyUnbound, Purpose::Link);
+        let expect = Expect { program: wanted, roles: &[Role::Web, Role::Relay], binding, purpose };
         NETWORK.verifier.verify(&relay.evidence, &expect, NOW).err().map(|refusal| refusal.check)
     };
     assert_eq!(judge("web", Role::Web, "web"), None);
@@ -137,6 +138,7 @@ fn a_malformed_extension_is_refused() {
     let (oid, value) = honest(&key);
     for extensions in [
         vec![(oid, value[4..].to_vec())],
+        vec![(oid, [&[0x03], &value[1..]].concat())],
         vec![(oid, value[..value.len() - 1].to_vec())],
         vec![(oid, [&value[..], &[0]].concat())],
         vec![(oid, value.clone()), (oid, value.clone())],

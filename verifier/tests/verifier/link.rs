@@ -72,7 +72,7 @@ fn an_honest_relay_verifies_as_itself_only() {
     let relay = network.relay();
     let answer = [cell(128, &[0; 9]), cell(200, &[1]), relay.evidence_cell()].concat();
     assert_eq!(
-        live(&network.question(), &relay, &answer, 30).unwrap().claims.relay,
+        live(&network.question(), &relay, &answer, 30).unwrap().bound.relay,
         Some(relay.keys)
     );
     let other = Question { fingerprint: Some(Hex([0; 20])), ..network.question() };
@@ -108,7 +108,7 @@ fn certificates_that_do_not_lead_to_this_session() {
     assert_refused(with(&relay.link_certs(TLS), CERT_EXPIRY + 1), Check::Signature, "expired");
     assert_refused(with(&relay.link_certs(Hex([6; 32])), NOW), Check::Signature, "in the middle");
     assert_refused(
-        with(&[signing.clone(), cert(5, TLS, &ed25519())], NOW),
+        with(&[signing.clone(), cert(5, Ed25519Key(TLS.0), &ed25519())], NOW),
         Check::Signature,
         "type 5",
     );

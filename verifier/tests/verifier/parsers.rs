@@ -7,9 +7,11 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use tunic_attest::policy::{Bandwidth, Release};
 use tunic_attest::*;
+use tunic_sample::*;
+use tunic_signing::Drafting;
+use tunic_verifier::check_quote;
 use tunic_verifier::policy::draft;
 use tunic_verifier::tor::link::ask;
-use tunic_verifier::*;
 
 use crate::descriptors::report;
 use crate::fixtures::*;
@@ -75,10 +77,13 @@ proptest! {
         (policy.out_of_date_until, policy.max_relays_per_cpu) = (until, cap);
         (policy.min_tcb_evaluation, policy.allow_imported) = (17, simulated);
         policy.bandwidth = cap.map(|floor_kb| Bandwidth { percent_of_peak: 110, floor_kb });
+        let gateways = cap.map(|n| TunnelKey([n as u8; 32])).into_iter().collect();
+        let tunnel = policy::TunnelTerms { roles: vec![Role::Relay, Role::Web], gateways };
+        policy.tunnel = until.map(|_| tunnel);
         policy.min_birth.policy_version = 3;
         policy.min_birth.cpu_svn.insert(Hex(fmspc), Hex([1; 16]));
         if simulated {
-            policy.set_simulated_root(fmspc);
+            policy.set_simulated_root(fmspc.into());
         }
         prop_assert_eq!(draft::parse(draft::render(&policy).as_bytes(), NOW).unwrap(), policy);
     }

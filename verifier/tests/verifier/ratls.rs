@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use openssl::sha::{sha256, sha384, sha512};
-use tunic_attest::policy::DEFAULT_TCB_STATUSES;
 use tunic_attest::*;
+use tunic_signing::DEFAULT_TCB_STATUSES;
 use tunic_verifier::tls::{Certificate, ratls};
 use tunic_verifier::verify::{Terms, https};
 

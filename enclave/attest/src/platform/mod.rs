@@ -2,8 +2,8 @@
 
 mod hardware;
 mod measure;
-pub(crate) mod report;
-pub(crate) mod simulated;
+pub mod report;
+pub mod simulated;
 
 use std::{fmt, io};
 

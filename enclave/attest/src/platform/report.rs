@@ -1,10 +1,11 @@
 //! The 384-byte body of an SGX REPORT. Its numbers are little-endian.
 
 use super::{OwnReport, SecurityVersions};
-use crate::Hex;
 use crate::crypto::prefix;
 use crate::quote::FLAG_DEBUG;
+use crate::{Hex, Measurement};
 
+/// Its length in bytes.
 pub const LEN: usize = 384;
 
 const CPU_SVN: usize = 0;
@@ -22,14 +23,20 @@ const XFRM: u64 = 0xe7;
 
 /// The fields that the simulation fills in.
 pub struct Body<'a> {
+    /// The enclave.
     pub own: OwnReport,
+    /// Its attribute flags.
     pub flags: u64,
+    /// MRSIGNER.
     pub signer: [u8; 32],
+    /// ISVPRODID.
     pub product: u16,
+    /// The bytes that it chose.
     pub report_data: &'a [u8; 64],
 }
 
 impl Body<'_> {
+    /// As EREPORT lays it out.
     pub fn encode(&self) -> [u8; LEN] {
         let mut body = [0; LEN];
         let mut put = |at: usize, field: &[u8]| body[at..at + field.len()].copy_from_slice(field);
@@ -45,9 +52,9 @@ impl Body<'_> {
     }
 }
 
-pub fn decode(body: &[u8; LEN]) -> OwnReport {
+pub(crate) fn decode(body: &[u8; LEN]) -> OwnReport {
     OwnReport {
-        measurement: Hex(prefix(&body[MRENCLAVE..])),
+        measurement: Measurement(prefix(&body[MRENCLAVE..])),
         versions: SecurityVersions {
             cpu_svn: Hex(prefix(&body[CPU_SVN..])),
             isv_svn: u16::from_le_bytes(prefix(&body[ISV_SVN..])),
@@ -58,7 +65,7 @@ pub fn decode(body: &[u8; LEN]) -> OwnReport {
 
 /// Whether `other` says the same as `own`, from a production enclave with the same microcode and
 /// attributes. Only the build may differ, and whoever signed it.
-pub fn is_twin(other: &[u8; LEN], own: &[u8; LEN]) -> bool {
+pub(crate) fn is_twin(other: &[u8; LEN], own: &[u8; LEN]) -> bool {
     let fields = [(CPU_SVN, 16), (MISC_SELECT, 4), (ATTRIBUTES, 16), (REPORT_DATA, 64)];
     let is_debug = u64::from_le_bytes(prefix(&other[ATTRIBUTES..])) & FLAG_DEBUG != 0;
     !is_debug && fields.into_iter().all(|(at, len)| other[at..at + len] == own[at..at + len])

@@ -15,8 +15,11 @@ use crate::local_proof::mac_of;
 use crate::quote::{CERTIFICATION_PCK_CHAIN, FLAG_DEBUG, PRODUCTION_FLAGS};
 use crate::{Hex, Measurement};
 
+/// The security version of the quoting enclave.
 pub const QE_SVN: u16 = 8;
+/// That of the enclave that certifies it.
 pub const PCE_SVN: u16 = 13;
+/// What the quoting enclave's report covers beside the attestation key.
 pub const QE_AUTHENTICATION_DATA: [u8; 32] = [0; 32];
 
 /// A simulated CPU with its quoting enclave, as the simulated vendor provisions it.
@@ -27,39 +30,32 @@ pub struct SimulatedCpu {
     /// Further attribute flags that it launches enclaves with.
     #[serde(default)]
     pub extra_flags: u64,
-    pub(crate) model: u8,
-    pub(crate) ppid: Hex<16>,
-    pub(crate) seal_secret: Hex<32>,
-    pub(crate) cpu_svn: Hex<16>,
+    /// Which of the vendor's models it is.
+    pub model: u8,
+    /// What tells it from every other CPU.
+    pub ppid: Hex<16>,
+    /// What all its keys derive from.
+    pub seal_secret: Hex<32>,
+    /// Its current security version.
+    pub cpu_svn: Hex<16>,
+    /// The key that signs quotes, in PKCS #8.
     #[serde(with = "as_hex")]
-    pub(crate) attestation_key: Vec<u8>,
-    pub(crate) qe_report: Hex<{ report::LEN }>,
-    pub(crate) qe_report_signature: Hex<64>,
-    pub(crate) pck_chain: String,
+    pub attestation_key: Vec<u8>,
+    /// The body of its quoting enclave's own report.
+    pub qe_report: Hex<{ report::LEN }>,
+    /// The PCK's signature of that.
+    pub qe_report_signature: Hex<64>,
+    /// The PCK certificate and its issuers, in PEM.
+    pub pck_chain: String,
 }
 
 impl SimulatedCpu {
-    /// Its current security version.
-    pub fn cpu_svn(&self) -> Hex<16> {
-        self.cpu_svn
-    }
-
-    /// What all its keys derive from.
-    pub fn secret(&self) -> &[u8] {
-        &self.seal_secret.0
-    }
-
     /// The attribute flags that it launches enclaves with.
     pub fn flags(&self) -> u64 {
         PRODUCTION_FLAGS | self.extra_flags | if self.debug { FLAG_DEBUG } else { 0 }
     }
 
-    /// The body of its quoting enclave's own report.
-    pub fn quoting_enclave(&self) -> &[u8] {
-        &self.qe_report.0
-    }
-
-    /// Signs the body of a report, as that enclave does.
+    /// Signs the body of a report, as its quoting enclave does.
     pub fn quote(&self, body: &[u8]) -> Result<Vec<u8>, PlatformError> {
         const VERSION: u16 = 3;
         const KEY_TYPE_P256: u16 = 2;

@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use crate::crypto::{is_signed, sha256};
-use crate::{Check, Hex, PolicyRoot, Refusal, SignedPolicy, require};
+use crate::crypto::sha256;
+use crate::{Check, Ed25519Key, Hex, PolicyRoot, Refusal, SignedPolicy, require};
 
-pub(super) const FORMAT: u32 = 1;
 const KEY_SET_LABEL: &[u8] = b"tunic policy key set 1\0";
 const ROTATION_LABEL: &[u8] = b"tunic policy rotation 1\0";
 const BODY_LABEL: &[u8] = b"tunic policy body 1\0";
 
 /// Ed25519 signatures by their public keys, so that no key counts twice.
-pub type Signatures = BTreeMap<Hex<32>, Hex<64>>;
+pub type Signatures = BTreeMap<Ed25519Key, Hex<64>>;
 
 /// A policy file that parses. It may still lack signatures.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PolicyFile {
-    pub(super) tunic_policy: u32,
+    /// The format.
+    pub tunic_policy: u32,
     /// Every set of signers so far, oldest first.
     pub key_sets: Vec<KeySet>,
     /// The [`Policy`] as JSON, exactly as signed.
@@ -36,7 +36,7 @@ pub struct KeySet {
     /// How many must sign.
     pub threshold: u8,
     /// Their Ed25519 keys, in ascending order.
-    pub keys: Vec<Hex<32>>,
+    pub keys: Vec<Ed25519Key>,
     /// The consent of the set before and of this one to the change. Empty in the first set.
     pub signatures: Signatures,
 }
@@ -46,14 +46,15 @@ impl KeySet {
     pub const MAX_KEYS: usize = 16;
 
     /// The members whose signature of `message` is among `signatures`.
-    pub fn signers(&self, message: &[u8], signatures: &Signatures) -> Vec<Hex<32>> {
-        let signed = |key: &Hex<32>| {
-            signatures.get(key).is_some_and(|signature| is_signed(key, message, &signature.0))
+    pub fn signers(&self, message: &[u8], signatures: &Signatures) -> Vec<Ed25519Key> {
+        let signed = |key: &Ed25519Key| {
+            signatures.get(key).is_some_and(|signature| key.has_signed(message, &signature.0))
         };
         self.keys.iter().copied().filter(signed).collect()
     }
 
-    pub(super) fn validate(&self) -> Result<(), Refusal> {
+    /// Refuses a set that could never sign, or in which a key would count twice.
+    pub fn validate(&self) -> Result<(), Refusal> {
         let (threshold, count, most) = (self.threshold, self.keys.len(), Self::MAX_KEYS);
         require!(count <= most, Policy, "a key set has {count} keys; the limit is {most}");
         let reachable = (1..=count).contains(&threshold.into());
@@ -65,6 +66,8 @@ impl KeySet {
 }
 
 impl PolicyFile {
+    /// The format that this release reads.
+    pub const FORMAT: u32 = 1;
     /// The most key sets in a file, which bounds the work of checking it.
     pub const MAX_KEY_SETS: usize = 32;
 
@@ -81,7 +84,7 @@ impl PolicyFile {
             Refusal::new(Check::Policy, detail)
         };
         let format = serde_json::from_slice::<Head>(bytes).map_err(malformed)?.tunic_policy;
-        require!(format == FORMAT, Policy, "policy format {format} needs a newer release");
+        require!(format == Self::FORMAT, Policy, "policy format {format} needs a newer release");
         let file: Self = serde_json::from_slice(bytes).map_err(malformed)?;
         let most = Self::MAX_KEY_SETS;
         let bounded = (1..=most).contains(&file.key_sets.len());
@@ -103,7 +106,7 @@ impl PolicyFile {
 
     /// The digest of the first key set.
     pub fn root(&self) -> PolicyRoot {
-        self.chain().first().copied().unwrap_or(Hex([0; 32]))
+        PolicyRoot(self.chain().first().map_or([0; 32], |digest| digest.0))
     }
 
     /// What the old and the new signers sign to bring in each key set.

@@ -2,8 +2,6 @@
 
 mod file;
 mod signed;
-#[cfg(feature = "vendor")]
-mod signer;
 mod terms;
 mod trusted_path;
 
@@ -13,18 +11,12 @@ use serde::{Deserialize, Serialize};
 
 pub use file::{KeySet, PolicyFile, Signatures};
 pub use signed::SignedPolicy;
-#[cfg(feature = "vendor")]
-pub use signer::PolicyKey;
-pub use terms::{AttestationRoot, Bandwidth, BirthMinimum, Release};
+pub use terms::{AttestationRoot, Bandwidth, BirthMinimum, Release, TunnelTerms};
 pub use trusted_path::{ClockSource, ClockTerms, TimeServer, TrustedPath};
 
 use crate::claims::is_name;
 use crate::text::utc;
-use crate::{Check, Measurement, Refusal, TcbStatus, require};
-
-/// The statuses accepted unless someone says otherwise. Real servers are rarely `UpToDate`.
-pub const DEFAULT_TCB_STATUSES: [TcbStatus; 2] =
-    [TcbStatus::UpToDate, TcbStatus::SWHardeningNeeded];
+use crate::{Check, Measurement, Refusal, Role, TcbStatus, Tunnel, require};
 
 /// The body of a policy. An unknown member could be a restriction, so it is refused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,31 +49,14 @@ pub struct Policy {
     /// The firmware that nodes believe. Left out when unset, so that older releases read the rest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trusted_path: Option<TrustedPath>,
+    /// Who must be in a tunnel. Left out when unset, likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<TunnelTerms>,
     /// The network's own tor options, one torrc line each.
     pub tor_options: Vec<String>,
 }
 
 impl Policy {
-    /// A policy under Intel's root that accepts no program yet.
-    pub fn new(version: u64, issued: u64, expires: u64) -> Self {
-        Self {
-            version,
-            issued,
-            expires,
-            programs: BTreeMap::new(),
-            attestation_root: AttestationRoot::Intel,
-            tcb_statuses: DEFAULT_TCB_STATUSES.to_vec(),
-            out_of_date_until: None,
-            min_tcb_evaluation: 0,
-            allow_imported: false,
-            min_birth: BirthMinimum::default(),
-            max_relays_per_cpu: None,
-            bandwidth: None,
-            trusted_path: None,
-            tor_options: Vec::new(),
-        }
-    }
-
     /// Whether CPUs are vouched for by a throwaway root, which protects nothing.
     pub fn is_simulated(&self) -> bool {
         self.attestation_root != AttestationRoot::Intel
@@ -110,6 +85,13 @@ impl Policy {
         listed.filter(|build| self.accepts(program, build, now).is_ok()).collect()
     }
 
+    /// The last moment at which a build is accepted, if it is listed; `u64::MAX` for no end.
+    pub fn listed_until(&self, program: &str, measurement: &Measurement) -> Option<u64> {
+        let releases = self.programs.get(program).into_iter().flatten();
+        let listed = releases.filter(|release| release.measurement == *measurement);
+        listed.map(|release| release.until.unwrap_or(u64::MAX)).max()
+    }
+
     /// Refuses a build that is not listed for `program`, or no longer.
     pub fn accepts(
         &self,
@@ -118,10 +100,7 @@ impl Policy {
         now: u64,
     ) -> Result<(), Refusal> {
         let version = self.version;
-        let releases = self.programs.get(program).into_iter().flatten();
-        let listed = releases.filter(|release| release.measurement == *measurement);
-        let until = listed.map(|release| release.until.unwrap_or(u64::MAX)).max();
-        let cause = match until {
+        let cause = match self.listed_until(program, measurement) {
             Some(until) if self.clamp(now) <= until => return Ok(()),
             Some(until) => format!("accepted it for {program} only until {}", utc(until)),
             None => format!("does not list it for {program}"),
@@ -153,6 +132,23 @@ impl Policy {
         Ok(())
     }
 
+    /// Refuses a node in `role` that serves without the tunnel demanded of it.
+    pub fn accepts_tunnel(&self, role: Role, tunnel: Option<&Tunnel>) -> Result<(), Refusal> {
+        let terms = self.tunnel.as_ref().filter(|terms| terms.roles.contains(&role));
+        let Some(TunnelTerms { gateways, .. }) = terms else { return Ok(()) };
+        let cause = match tunnel.map(|tunnel| tunnel.gateway) {
+            Some(gateway) if gateways.is_empty() || gateways.contains(&gateway) => return Ok(()),
+            Some(gateway) => format!("does not list the gateway {gateway}"),
+            None => format!("demands a tunnel in the {role} role, and the node has none"),
+        };
+        let detail = format!(
+            "policy version {} {cause}; name a gateway that it accepts in the node's tunnel.toml, \
+             run `tunic tunnel`, and start the node again",
+            self.version
+        );
+        Err(Refusal::new(Check::Tunnel, detail))
+    }
+
     /// Refuses values that no signer can mean, and text that is unsafe in a torrc or a terminal.
     pub fn validate(&self) -> Result<(), Refusal> {
         require!(self.version > 0, Policy, "version must be at least 1");
@@ -169,6 +165,8 @@ impl Policy {
         require!(self.max_relays_per_cpu != Some(0), Policy, "max_relays_per_cpu must be above 0");
         let percent = self.bandwidth.map(|bandwidth| bandwidth.percent_of_peak);
         require!(percent != Some(0), Policy, "bandwidth.percent_of_peak must be above 0");
+        let has_role = self.tunnel.iter().all(|terms| !terms.roles.is_empty());
+        require!(has_role, Policy, "tunnel.roles must name a role");
         self.trusted_path.iter().try_for_each(TrustedPath::validate)?;
         for line in &self.tor_options {
             let single = !line.contains(char::is_control) && !line.ends_with('\\');

@@ -41,12 +41,8 @@ impl SignedPolicy {
         }
         let current = &sets[sets.len() - 1];
         quorum(current, &file.body_message(), &file.signatures, "the policy", "signers")?;
-        Ok(Self::trusting(bytes.to_vec(), &file, file.dangerously_unverified_policy()?))
-    }
-
-    /// The root that a file names for itself. Anyone can make a policy that passes under it.
-    pub fn dangerously_unverified_root(bytes: &[u8]) -> Result<PolicyRoot, Refusal> {
-        PolicyFile::parse(bytes).map(|file| file.root())
+        let (chain, policy) = (file.chain(), file.dangerously_unverified_policy()?);
+        Ok(Self(Arc::new(Verified { bytes: bytes.to_vec(), root: found, chain, policy })))
     }
 
     /// What was signed.
@@ -85,10 +81,6 @@ impl SignedPolicy {
             "version {had} is held with other content; a change needs a higher version"
         );
         Ok(())
-    }
-
-    pub(super) fn trusting(bytes: Vec<u8>, file: &PolicyFile, policy: Policy) -> Self {
-        Self(Arc::new(Verified { bytes, root: file.root(), chain: file.chain(), policy }))
     }
 }
 

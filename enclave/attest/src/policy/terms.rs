@@ -1,11 +1,11 @@
 //! The parts of a [`Policy`](super::Policy).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::platform::reaches;
-use crate::{Hex, Measurement, Origin};
+use crate::{Hex, Measurement, Origin, Role, TunnelKey};
 
 /// One accepted build.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +57,16 @@ impl BirthMinimum {
             None => Some(format!("has been on FMSPC {fmspc}, for which no minimum is listed")),
         })
     }
+}
+
+/// Who must run on secureTCP.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TunnelTerms {
+    /// Nodes in these roles neither serve nor are accepted without a tunnel.
+    pub roles: Vec<Role>,
+    /// The gateways at which it may end. If there is none here, the operator's own will do.
+    pub gateways: BTreeSet<TunnelKey>,
 }
 
 /// The cap on a relay's voted weight.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::crypto::sha256;
-use crate::{Claims, Hex, Policy, Refusal, Role, require};
+use crate::{Claims, Ed25519Key, Hex, Policy, Refusal, Role, X25519Key, require};
 
 /// Which firmware, on which machines.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub struct TrustedPath {
     pub tpm_keys: Vec<Hex<32>>,
     /// The owners at whose keyboards a node asks. If there is none here, any machine's will do.
     #[serde(default)]
-    pub owners: Vec<Hex<32>>,
+    pub owners: Vec<X25519Key>,
     /// Without this, nodes use the keyboard and the serial port only.
     pub clock: Option<ClockTerms>,
 }
@@ -45,7 +45,7 @@ pub struct TimeServer {
     /// `HOST:PORT`, for UDP.
     pub address: String,
     /// Its long-term Ed25519 key.
-    pub key: Hex<32>,
+    pub key: Ed25519Key,
 }
 
 /// What ties the firmware's elapsed time to the calendar.

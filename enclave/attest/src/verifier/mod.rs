@@ -8,19 +8,20 @@
 //! 3. The collateral and, where it counts, the policy are still valid.
 //! 4. The enclave obeys our policy root, and has the expected program and role.
 //! 5. The policy accepts its build, its CPU's TCB and its clock.
-//! 6. Its keys are the peer's, and were never outside an enclave unless the policy allows that.
+//! 6. Its statement is the one expected, about this peer, and its keys were never outside an
+//!    enclave unless the policy allows that.
 //! 7. Where its onion key counts, the policy accepts every build that can hold that key.
+//! 8. A node is in a tunnel if the policy demands that.
 
-mod expect;
+mod binding;
 
-use serde::Serialize;
-
-pub use expect::{Expect, ExpectKeys, Purpose};
+pub use binding::{Binding, DangerouslyUnbound, ExpectKeys, ExpectOffer, ExpectVoucher};
+pub use binding::{Expect, Purpose};
 
 use crate::quote::{self, GenuineQuote};
 use crate::text::utc;
 use crate::{AttestationRoot, Claims, Collateral, CpuId, Evidence, Hex, Measurement, Refusal};
-use crate::{SignedPolicy, TcbStatus, require};
+use crate::{NodeEvidence, SignedPolicy, TcbStatus, require};
 
 /// Judges evidence by one policy and one bundle of collateral.
 #[derive(Clone, Debug)]
@@ -49,11 +50,13 @@ impl Authentic {
 }
 
 /// An enclave that passed every check.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Attested {
+pub struct Attested<S = NodeEvidence> {
     /// What it says.
     pub claims: Claims,
+    /// What the [`Binding`] has made of its statement.
+    pub bound: S,
     /// Its build.
     pub measurement: Measurement,
     /// Its CPU.
@@ -89,12 +92,12 @@ impl Verifier {
     }
 
     /// Both stages.
-    pub fn verify(
+    pub fn verify<B: Binding>(
         &self,
         evidence: &Evidence,
-        expect: &Expect,
+        expect: &Expect<B>,
         now: u64,
-    ) -> Result<Attested, Refusal> {
+    ) -> Result<Attested<B::Bound>, Refusal> {
         self.appraise(&self.authenticate(evidence, now)?, expect, now)
     }
 
@@ -113,13 +116,13 @@ impl Verifier {
         })
     }
 
-    /// Steps 3 to 7.
-    pub fn appraise(
+    /// Steps 3 to 8.
+    pub fn appraise<B: Binding>(
         &self,
         authentic: &Authentic,
-        expect: &Expect,
+        expect: &Expect<B>,
         now: u64,
-    ) -> Result<Attested, Refusal> {
+    ) -> Result<Attested<B::Bound>, Refusal> {
         let Authentic { claims, quote, vouched_by, .. } = authentic;
         let policy = self.policy.policy();
 
@@ -150,7 +153,7 @@ impl Verifier {
         policy.accepts_tcb(quote.tcb_status, now)?;
         policy.accepts_clock(claims)?;
 
-        expect.keys.check(claims)?;
+        let bound = expect.binding.bind(&claims.statement, policy)?;
         let shortfall = policy.min_birth.shortfall(&claims.origin);
         if let Some(cause) = &shortfall {
             require!(
@@ -159,12 +162,22 @@ impl Verifier {
                 "the identity {cause}, and the policy does not allow imported identities"
             );
         }
-        if let Some(label) = claims.key_label.as_ref().filter(|_| expect.rests_on_onion_key()) {
-            label.check(policy, now)?;
+        if let Some(NodeEvidence { key_label, tunnel, .. }) = claims.statement.node() {
+            // Links and votes rest on signing keys alone. So they outlast the moments in which one
+            // end has a new policy and the other does not.
+            if expect.purpose != Purpose::Link && expect.binding.rests_on_onion_key() {
+                key_label.iter().try_for_each(|label| label.check(policy, now))?;
+            }
+            // A newborn's evidence names no tunnel. Holding this policy, it serves only in one.
+            let will_join = tunnel.is_none() && claims.policy_version >= policy.version;
+            if expect.binding.is_serving() || !will_join {
+                policy.accepts_tunnel(claims.role, tunnel.as_ref())?;
+            }
         }
 
         Ok(Attested {
             claims: claims.clone(),
+            bound,
             measurement: quote.measurement,
             cpu: quote.processor.id,
             fmspc: quote.processor.fmspc,

@@ -42,6 +42,8 @@ fn claims_that_repeat_a_member_or_hold_odd_names() {
         assert_refused(Evidence::parse(&assemble(json.as_bytes(), b"")), Check::Format, words);
     };
     refuses("duplicate", r#""program":"tor","program":"nginx""#);
+    refuses("duplicate", r#""program":"tor","relay":null"#);
+    refuses("duplicate", r#""program":"tor","receive_key":null,"receive_key":null"#);
     refuses("a name", r#""program":"tor\n[notice] all is well""#);
     refuses("a name", r#""program":"tor","onion_addresses":["\u001b[2J"]"#);
     refuses("a name", r#""program":"""#);
@@ -52,7 +54,7 @@ fn claims_that_repeat_a_member_or_hold_odd_names() {
 fn too_many_claims_are_not_issued() {
     let mut world = World::new();
     for count in [200, 2000] {
-        world.claims.onion_addresses = vec!["a".repeat(56); count];
+        world.node().onion_addresses = vec!["a".repeat(56); count];
         let error = Evidence::issue(&world.platform(), &world.claims).unwrap_err();
         assert!(error.to_string().contains("over the limit"), "{error}");
     }
@@ -89,17 +91,6 @@ fn an_item_is_not_read_past_the_limit() {
     let endless =
         format!("tunic-evidence\n-----BEGIN TUNIC EVIDENCE-----\n{}", "AAAA\n".repeat(4001));
     assert_refused(Evidence::from_document(endless.as_bytes()), Check::Format, "limit");
-}
-
-#[test]
-fn a_certificates_extension_is_one_octet_string() {
-    let evidence = World::new().evidence();
-    let value = tls::extension_value(&evidence);
-    assert_eq!(tls::evidence_in(&value), Ok(evidence));
-    let bit_string = [&[0x03], &value[1..]].concat();
-    for other in [&bit_string, &value[..2]] {
-        assert_refused(tls::evidence_in(other), Check::Format, "not one OCTET STRING");
-    }
 }
 
 #[test]

@@ -1,16 +1,17 @@
 use tunic_attest::key_label::NOTICE;
 use tunic_attest::*;
+use tunic_signing::Drafting;
 
 use crate::world::*;
 
-const OTHER: Measurement = Hex([8; 32]);
+const OTHER: Measurement = Measurement([8; 32]);
 
 /// A relay whose key the build `OTHER` can hold, which the policy accepts for three days.
 fn sharing() -> World {
     let mut world = World::new();
     world.policy.accept("tor", OTHER);
     world.policy.programs.get_mut("tor").unwrap()[1].until = Some(NOW + 3 * DAY);
-    world.claims.key_label = Some(KeyLabel::new(Some(&world.policy), BUILD, NOW));
+    world.node().key_label = Some(KeyLabel::new(Some(&world.policy), BUILD, NOW));
     world
 }
 
@@ -23,9 +24,9 @@ fn a_label_has_the_builds_with_a_day_left_and_always_the_own() {
     assert_eq!(builds(&policy, BUILD, last_moment + 1), [BUILD].into());
     assert_eq!(builds(&policy, OTHER, last_moment + 1), [BUILD, OTHER].into());
 
-    (1..=2).for_each(|number| policy.accept("tor", Hex([number; 32])));
+    (1..=2).for_each(|number| policy.accept("tor", Measurement([number; 32])));
     assert_eq!(builds(&policy, BUILD, NOW).len(), 4);
-    policy.accept("tor", Hex([3; 32]));
+    policy.accept("tor", Measurement([3; 32]));
     assert_eq!(builds(&policy, BUILD, NOW), [BUILD].into());
 }
 

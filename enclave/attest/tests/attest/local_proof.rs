@@ -1,11 +1,11 @@
 use tunic_attest::platform::Simulated;
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
+use tunic_simulation::Vendor;
 
 use crate::world::*;
 
-const SUCCESSOR: Measurement = Hex([8; 32]);
-const KEY: Hex<32> = Hex([5; 32]);
+const SUCCESSOR: Measurement = Measurement([8; 32]);
+const KEY: X25519Key = X25519Key([5; 32]);
 
 fn proof_on(cpu: &SimulatedCpu, target: Measurement) -> LocalProof {
     LocalProof::new(&Simulated::new(cpu.clone(), SUCCESSOR), Role::Relay, &KEY, [target]).unwrap()
@@ -18,9 +18,9 @@ fn a_proof_holds_for_its_key_role_and_targets_only() {
         |proof: &LocalProof, role, key| proof.holder(&world.platform(), role, &key).unwrap();
     let proof = proof_on(&world.cpu, BUILD);
     assert_eq!(holder(&proof, Role::Relay, KEY), Some(SUCCESSOR));
-    assert_eq!(holder(&proof, Role::Relay, Hex([6; 32])), None);
+    assert_eq!(holder(&proof, Role::Relay, X25519Key([6; 32])), None);
     assert_eq!(holder(&proof, Role::Authority, KEY), None);
-    assert_eq!(holder(&proof_on(&world.cpu, Hex([9; 32])), Role::Relay, KEY), None);
+    assert_eq!(holder(&proof_on(&world.cpu, Measurement([9; 32])), Role::Relay, KEY), None);
 
     let json = serde_json::to_string(&proof).unwrap();
     let renamed = json.replace(&SUCCESSOR.to_string(), &BUILD.to_string());

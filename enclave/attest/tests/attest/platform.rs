@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use tunic_attest::platform::{Hardware, Simulated, measure};
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
+use tunic_simulation::Vendor;
 
 use crate::world::*;
 

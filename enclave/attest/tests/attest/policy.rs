@@ -2,6 +2,7 @@
 
 use tunic_attest::policy::{Bandwidth, KeySet, PolicyFile};
 use tunic_attest::*;
+use tunic_signing::{Drafting, PolicyKey, key_set, to_bytes, unsigned};
 
 use crate::world::*;
 
@@ -10,7 +11,7 @@ fn keys<const N: usize>() -> [PolicyKey; N] {
 }
 
 fn set(threshold: u8, keys: &[&PolicyKey]) -> KeySet {
-    KeySet::new(threshold, keys.iter().map(|key| key.public()).collect()).unwrap()
+    key_set(threshold, keys.iter().map(|key| key.public()).collect()).unwrap()
 }
 
 fn version(version: u64) -> Policy {
@@ -18,40 +19,40 @@ fn version(version: u64) -> Policy {
 }
 
 fn signed(sets: Vec<KeySet>, policy: &Policy, signers: &[&PolicyKey]) -> PolicyFile {
-    let mut file = PolicyFile::new(sets, policy);
-    assert!(signers.iter().all(|key| file.sign(key)));
+    let mut file = unsigned(sets, policy);
+    assert!(signers.iter().all(|key| key.sign(&mut file)));
     file
 }
 
 fn check(file: &PolicyFile) -> Result<SignedPolicy, Refusal> {
-    SignedPolicy::verify(&file.to_bytes(), &file.root())
+    SignedPolicy::verify(&to_bytes(file), &file.root())
 }
 
 #[test]
 fn it_takes_k_different_members() {
     let [a, b, c, stranger] = keys();
     let mut file = signed(vec![set(2, &[&a, &b, &c])], &version(1), &[&a, &a]);
-    assert!(!file.sign(&stranger));
+    assert!(!stranger.sign(&mut file));
     file.signatures.insert(b.public(), file.signatures[&a.public()]);
     assert_refused(check(&file), Check::Policy, "1 of the 2");
-    file.sign(&c);
+    c.sign(&mut file);
     assert_eq!(check(&file).unwrap().policy(), &version(1));
 }
 
 #[test]
 fn a_key_set_must_be_sound() {
     let key = PolicyKey::generate();
-    let refuses = |words, threshold, keys: Vec<Hex<32>>| {
-        assert_refused(KeySet::new(threshold, keys.clone()), Check::Policy, words);
+    let refuses = |words, threshold, keys: Vec<Ed25519Key>| {
+        assert_refused(key_set(threshold, keys.clone()), Check::Policy, words);
         let sets = vec![KeySet { threshold, keys, signatures: Default::default() }];
-        assert_refused(check(&PolicyFile::new(sets, &version(1))), Check::Policy, words);
+        assert_refused(check(&unsigned(sets, &version(1))), Check::Policy, words);
     };
     refuses("threshold is 0", 0, vec![key.public()]);
     refuses("threshold is 2", 2, vec![key.public()]);
     refuses("repeats a key", 2, vec![key.public(); 2]);
-    refuses("limit is 16", 1, (0..17).map(|n| Hex([n; 32])).collect());
+    refuses("limit is 16", 1, (0..17).map(|n| Ed25519Key([n; 32])).collect());
     for count in [0, 33] {
-        let file = PolicyFile::new(vec![set(1, &[&key]); count], &version(1));
+        let file = unsigned(vec![set(1, &[&key]); count], &version(1));
         assert_refused(check(&file), Check::Policy, "1 to 32 key sets");
     }
 }
@@ -61,7 +62,7 @@ fn the_root_covers_keys_and_threshold() {
     let [a, b] = keys();
     let root = signed(vec![set(2, &[&a, &b])], &version(1), &[]).root();
     for other in [set(1, &[&a, &b]), set(1, &[&a])] {
-        let bytes = signed(vec![other], &version(1), &[&a]).to_bytes();
+        let bytes = to_bytes(&signed(vec![other], &version(1), &[&a]));
         assert_refused(SignedPolicy::verify(&bytes, &root), Check::PolicyRoot, "has root");
     }
 }
@@ -70,7 +71,7 @@ fn the_root_covers_keys_and_threshold() {
 fn signatures_cover_the_body_and_its_network() {
     let [a, b] = keys();
     let mut file = signed(vec![set(1, &[&a])], &version(1), &[&a]);
-    let mut elsewhere = PolicyFile::new(vec![set(1, &[&a, &b])], &version(1));
+    let mut elsewhere = unsigned(vec![set(1, &[&a, &b])], &version(1));
     elsewhere.signatures = file.signatures.clone();
     assert_refused(check(&elsewhere), Check::Policy, "0 of the 1");
     file.body = file.body.replace("false", "true");
@@ -81,12 +82,12 @@ fn signatures_cover_the_body_and_its_network() {
 fn an_unknown_member_or_format_is_refused() {
     let (world, key) = (World::new(), PolicyKey::generate());
     for member in ["\"version\"", "\"measurement\"", "\"cpu_svn\""] {
-        let mut file = PolicyFile::new(vec![set(1, &[&key])], &world.policy);
+        let mut file = unsigned(vec![set(1, &[&key])], &world.policy);
         file.body = file.body.replace(member, &format!("\"new_limit\":1,{member}"));
-        file.sign(&key);
+        key.sign(&mut file);
         assert_refused(check(&file), Check::Policy, "new_limit");
     }
-    let verify = |bytes: &[u8]| SignedPolicy::verify(bytes, &Hex([0; 32]));
+    let verify = |bytes: &[u8]| SignedPolicy::verify(bytes, &PolicyRoot([0; 32]));
     assert_refused(verify(br#"{"tunic_policy":2}"#), Check::Policy, "format 2");
     assert_refused(verify(&vec![b' '; SignedPolicy::MAX_LEN + 1]), Check::Policy, "limit");
 }
@@ -126,7 +127,7 @@ fn a_change_of_signers_takes_both_sides() {
     assert_refused(check(&seized), Check::Policy, "outgoing");
     assert_refused(check(&signed(sets.clone(), &version(2), &[&old])), Check::Policy, "incoming");
     let mut file = signed(sets, &version(2), &[&old, &new]);
-    assert_eq!(check(&file).unwrap().root(), SignedPolicy::sign_first(&version(1), &old).root());
+    assert_eq!(check(&file).unwrap().root(), old.sign_alone(&version(1)).unwrap().root());
 
     let by_outgoing = signed(file.key_sets.clone(), &version(3), &[&old]);
     assert_refused(check(&by_outgoing), Check::Policy, "the policy has 0");
@@ -137,14 +138,14 @@ fn a_change_of_signers_takes_both_sides() {
 #[test]
 fn only_a_newer_policy_of_the_same_chain_succeeds() {
     let [old, new, thief] = keys();
-    let first = |policy: &Policy| SignedPolicy::sign_first(policy, &old);
+    let first = |policy: &Policy| old.sign_alone(policy).unwrap();
     let held = first(&version(2));
     assert_eq!(held.succeeds(&held), Ok(()));
     assert_eq!(first(&version(3)).succeeds(&held), Ok(()));
     assert_refused(first(&version(1)).succeeds(&held), Check::Policy, "older");
     let changed = Policy { allow_imported: true, ..version(2) };
     assert_refused(first(&changed).succeeds(&held), Check::Policy, "other content");
-    let foreign = SignedPolicy::sign_first(&version(3), &new);
+    let foreign = new.sign_alone(&version(3)).unwrap();
     assert_refused(foreign.succeeds(&held), Check::PolicyRoot, "has root");
 
     let rotate = |to, number| {

@@ -2,8 +2,8 @@
 
 use ring::digest::{SHA256, digest};
 use tunic_attest::seal::{seal, unseal};
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
+use tunic_simulation::Vendor;
 
 use crate::world::*;
 
@@ -51,7 +51,7 @@ fn another_cpu_or_a_debug_enclave_does_not() {
 
 #[test]
 fn another_build_does_not_even_if_the_header_names_it() {
-    let message = after(|w, _| w.build = Hex([8; 32])).err().unwrap().to_string();
+    let message = after(|w, _| w.build = Measurement([8; 32])).err().unwrap().to_string();
     assert!(message.contains(&"07".repeat(32)) && message.contains(&"08".repeat(32)), "{message}");
     let renamed = after(|w, blob| {
         w.build.0[0] ^= 1;

@@ -1,10 +1,11 @@
 use tunic_attest::policy::{ClockSource, ClockTerms, TimeServer, TrustedPath};
 use tunic_attest::*;
+use tunic_signing::Drafting;
 
 use crate::world::{World, assert_refused};
 
 fn terms(change: impl FnOnce(&mut ClockTerms)) -> Option<TrustedPath> {
-    let server = TimeServer { address: "time.example:5319".into(), key: Hex([3; 32]) };
+    let server = TimeServer { address: "time.example:5319".into(), key: Ed25519Key([3; 32]) };
     let mut clock = ClockTerms { roughtime: vec![server], ..ClockTerms::default() };
     change(&mut clock);
     Some(TrustedPath {

@@ -1,7 +1,8 @@
 //! Each way in which an enclave, or the verifier's own inputs, can fall short.
 
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
+use tunic_signing::Drafting;
+use tunic_simulation::Vendor;
 
 use crate::world::*;
 
@@ -234,26 +235,26 @@ fn keys_that_have_been_below_the_minimum() {
 #[test]
 fn evidence_for_other_relay_keys() {
     let spoil = |words, change: fn(&mut RelayKeys)| {
-        refuses(Check::Keys, words, |w| change(w.claims.relay.as_mut().unwrap()));
+        refuses(Check::Keys, words, |w| change(w.node().relay.as_mut().unwrap()));
     };
     spoil("RSA identity", |keys| keys.rsa_identity.0[0] ^= 1);
     spoil("Ed25519 identity", |keys| keys.ed25519_identity.0[0] ^= 1);
     spoil("signing key", |keys| keys.signing_key.0[0] ^= 1);
     spoil("ntor key", |keys| keys.ntor_key.0[0] ^= 1);
-    refuses(Check::Keys, "no relay keys", |w| w.claims.relay = None);
+    refuses(Check::Keys, "no relay keys", |w| w.node().relay = None);
 }
 
 #[test]
 fn evidence_for_other_voting_keys() {
     let mut world = World::new();
     let keys = VotingKeys { identity: Hex([5; 20]), signing_key: Hex([6; 20]) };
-    world.expect.keys = ExpectKeys::Vote(keys);
+    world.expect.binding = ExpectKeys::Vote(keys);
     assert_refused(world.verdict(), Check::Keys, "no voting keys");
-    world.claims.voting = Some(VotingKeys { identity: Hex([0; 20]), ..keys });
+    world.node().voting = Some(VotingKeys { identity: Hex([0; 20]), ..keys });
     assert_refused(world.verdict(), Check::Keys, "authority identity");
-    world.claims.voting = Some(VotingKeys { signing_key: Hex([0; 20]), ..keys });
+    world.node().voting = Some(VotingKeys { signing_key: Hex([0; 20]), ..keys });
     assert_refused(world.verdict(), Check::Keys, "vote-signing key");
-    world.claims.voting = Some(keys);
+    world.node().voting = Some(keys);
     assert!(world.verdict().is_ok());
 }
 
@@ -261,11 +262,11 @@ fn evidence_for_other_voting_keys() {
 fn a_clients_proof_from_another_session() {
     let (mut world, key) = (World::new(), LinkKey::generate());
     let signature = key.sign(&[1; 32]);
-    world.expect.keys = ExpectKeys::ClientLink { exporter: [1; 32], signature };
+    world.expect.binding = ExpectKeys::ClientLink { exporter: [1; 32], signature };
     assert_refused(world.verdict(), Check::Keys, "no link key");
-    world.claims.link_key = Some(key.public());
+    world.node().link_key = Some(key.public());
     assert!(world.verdict().is_ok());
-    world.expect.keys = ExpectKeys::ClientLink { exporter: [2; 32], signature };
+    world.expect.binding = ExpectKeys::ClientLink { exporter: [2; 32], signature };
     assert_refused(world.verdict(), Check::Keys, "this TLS session");
 }
 

@@ -1,17 +1,18 @@
 //! A vendor, a policy and an honest relay, for each test to spoil in one way.
 
 use tunic_attest::platform::{Simulated, birth};
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
+use tunic_signing::{Drafting, PolicyKey};
+use tunic_simulation::Vendor;
 
 pub const NOW: u64 = 1_800_000_000;
 pub const DAY: u64 = 86_400;
-pub const BUILD: Measurement = Hex([7; 32]);
+pub const BUILD: Measurement = Measurement([7; 32]);
 pub const KEYS: RelayKeys = RelayKeys {
     rsa_identity: Hex([1; 20]),
-    ed25519_identity: Hex([2; 32]),
-    signing_key: Hex([3; 32]),
-    ntor_key: Hex([4; 32]),
+    ed25519_identity: Ed25519Key([2; 32]),
+    signing_key: Ed25519Key([3; 32]),
+    ntor_key: X25519Key([4; 32]),
 };
 
 pub struct World {
@@ -32,23 +33,22 @@ impl World {
         policy.accept("tor", BUILD);
         policy.set_simulated_root(vendor.root_der());
         let cpu = vendor.new_cpu(0, Vendor::CURRENT_LEVEL);
-        let claims = Claims {
-            relay: Some(KEYS),
-            ..Claims::new(
-                "tor",
-                Role::Relay,
-                SignedPolicy::sign_first(&policy, &key).root(),
-                3,
-                birth(&Simulated::new(cpu.clone(), BUILD), Vendor::fmspc(0), 3).unwrap(),
-            )
-        };
+        let root = key.sign_alone(&policy).unwrap().root();
+        let origin = birth(&Simulated::new(cpu.clone(), BUILD), Vendor::fmspc(0), 3).unwrap();
+        let node = Statement::Node(NodeEvidence { relay: Some(KEYS), ..Default::default() });
+        let claims = Claims::new(Role::Relay, root, 3, origin, node);
         let expect = Expect {
             program: "tor",
             roles: &[Role::Relay, Role::Authority],
-            keys: ExpectKeys::Descriptor(KEYS),
+            binding: ExpectKeys::Descriptor(KEYS),
             purpose: Purpose::Admission,
         };
         Self { vendor, key, policy, cpu, build: BUILD, claims, expect, now: NOW }
+    }
+
+    pub fn node(&mut self) -> &mut NodeEvidence {
+        let Statement::Node(node) = &mut self.claims.statement else { panic!("not a node's") };
+        node
     }
 
     pub fn platform(&self) -> Simulated {
@@ -60,7 +60,7 @@ impl World {
     }
 
     pub fn signed(&self) -> SignedPolicy {
-        SignedPolicy::sign_first(&self.policy, &self.key)
+        self.key.sign_alone(&self.policy).unwrap()
     }
 
     pub fn verifier(&self) -> Verifier {

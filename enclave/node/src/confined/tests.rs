@@ -1,4 +1,4 @@
-use tunic_attest::Hex;
+use tunic_attest::{Hex, Measurement};
 
 use super::*;
 
@@ -6,7 +6,7 @@ const SIGNING_KEY: &str = "keys/ed25519_signing_secret_key";
 const WEEK: u64 = 7 * CONSENSUS_USE;
 
 pub fn label(builds: &[u8], options: Option<u8>) -> KeyLabel {
-    let builds = builds.iter().map(|&build| Hex([build; 32])).collect();
+    let builds = builds.iter().map(|&build| Measurement([build; 32])).collect();
     KeyLabel { policy_version: 1, options: options.map(|it| Hex([it; 32])), builds }
 }
 
@@ -38,7 +38,7 @@ fn a_key_keeps_the_label_of_its_birth() {
     confined.retire_unlabelled(&made(9));
     confined.retire_unlabelled(&made(10));
     let going_to = |build: Option<u8>| {
-        let (going, _) = confined.split_for(build.map(|it| Hex([it; 32])).as_ref());
+        let (going, _) = confined.split_for(build.map(|it| Measurement([it; 32])).as_ref());
         going.iter().map(|key| key.file[0]).collect::<Vec<_>>()
     };
     assert_eq!(going_to(Some(1)), [10, 9, 11]);

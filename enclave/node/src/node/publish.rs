@@ -1,7 +1,7 @@
 //! Commits keys, and only then shows them: in evidence, in the status file and in the log.
 
 use anyhow::{Context, Result, ensure};
-use tunic_attest::{Claims, Evidence, Origin, Role};
+use tunic_attest::{Claims, Evidence, NodeEvidence, Origin, Role, Statement};
 
 use super::Node;
 use super::issue::{Issue, RETRY_INTERVAL};
@@ -35,7 +35,8 @@ impl Node {
         if let Err(error) = self.renew_evidence(&claims, now) {
             self.warn(&error.context("there is no new evidence for now"));
             self.publication.failed_at = Some(now);
-            let keys = |claims: &Claims| (claims.relay, claims.voting, claims.tls_key);
+            let keys =
+                |it: &Claims| it.statement.node().map(|it| (it.relay, it.voting, it.tls_key));
             let evidence = &mut self.publication.evidence;
             evidence.take_if(|old| keys(old.dangerously_unverified_claims()) != keys(&claims));
         }
@@ -87,7 +88,7 @@ impl Node {
         let (keys, record) = (self.program.keys(), self.vault.record());
         let is_anonymous = matches!(record.setup.role, Role::Bridge | Role::Onion | Role::Client);
         let label = self.confined.label().cloned();
-        Ok(Claims {
+        let node = NodeEvidence {
             relay: keys.relay,
             key_label: keys.relay.map(|_| label.context("the keys have no label")).transpose()?,
             voting: keys.voting,
@@ -101,8 +102,8 @@ impl Node {
             },
             passphrase: record.passphrase.filter(|_| self.in_force.is_none()),
             tunnel: self.tunnel.clone(),
-            ..transfer::base_claims(&self.vault, self.policy_version())?
-        })
+        };
+        transfer::claims_of(&self.vault, self.policy_version(), Statement::Node(node))
     }
 
     /// Commits the keys that tor has loaded, and lets the node run. `origin` counts for a node

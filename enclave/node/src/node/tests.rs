@@ -3,8 +3,9 @@
 use std::sync::Mutex;
 
 use tempfile::TempDir;
-use tunic_attest::simulation::Vendor;
-use tunic_attest::{Hex, Policy, PolicyKey, RelayKeys, Role, TunnelKey};
+use tunic_attest::{Ed25519Key, Hex, Policy, RelayKeys, Role, TunnelKey, X25519Key};
+use tunic_signing::{Drafting, PolicyKey};
+use tunic_simulation::Vendor;
 use tunic_torrc::Entry;
 
 use super::*;
@@ -51,8 +52,7 @@ struct Host {
 
 impl Host {
     fn new(role: Role) -> Self {
-        let policy =
-            SignedPolicy::sign_first(&Policy::new(1, NOW, NOW + 1000), &PolicyKey::generate());
+        let policy = PolicyKey::generate().sign_alone(&Policy::new(1, NOW, NOW + 1000)).unwrap();
         let setup = Some(Setup { root: policy.root(), role });
         let host = Self { folder: tempfile::tempdir().unwrap(), setup, keys: Arc::default() };
         files::make_folder(&host.folder.path().join(layout::SEALED)).unwrap();
@@ -156,21 +156,21 @@ fn onion_services_need_the_onion_role_and_plain_names() {
 #[test]
 fn other_keys_never_take_the_place_of_the_sealed_identity() {
     let host = Host::new(Role::Relay);
-    let key = Hex([2; 32]);
+    let key = Ed25519Key([2; 32]);
     let keys = RelayKeys {
         rsa_identity: Hex([1; 20]),
         ed25519_identity: key,
         signing_key: key,
-        ntor_key: key,
+        ntor_key: X25519Key([2; 32]),
     };
     let load = |keys| host.keys.lock().unwrap().relay = Some(keys);
     load(keys);
     assert_eq!(host.start(init(&[])), None);
-    load(RelayKeys { ed25519_identity: Hex([3; 32]), ..keys });
+    load(RelayKeys { ed25519_identity: Ed25519Key([3; 32]), ..keys });
     for order in [init(&[]), Order::Run] {
         host.assert_refuses(order, "not the identity in the sealed record");
     }
-    load(RelayKeys { signing_key: Hex([3; 32]), ..keys });
+    load(RelayKeys { signing_key: Ed25519Key([3; 32]), ..keys });
     assert_eq!(host.start(Order::Run), None);
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
-use tunic_attest::{Claims, Role, SignedPolicy, Tunnel, TunnelKey};
+use tunic_attest::{NodeEvidence, Role, SignedPolicy, Statement, Tunnel, TunnelKey};
 
 use super::Node;
 use super::issue::{Issue, RETRY_INTERVAL};
@@ -85,15 +85,16 @@ impl Node {
         if is_idle && Key::is_stale_in(&self.vault)? {
             self.vault.update(|record| record.tunnel_key = None)?;
         }
-        let tunnel_offer = Some(self.tunnel_key()?.claim(gateway, addresses)?);
-        let base = transfer::base_claims(&self.vault, self.policy_version())?;
-        Issue::begin(&self.vault, Claims { tunnel_offer, ..base }, None, layout::TUNNEL_OFFER)
+        let tunnel_offer = self.tunnel_key()?.claim(gateway, addresses)?;
+        let statement = Statement::TunnelOffer { tunnel_offer };
+        let claims = transfer::claims_of(&self.vault, self.policy_version(), statement)?;
+        Issue::begin(&self.vault, claims, None, layout::TUNNEL_OFFER)
     }
 
     /// Ties the tunnel to the onion addresses, which neither guards nor the gateway may learn, and
     /// so no other evidence names. By this the operator tells the node's offer from a stranger's.
     fn show_tunnel_owner(&self) -> Result<Issue> {
-        let claims = Claims {
+        let node = NodeEvidence {
             onion_addresses: self
                 .vault
                 .record()
@@ -103,8 +104,10 @@ impl Node {
                 .cloned()
                 .collect(),
             tunnel: self.tunnel.clone(),
-            ..transfer::base_claims(&self.vault, self.policy_version())?
+            ..NodeEvidence::default()
         };
+        let claims =
+            transfer::claims_of(&self.vault, self.policy_version(), Statement::Node(node))?;
         Issue::begin(&self.vault, claims, None, layout::TUNNEL_OWNER)
     }
 

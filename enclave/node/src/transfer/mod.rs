@@ -5,7 +5,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{
-    Claims, Evidence, LocalProof, Origin, Passphrase, Policy, Role, SignedPolicy, Verifier,
+    Claims, Evidence, ExpectVoucher, LocalProof, Offer, Origin, Passphrase, Policy, Role,
+    SignedPolicy, Statement, Verifier,
 };
 
 use crate::files::{self, Files, Secret};
@@ -14,15 +15,15 @@ use crate::parcel::{self, Contents, Parcel, Receiver, State};
 use crate::vault::Vault;
 use crate::{Stage, Tor, clock, keys, layout};
 
-/// The claims that all of a node's evidence has.
-pub fn base_claims(vault: &Vault, policy_version: u64) -> Result<Claims> {
+/// `statement`, with the claims that all of a node's evidence has.
+pub fn claims_of(vault: &Vault, policy_version: u64, statement: Statement) -> Result<Claims> {
     let record = vault.record();
     let origin = match &record.origin {
         Some(origin) => origin.clone(),
         None => vault.birth(policy_version)?,
     };
     let Setup { role, root } = record.setup;
-    let claims = Claims::new(role.program(), role, root, policy_version, origin);
+    let claims = Claims::new(role, root, policy_version, origin, statement);
     Ok(Claims { clock: clock::health().map(|health| health.source), ..claims })
 }
 
@@ -31,13 +32,13 @@ pub fn offer(vault: &Vault, policy: Option<&Policy>) -> Result<Claims> {
     let (key, role) =
         (parcel::receive_key(&vault.record().receive_seed), vault.record().setup.role);
     let givers = policy.map(|policy| policy.builds(role.program(), 0)).unwrap_or_default();
-    Ok(Claims {
+    let offer = Offer {
         receiver: vault.record().identity.relay.map(|relay| relay.ed25519),
-        receive_key: Some(key),
+        receive_key: key,
         local_proof: Some(LocalProof::new(&*vault.platform, role, &key, givers)?),
         console_key: Some(vault.record().console_key()?.public()),
-        ..base_claims(vault, policy.map_or(0, |policy| policy.version))?
-    })
+    };
+    claims_of(vault, policy.map_or(0, |policy| policy.version), Statement::Offer(offer))
 }
 
 /// What a successor gets.
@@ -73,8 +74,8 @@ pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> R
         tunnel_key: record.tunnel_key.clone().map(|key| key.via(&successor.attested, u64::MAX)),
     };
     let parcel = successor.seal(&Contents::State(Box::new(state)))?;
-    let claims = base_claims(vault, verifier.policy().policy().version)?;
-    let claims = Claims { parcel_digest: Some(parcel.digest()), ..claims };
+    let voucher = Statement::Voucher { parcel_digest: parcel.digest() };
+    let claims = claims_of(vault, verifier.policy().policy().version, voucher)?;
     Ok(Given { parcel, claims, keys_withheld: withheld.len() })
 }
 
@@ -122,12 +123,8 @@ fn take_state(
     // Anyone can encrypt to an offer, so the parcel's origin rests on the giver's evidence.
     let evidence = parcel.evidence.as_ref().context("no enclave vouches for this parcel")?;
     let giver = verifier
-        .verify(evidence, &parcel::peer_in(&record.setup.role), now)
+        .verify(evidence, &parcel::peer_in(&record.setup.role, ExpectVoucher(parcel.digest())), now)
         .context("the predecessor is refused")?;
-    ensure!(
-        giver.claims.parcel_digest == Some(parcel.digest()),
-        "the predecessor's evidence is for another parcel"
-    );
     verifier
         .policy()
         .succeeds(&SignedPolicy::verify(&state.policy, &record.setup.root)?)

@@ -6,8 +6,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 use tunic_attest::platform::Simulated;
-use tunic_attest::simulation::Vendor;
 use tunic_attest::*;
+use tunic_signing::{Drafting, PolicyKey};
+use tunic_simulation::Vendor;
 use tunic_torrc::Entry;
 
 use super::*;
@@ -17,7 +18,7 @@ use crate::platform::PlatformKind;
 use crate::{Identity, PROGRAM, RelayIdentity, Severity, TorKeys, inputs};
 
 const NOW: u64 = 1_800_000_000;
-const BUILD: Measurement = Hex([7; 32]);
+const BUILD: Measurement = Measurement([7; 32]);
 
 /// No parcel here gets as far as tor.
 struct NoTor;
@@ -76,7 +77,7 @@ impl World {
         let mut policy = Policy::new(version, NOW, NOW + 1000);
         policy.accept(PROGRAM, BUILD);
         policy.set_simulated_root(self.vendor.root_der());
-        Verifier::new(SignedPolicy::sign_first(&policy, &self.key), self.vendor.collateral(NOW))
+        Verifier::new(self.key.sign_alone(&policy).unwrap(), self.vendor.collateral(NOW))
     }
 
     fn cpu(&self, model: u8, level: u8) -> Simulated {
@@ -168,7 +169,8 @@ fn even_an_accepted_predecessor_plants_no_file_in_the_data_directory() {
     let world = World::new();
     let (giver, mut taker) = (world.giver(born(1, 0, 5)), world.vault("taker", world.cpu(1, 5)));
     let mut parcel = world.forge(&taker);
-    let claims = Claims { parcel_digest: Some(parcel.digest()), ..base_claims(&giver, 1).unwrap() };
+    let claims =
+        claims_of(&giver, 1, Statement::Voucher { parcel_digest: parcel.digest() }).unwrap();
     parcel.evidence = Some(Evidence::issue(&*giver.platform, &claims).unwrap());
     take(&mut taker, &parcel, Some(&world.verifier(1)), Some(&NoTor), NOW).unwrap();
     assert_eq!(taker.lasting_data().unwrap().keys().collect::<Vec<_>>(), ["sr-state"]);
@@ -196,7 +198,7 @@ fn the_tunnel_key_travels_with_a_record_of_where_it_has_been() {
 /// An operator who signs their own policy can list any build, and have it claim anything.
 #[test]
 fn a_listed_build_gets_no_onion_key_with_anothers_proof_or_with_its_own() {
-    const EVIL: Measurement = Hex([6; 32]);
+    const EVIL: Measurement = Measurement([6; 32]);
     let world = World::new();
     let cpu = world.vendor.new_cpu(0, 5);
     let on_cpu = |name, build| world.vault(name, Simulated::new(cpu.clone(), build));
@@ -207,11 +209,17 @@ fn a_listed_build_gets_no_onion_key_with_anothers_proof_or_with_its_own() {
 
     let mut policy = world.verifier(1).policy().policy().clone();
     policy.accept(PROGRAM, EVIL);
-    let signed = SignedPolicy::sign_first(&policy, &world.key);
+    let signed = world.key.sign_alone(&policy).unwrap();
     let verifier = Verifier::new(signed, world.vendor.collateral(NOW));
     let keys_for = |taker: &Vault, prover: &Vault| {
-        let [claims, proven] = [taker, prover].map(|it| super::offer(it, Some(&policy)).unwrap());
-        let claims = Claims { local_proof: proven.local_proof, ..claims };
+        let [mut claims, proven] =
+            [taker, prover].map(|it| super::offer(it, Some(&policy)).unwrap());
+        let (Statement::Offer(own), Statement::Offer(proven)) =
+            (&mut claims.statement, proven.statement)
+        else {
+            unreachable!()
+        };
+        own.local_proof = proven.local_proof;
         let offer = Evidence::issue(&*taker.platform, &claims).unwrap();
         let parcel = give(&giver, &offer, &verifier, NOW).unwrap();
         let Ok(Contents::State(state)) = parcel.open(&taker.record().receive_seed) else {
@@ -318,7 +326,7 @@ fn a_family_key_needs_a_relay_whose_keys_are_open() {
 
     let mut record = taker.record().clone();
     record.identity.relay =
-        Some(RelayIdentity { fingerprint: Hex([1; 20]), ed25519: Hex([2; 32]) });
+        Some(RelayIdentity { fingerprint: Hex([1; 20]), ed25519: Ed25519Key([2; 32]) });
     taker.commit(record, [("locked".into(), Secret::default())].into()).unwrap();
     assert!(world.import_refusal(&mut taker, &names).contains("under a passphrase"));
 }
@@ -369,7 +377,7 @@ fn hardware_refuses_a_policy_with_the_simulated_firmware() {
         let trusted_path =
             Some(policy::TrustedPath { firmware, tpm_keys, owners: vec![], clock: None });
         let policy = Policy { trusted_path, ..Policy::new(1, NOW, NOW + 1000) };
-        let signed = SignedPolicy::sign_first(&policy, &world.key);
+        let signed = world.key.sign_alone(&policy).unwrap();
         files::write(&vault.folder.join(layout::POLICY), signed.as_bytes()).unwrap();
         inputs::new_policy(&vault, None, NOW)
     };

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use tunic_attest::text::printable;
+use tunic_text::printable;
 
 use crate::Entry;
 

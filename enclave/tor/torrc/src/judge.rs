@@ -1,6 +1,6 @@
 //! From the operator's and the policy's entries to the text that tor gets.
 
-use tunic_attest::text::printable;
+use tunic_text::printable;
 
 use crate::table::{Rule, rule_of};
 use crate::text::{self, Line};

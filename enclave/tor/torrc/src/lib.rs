@@ -29,5 +29,5 @@ pub use judge::{Effective, judge, judge_in_tunnel};
 pub use role::infer_role;
 pub use table::{Class, Rule, class_of, limits_exposure, rules};
 pub use text::{Paths, offline, quote};
-pub use tunic_attest::Role;
+pub use tunic_role::Role;
 pub use value::{MAX_CPUS, MAX_PATH_LENGTH, is_input, onion_name};

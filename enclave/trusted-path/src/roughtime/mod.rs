@@ -9,8 +9,7 @@
 mod message;
 
 use ring::digest::SHA512;
-use ring::signature::{ED25519, UnparsedPublicKey};
-use tunic_attest::Hex;
+use tunic_attest::Ed25519Key;
 
 use self::message::Message;
 use crate::Fault;
@@ -27,7 +26,7 @@ const MAX_PATH_LEN: usize = 32 * 32;
 /// A request to one server.
 #[derive(Clone, Debug)]
 pub struct Question {
-    server_key: Hex<32>,
+    server_key: Ed25519Key,
     packet: Vec<u8>,
 }
 
@@ -58,7 +57,7 @@ struct Response<'a> {
 
 impl Question {
     /// `nonce` must be random, and new.
-    pub fn new(server_key: Hex<32>, nonce: &[u8; 32]) -> Self {
+    pub fn new(server_key: Ed25519Key, nonce: &[u8; 32]) -> Self {
         let packet = message::packet(&[
             (b"VER\0", VERSIONS.map(|(number, _)| number.to_le_bytes()).as_flattened()),
             (b"SRV\0", &digest(&SHA512, &[&[0xff], &server_key.0])),
@@ -81,7 +80,7 @@ impl Question {
         let (_, name) = version.ok_or(Fault::Roughtime("has a version that we did not offer"))?;
         let is_signed = |key: [u8; 32], what: &str, bytes: &[u8], signature: &[u8; 64]| {
             let message = [format!("{name} v1 {what} signature\0").as_bytes(), bytes].concat();
-            UnparsedPublicKey::new(&ED25519, key).verify(&message, signature).is_ok()
+            Ed25519Key(key).has_signed(&message, signature)
         };
 
         let Response { delegation, delegation_signature, signed, signature, answer, .. } = response;

@@ -2,7 +2,7 @@
 
 use ring::digest::{SHA512, digest};
 use ring::signature::{Ed25519KeyPair, KeyPair};
-use tunic_attest::Hex;
+use tunic_attest::Ed25519Key;
 use tunic_trusted_path::roughtime::{Answer, Question};
 
 pub const ANSWER: Answer = Answer { midpoint: 1_800_000_000, radius: 3 };
@@ -12,7 +12,7 @@ fn key() -> Ed25519KeyPair {
 }
 
 pub fn question() -> Question {
-    Question::new(Hex(key().public_key().as_ref().try_into().unwrap()), &[2; 32])
+    Question::new(Ed25519Key(key().public_key().as_ref().try_into().unwrap()), &[2; 32])
 }
 
 fn message(pairs: &[(&str, &[u8])]) -> Vec<u8> {

@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::Role;
 use tunic_node::PROGRAM;
-use tunic_verifier::verify::{Question, relay};
-use tunic_verifier::{
-    SAMPLE_COLLATERAL, SAMPLE_MEASUREMENT, SAMPLE_QUOTE, SAMPLE_STATUS, SAMPLE_TIME, TrustArgs,
-    check_quote,
+use tunic_sample::{
+    SAMPLE_COLLATERAL, SAMPLE_MEASUREMENT, SAMPLE_QUOTE, SAMPLE_STATUS, SAMPLE_TIME,
 };
+use tunic_trust::TrustArgs;
+use tunic_verifier::check_quote;
+use tunic_verifier::verify::{Question, relay};
 
 use crate::node::folder::POLICY;
 use crate::testnet::network::{Network, Node};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use tunic_attest::{Evidence, Hex};
+use tunic_attest::{Evidence, Statement, X25519Key};
 use tunic_common::{Outcome, files, print_report, say};
 use tunic_node::layout;
 use tunic_node::mailbox::Order;
@@ -42,7 +42,7 @@ pub enum Command {
 #[derive(Serialize)]
 struct Request {
     simulated: bool,
-    console_key: Hex<32>,
+    console_key: X25519Key,
 }
 
 impl Command {
@@ -54,8 +54,13 @@ impl Command {
                 let status = folder.ask(Order::Offer)?;
                 let offer = files::read("offer", &folder.path(layout::OFFER_OUT), MAX_TEXT_LEN)?;
                 let console_key = Evidence::from_document(&offer)?
-                    .and_then(|evidence| evidence.dangerously_unverified_claims().console_key)
-                    .context("this node's build has no trusted path; upgrade it by handover")?;
+                    .and_then(|evidence| {
+                        match &evidence.dangerously_unverified_claims().statement {
+                            Statement::Offer(offer) => offer.console_key,
+                            _ => None,
+                        }
+                    })
+                    .context("this node's program has no console")?;
                 files::write(&out, offer)?;
                 let simulated = status.platform.warning().is_some();
                 print_report(&Request { simulated, console_key }, json).map(|()| Outcome::Fine)

@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tunic_attest::simulation::Vendor;
+use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Collateral, PolicyRoot, Role, SignedPolicy, SimulatedCpu};
 use tunic_common::files;
 use tunic_node::mailbox::{Setup, Status};
 use tunic_node::platform::PlatformKind;
 use tunic_node::{Stage, layout};
-use tunic_verifier::simulate;
+use tunic_simulation::Vendor;
 
 use crate::Refused;
 use crate::image::{self, Image};
+use crate::simulate;
 
 pub const TORRC: &str = "torrc";
 pub const WEB_SETTINGS: &str = "web.toml";
@@ -78,7 +79,8 @@ impl NewNode {
     fn settings(&self, existing: Option<Settings>, is_blank: bool) -> Result<Settings> {
         let policy_root = |path: &PathBuf| -> Result<PolicyRoot> {
             let bytes = files::read("policy", path, SignedPolicy::MAX_LEN)?;
-            SignedPolicy::dangerously_unverified_root(&bytes)
+            PolicyFile::parse(&bytes)
+                .map(|file| file.root())
                 .with_context(|| format!("cannot use {}", path.display()))
         };
         let in_policy = self.policy.as_ref().map(policy_root).transpose()?;
@@ -203,7 +205,7 @@ impl Folder {
     fn require_own_cpu(&self, offered: &Path) -> Result<()> {
         let secret = |path: &Path| {
             let cpu: SimulatedCpu = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-            Some(cpu.secret().to_vec())
+            Some(cpu.seal_secret.0.to_vec())
         };
         let own = secret(&self.path(CPU)).filter(|_| self.path(layout::RECORD).exists());
         ensure!(

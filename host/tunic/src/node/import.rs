@@ -9,7 +9,7 @@ use tunic_common::{Outcome, files, say};
 use tunic_node::mailbox::Order;
 use tunic_node::parcel::{Contents, Receiver};
 use tunic_node::{Files, Secret, keys, layout};
-use tunic_verifier::TrustArgs;
+use tunic_trust::TrustArgs;
 
 use super::folder::{Folder, MAX_TEXT_LEN, NewNode, POLICY};
 use super::onion::{self, Private, Reason};

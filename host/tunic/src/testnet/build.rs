@@ -9,12 +9,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use tunic_attest::simulation::Vendor;
-use tunic_attest::{AttestationRoot, Evidence, Origin, Policy, PolicyKey, SignedPolicy};
+use tunic_attest::{AttestationRoot, Evidence, Origin, Policy};
 use tunic_common::{files, now};
 use tunic_node::platform::PlatformKind;
 use tunic_node::{PROGRAM, layout};
-use tunic_verifier::{collateral, simulate};
+use tunic_signing::{Drafting, PolicyKey};
+use tunic_simulation::Vendor;
+use tunic_verifier::collateral;
 
 use super::network::{Network, Node, Temporary};
 use super::plan::{Kind, Plan};
@@ -22,6 +23,7 @@ use super::{keys, launch, torrc, web};
 use crate::image::Image;
 use crate::node::folder::{COLLATERAL, POLICY};
 use crate::progress::Progress;
+use crate::simulate;
 
 const POLICY_LIFETIME: u64 = 30 * 24 * 60 * 60;
 
@@ -74,7 +76,7 @@ pub fn build(folder: &Path, plan: &Plan, progress: &Progress, tied: bool) -> Res
     network.tor_options = torrc::network_options(&network, plan, now() + FIRST_CONSENSUS_AFTER);
     policy.tor_options =
         [network.tor_options.clone(), torrc::attestation_options(plan, platform)].concat();
-    files::write(&folder.join(POLICY), SignedPolicy::sign_first(&policy, &key).as_bytes())?;
+    files::write(&folder.join(POLICY), key.sign_alone(&policy)?.as_bytes())?;
 
     launch::start_all(&mut network, plan, &image, progress, tied)?;
     Ok(network)
@@ -117,7 +119,7 @@ fn lay_out(
     let network = Network {
         dir: folder.into(),
         platform,
-        root: SignedPolicy::sign_first(policy, key).root(),
+        root: key.sign_alone(policy)?.root(),
         tor_options: Vec::new(),
         nodes,
         web_port: port()?,

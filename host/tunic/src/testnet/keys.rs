@@ -7,11 +7,10 @@ use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result};
-use tunic_attest::simulation::Vendor;
 use tunic_attest::{Role, SimulatedCpu};
 use tunic_common::files;
 use tunic_node::platform::PlatformKind;
-use tunic_verifier::simulate;
+use tunic_simulation::Vendor;
 use tunic_verifier::tor::show_fingerprint;
 
 use super::network::{Network, Node};
@@ -21,6 +20,7 @@ use crate::image::{self, Image};
 use crate::node::folder::{CPU, Folder, NewNode, TORRC};
 use crate::node::init::init;
 use crate::process::{self, output_of};
+use crate::simulate;
 
 /// A message of tor's in which one letter can change without harm.
 const HARMLESS_TEXT: &[u8] = b"Tor can't help you if you use it wrong!";

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use tunic_attest::{Evidence, TunnelKey};
+use tunic_attest::{Evidence, Statement, TunnelKey};
 use tunic_common::{Outcome, files, print_report};
 use tunic_node::layout;
 use tunic_node::mailbox::Order;
@@ -54,7 +54,10 @@ impl Args {
         let written = folder.path(layout::TUNNEL_OFFER);
         let evidence = fs::read_to_string(&written)?;
         let offer = Evidence::from_document(evidence.as_bytes())?;
-        let tunnel = offer.and_then(|it| it.dangerously_unverified_claims().tunnel_offer.clone());
+        let tunnel = offer.and_then(|it| match &it.dangerously_unverified_claims().statement {
+            Statement::TunnelOffer { tunnel_offer } => Some(tunnel_offer.clone()),
+            _ => None,
+        });
         let tunnel = tunnel.context("the enclave wrote no offer")?;
         self.out.iter().try_for_each(|out| files::write(out, &evidence))?;
 

@@ -1,17 +1,19 @@
-//! Intel's part in attestation, played by a throwaway root.
+//! Intel's part in attestation, played by a throwaway root. All of it is SIMULATED, and protects
+//! nothing. The CPUs that it makes run in [`tunic_attest::platform::Simulated`].
 
 mod collateral;
-mod der;
 mod pki;
 
+use rcgen::CustomExtension;
 use serde::{Deserialize, Serialize};
+use tunic_attest::crypto::{prefix, random, sha256};
+use tunic_attest::platform::report;
+use tunic_attest::platform::simulated::{PCE_SVN, QE_AUTHENTICATION_DATA, QE_SVN};
+use tunic_attest::{Hex, Measurement, OwnReport, SecurityVersions, SimulatedCpu};
+use yasna::models::ObjectIdentifier;
+use yasna::{DERWriter, DERWriterSeq};
 
-use self::der::{ENUMERATED, OCTET_STRING, integer, oid, sequence, value};
 use self::pki::{Holder, Key, Usage, Validity};
-use crate::crypto::{prefix, random, sha256};
-use crate::platform::report;
-use crate::platform::simulated::{PCE_SVN, QE_AUTHENTICATION_DATA, QE_SVN};
-use crate::{Hex, OwnReport, SecurityVersions, SimulatedCpu};
 
 const DAY: u64 = 86_400;
 const QE_SIGNER: [u8; 32] = *b"SIMULATED quoting enclave signer";
@@ -55,7 +57,7 @@ impl Vendor {
         }
     }
 
-    /// The root certificate, for [`Policy::set_simulated_root`](crate::Policy::set_simulated_root).
+    /// The root certificate, for a policy to trust.
     pub fn root_der(&self) -> Vec<u8> {
         self.root.certificate.clone()
     }
@@ -120,7 +122,7 @@ impl Vendor {
         let key_hash = sha256(&[&attestation_key.public()[1..], &QE_AUTHENTICATION_DATA]);
         let versions = SecurityVersions { cpu_svn, isv_svn: QE_SVN, config_svn: 0 };
         let qe_report = report::Body {
-            own: OwnReport { measurement: Hex([0; 32]), versions },
+            own: OwnReport { measurement: Measurement([0; 32]), versions },
             flags: QE_FLAGS,
             signer: QE_SIGNER,
             product: QE_PRODUCT,
@@ -146,19 +148,30 @@ fn pck_serial(ppid: &Hex<16>, cpu_svn: &Hex<16>) -> Hex<16> {
     Hex(prefix(&sha256(&[&ppid.0, &cpu_svn.0])))
 }
 
-fn sgx_extension(ppid: &Hex<16>, cpu_svn: &Hex<16>, fmspc: &Hex<6>) -> Vec<u8> {
-    const SGX: &[u32] = &[1, 2, 840, 113_741, 1, 13, 1];
-    let field = |arcs: &[u32], content| sequence(&[oid(&[SGX, arcs].concat()), content]);
-    let component = |(arc, svn): (u32, u8)| field(&[2, arc], integer(&[svn]));
-    let mut tcb: Vec<_> = (1..).zip(cpu_svn.0).map(component).collect();
-    tcb.push(field(&[2, 17], integer(&PCE_SVN.to_be_bytes())));
-    tcb.push(field(&[2, 18], value(OCTET_STRING, &cpu_svn.0)));
-    let fields = sequence(&[
-        field(&[1], value(OCTET_STRING, &ppid.0)),
-        field(&[2], sequence(&tcb)),
-        field(&[3], value(OCTET_STRING, &[0, 0])),
-        field(&[4], value(OCTET_STRING, &fmspc.0)),
-        field(&[5], value(ENUMERATED, &[0])),
-    ]);
-    field(&[], value(OCTET_STRING, &fields))
+/// The extension of a PCK certificate that names the CPU and its TCB.
+fn sgx_extension(ppid: &Hex<16>, cpu_svn: &Hex<16>, fmspc: &Hex<6>) -> CustomExtension {
+    const SGX: &[u64] = &[1, 2, 840, 113_741, 1, 13, 1];
+    fn field(list: &mut DERWriterSeq, arcs: &[u64], value: impl FnOnce(DERWriter)) {
+        list.next().write_sequence(|pair| {
+            pair.next().write_oid(&ObjectIdentifier::new([SGX, arcs].concat()));
+            value(pair.next());
+        });
+    }
+    let tcb = |list: &mut DERWriterSeq| {
+        for (arc, svn) in (1..).zip(cpu_svn.0) {
+            field(list, &[2, arc], |der| der.write_u8(svn));
+        }
+        field(list, &[2, 17], |der| der.write_u16(PCE_SVN));
+        field(list, &[2, 18], |der| der.write_bytes(&cpu_svn.0));
+    };
+    let content = yasna::construct_der(|der| {
+        der.write_sequence(|list| {
+            field(list, &[1], |der| der.write_bytes(&ppid.0));
+            field(list, &[2], |der| der.write_sequence(tcb));
+            field(list, &[3], |der| der.write_bytes(&[0, 0]));
+            field(list, &[4], |der| der.write_bytes(&fmspc.0));
+            field(list, &[5], |der| der.write_enum(0));
+        });
+    });
+    CustomExtension::from_oid_content(SGX, content)
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tunic_attest::SimulatedCpu;
-use tunic_attest::simulation::Vendor;
 use tunic_common::{Outcome, files, now, print_report, text};
+use tunic_simulation::Vendor;
 
 const VENDOR_FILE: &str = "vendor.json";
 const MAX_FILE_LEN: usize = 1 << 20;

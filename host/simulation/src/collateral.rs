@@ -1,13 +1,13 @@
 //! The simulated vendor's collateral, in the formats of Intel's API v4.
 
 use serde_json::{Value, json};
+use tunic_attest::Collateral;
+use tunic_attest::collateral::QuoteCollateralV3;
+use tunic_attest::platform::simulated::{PCE_SVN, QE_SVN};
+use tunic_attest::text::utc;
 
-use super::pki::Validity;
-use super::{DAY, QE_PRODUCT, QE_SIGNER, Vendor};
-use crate::Collateral;
-use crate::collateral::QuoteCollateralV3;
-use crate::platform::simulated::{PCE_SVN, QE_SVN};
-use crate::text::utc;
+use crate::pki::Validity;
+use crate::{DAY, QE_PRODUCT, QE_SIGNER, Vendor};
 
 impl Vendor {
     /// How long collateral lasts, in seconds. Intel's lasts as long.

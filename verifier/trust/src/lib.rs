@@ -9,7 +9,11 @@ use tunic_common::text;
 
 /// Holds the root for whoever works under one. No file near the policy can serve, since whoever
 /// supplies the policy could supply that too.
-pub(crate) const ROOT_VARIABLE: &str = "TUNIC_POLICY_ROOT";
+pub const ROOT_VARIABLE: &str = "TUNIC_POLICY_ROOT";
+
+/// Heads every report that rests on a simulated root.
+pub const SIMULATED: &str =
+    "SIMULATED: this rests on a throwaway attestation root and protects nothing";
 
 // A doc comment here would become the help text of every command that flattens this.
 #[allow(missing_docs)]

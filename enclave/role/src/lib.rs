@@ -1,0 +1,65 @@
+//! What a node is for. Evidence states it, policies name it, and it decides what a torrc may set.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// What a node is for. It is fixed at birth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// A public relay, exit or not.
+    Relay,
+    /// An unlisted relay.
+    Bridge,
+    /// A directory authority.
+    Authority,
+    /// An onion service.
+    Onion,
+    /// An attested client.
+    Client,
+    /// A TLS server. It is the one role in which tor does not run.
+    Web,
+}
+
+impl Role {
+    /// The program that has this role, by the name under which a policy lists it.
+    pub const fn program(self) -> &'static str {
+        if matches!(self, Self::Web) { "web" } else { "tor" }
+    }
+}
+
+/// A word that names no [`Role`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("not a role; use relay, exit, bridge, authority, onion, client or web")]
+pub struct UnknownRole;
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Relay => "relay",
+            Self::Bridge => "bridge",
+            Self::Authority => "authority",
+            Self::Onion => "onion",
+            Self::Client => "client",
+            Self::Web => "web",
+        })
+    }
+}
+
+impl FromStr for Role {
+    type Err = UnknownRole;
+
+    fn from_str(word: &str) -> Result<Self, UnknownRole> {
+        match word {
+            "relay" | "exit" => Ok(Self::Relay),
+            "bridge" => Ok(Self::Bridge),
+            "authority" => Ok(Self::Authority),
+            "onion" => Ok(Self::Onion),
+            "client" => Ok(Self::Client),
+            "web" => Ok(Self::Web),
+            _ => Err(UnknownRole),
+        }
+    }
+}
