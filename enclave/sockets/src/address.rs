@@ -1,8 +1,8 @@
 //! Addresses to and from `sockaddr`. Only the fields that name an end leave the enclave, never the
 //! padding or whatever follows a path.
 
-use std::mem::{size_of, zeroed};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::array::from_fn;
+use std::net::{IpAddr, SocketAddr};
 
 use libc::{EAFNOSUPPORT, EFAULT, EINVAL, sockaddr, sockaddr_storage, socklen_t};
 use tunic_sockets_core::{Address, Errno};
@@ -21,15 +21,10 @@ pub unsafe fn read(address: *const sockaddr, len: socklen_t) -> Result<Address, 
     // SAFETY: the caller has `len` bytes there.
     let bytes = unsafe { std::slice::from_raw_parts(address.cast::<u8>(), len) };
     let port = || u16::from_be_bytes([bytes[2], bytes[3]]);
+    let ip = |ip: IpAddr| Ok(Address::Ip((ip, port()).into()));
     match i32::from(u16::from_ne_bytes([bytes[0], bytes[1]])) {
-        libc::AF_INET if len >= V4_LEN => {
-            let ip = Ipv4Addr::from(std::array::from_fn::<u8, 4, _>(|at| bytes[4 + at]));
-            Ok(Address::Ip((ip, port()).into()))
-        }
-        libc::AF_INET6 if len >= V6_LEN => {
-            let ip = Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|at| bytes[8 + at]));
-            Ok(Address::Ip((ip, port()).into()))
-        }
+        libc::AF_INET if len >= V4_LEN => ip(from_fn::<u8, 4, _>(|at| bytes[4 + at]).into()),
+        libc::AF_INET6 if len >= V6_LEN => ip(from_fn::<u8, 16, _>(|at| bytes[8 + at]).into()),
         libc::AF_UNIX => {
             let path: Vec<u8> = bytes[2..].iter().copied().take_while(|byte| *byte != 0).collect();
             let is_path = (1..=Address::MAX_PATH).contains(&path.len());
@@ -42,7 +37,7 @@ pub unsafe fn read(address: *const sockaddr, len: socklen_t) -> Result<Address, 
 
 pub fn encode(address: &Address) -> (sockaddr_storage, socklen_t) {
     // SAFETY: zeros are a valid `sockaddr_storage`.
-    let mut storage: sockaddr_storage = unsafe { zeroed() };
+    let mut storage: sockaddr_storage = unsafe { std::mem::zeroed() };
     // SAFETY: it has this size, and any bytes are valid in it.
     let bytes = unsafe { &mut *(&raw mut storage).cast::<[u8; STORAGE_LEN]>() };
     let mut put = |at: usize, field: &[u8]| bytes[at..at + field.len()].copy_from_slice(field);

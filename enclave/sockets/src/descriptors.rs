@@ -23,17 +23,38 @@ pub fn socket(fd: c_int) -> Option<Id> {
     Some(entry(fd)?.load(Relaxed)).filter(|id| !matches!(*id, FOREIGN | EPOLL))
 }
 
-/// Yields the socket's id, or returns what the C library does with a descriptor that is not ours.
-macro_rules! ours_or {
-    ($name:ident($fd:expr $(, $argument:expr)*)) => {
-        match $crate::descriptors::socket($fd) {
-            Some(id) => id,
-            // SAFETY: the caller keeps this same function's contract.
-            None => return unsafe { $crate::real::$name($fd $(, $argument)*) },
+/// Defines each function as written, and exports it under the C library's convention: with a
+/// descriptor in the place of the id, and with -1 and `errno` for an error. A descriptor that is
+/// not ours goes to the C library's function of that name, which `hidden` holds for
+/// [`crate::real`].
+macro_rules! socket_calls {
+    ($(
+        unsafe fn $name:ident($id:ident: $Id:ty $(, $argument:ident: $type:ty)* $(,)?)
+            -> Result<$result:ty, $Errno:ty> $body:block
+    )*) => {
+        $(unsafe fn $name($id: $Id $(, $argument: $type)*) -> Result<$result, $Errno> $body)*
+
+        pub mod hidden {
+            use super::*;
+            tunic_dlsym::hidden! { $(fn $name(fd: c_int $(, $argument: $type)*) -> $result;)* }
+        }
+
+        mod exported {
+            use super::*;
+            $(#[unsafe(no_mangle)]
+            pub unsafe extern "C" fn $name(fd: c_int $(, $argument: $type)*) -> $result {
+                // SAFETY: the caller keeps the contract of the C library's function.
+                unsafe {
+                    match $crate::descriptors::socket(fd) {
+                        Some(id) => $crate::returned(super::$name(id $(, $argument)*)),
+                        None => $crate::real::$name(fd $(, $argument)*),
+                    }
+                }
+            })*
         }
     };
 }
-pub(crate) use ours_or;
+pub(crate) use socket_calls;
 
 pub fn is_epoll(fd: c_int) -> bool {
     entry(fd).is_some_and(|entry| entry.load(Relaxed) == EPOLL)

@@ -1,27 +1,23 @@
 //! The C library's own functions, which this library hides from everyone else.
 
-use std::ffi::{c_char, c_int, c_ulong, c_void};
+use std::ffi::{c_char, c_int, c_ulong};
 
 use libc::{
-    addrinfo, epoll_event, fd_set, ifaddrs, iovec, msghdr, nfds_t, pollfd, sigset_t, sockaddr,
-    socklen_t, timespec, timeval,
+    addrinfo, epoll_event, fd_set, ifaddrs, nfds_t, pollfd, sigset_t, sockaddr, socklen_t,
+    timespec, timeval,
 };
+
+pub use crate::options::hidden::*;
+pub use crate::sendfile::hidden::*;
+pub use crate::setup::hidden::*;
+pub use crate::transfer::hidden::*;
 
 tunic_dlsym::hidden! {
     fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
-    fn bind(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int;
-    fn listen(fd: c_int, backlog: c_int) -> c_int;
-    fn connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int;
-    fn accept4(fd: c_int, address: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int;
-    fn shutdown(fd: c_int, how: c_int) -> c_int;
     fn close(fd: c_int) -> c_int;
     fn dup(fd: c_int) -> c_int;
     fn dup2(fd: c_int, new: c_int) -> c_int;
     fn dup3(fd: c_int, new: c_int, flags: c_int) -> c_int;
-    fn getsockname(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int;
-    fn getpeername(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int;
-    fn getsockopt(fd: c_int, level: c_int, name: c_int, to: *mut c_void, len: *mut u32) -> c_int;
-    fn setsockopt(fd: c_int, level: c_int, name: c_int, from: *const c_void, len: u32) -> c_int;
     fn fcntl(fd: c_int, command: c_int, argument: usize) -> c_int;
     fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_int) -> c_int;
     fn clock_gettime(clock: libc::clockid_t, to: *mut timespec) -> c_int;
@@ -39,21 +35,6 @@ tunic_dlsym::hidden! {
         address: *const sockaddr, len: socklen_t, name: *mut c_char, name_len: socklen_t,
         service: *mut c_char, service_len: socklen_t, flags: c_int
     ) -> c_int;
-    fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize;
-    fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize;
-    fn recvfrom(
-        fd: c_int, buffer: *mut c_void, len: usize, flags: c_int,
-        from: *mut sockaddr, from_len: *mut socklen_t
-    ) -> isize;
-    fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize;
-    fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize;
-    fn writev(fd: c_int, parts: *const iovec, count: c_int) -> isize;
-    fn sendto(
-        fd: c_int, buffer: *const c_void, len: usize, flags: c_int,
-        to: *const sockaddr, to_len: socklen_t
-    ) -> isize;
-    fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize;
-    fn sendfile(fd: c_int, file: c_int, offset: *mut libc::off_t, len: usize) -> isize;
     fn epoll_create1(flags: c_int) -> c_int;
     fn epoll_ctl(epoll: c_int, operation: c_int, fd: c_int, event: *mut epoll_event) -> c_int;
     fn epoll_pwait(

@@ -3,49 +3,44 @@
 use std::ffi::c_int;
 
 use libc::{SEEK_CUR, SEEK_SET, off_t};
-use tunic_sockets_core::Errno;
+use tunic_sockets_core::{Errno, Id};
 
-use crate::descriptors::ours_or;
+use crate::checked;
+use crate::descriptors::socket_calls;
 use crate::layer::with;
-use crate::transfer::send;
-use crate::{checked, returned};
+use crate::transfer::send_bytes;
 
 /// What is read for a socket without room, which may be one that waits for it.
 const LEAST: usize = 4096;
 
 /// Sends up to `len` bytes of `file` from `start` on.
-fn send_part(fd: c_int, file: c_int, start: off_t, len: usize) -> Result<isize, Errno> {
+fn send_part(id: Id, file: c_int, start: off_t, len: usize) -> Result<isize, Errno> {
+    let len = len.min(with(|layer| Ok(layer.sockets.room(id)))?.max(LEAST));
     let mut bytes = Vec::<u8>::with_capacity(len);
-    let buffer = bytes.as_mut_ptr().cast();
-    // SAFETY: the buffer has room for `len` bytes, and only those that were read are sent.
+    // SAFETY: the buffer has room for `len` bytes, and keeps only those that were read.
     unsafe {
-        match checked(libc::pread(file, buffer, len, start))? {
-            0 => Ok(0),
-            got => checked(send(fd, buffer, got as usize, 0)),
-        }
+        let got = checked(libc::pread(file, bytes.as_mut_ptr().cast(), len, start))?;
+        bytes.set_len(got as usize);
     }
+    if bytes.is_empty() { Ok(0) } else { send_bytes(id, &bytes, 0, None) }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sendfile(fd: c_int, file: c_int, offset: *mut off_t, len: usize) -> isize {
-    let id = ours_or!(sendfile(fd, file, offset, len));
-    returned(with(|layer| Ok(layer.sockets.room(id))).and_then(|room| {
-        let len = len.min(room.max(LEAST));
+socket_calls!(
+    unsafe fn sendfile(id: Id, file: c_int, at: *mut off_t, len: usize) -> Result<isize, Errno> {
         // SAFETY: the offset is null or the caller's, and `lseek` takes no pointer.
         unsafe {
-            if let Some(offset) = offset.as_mut() {
-                return send_part(fd, file, *offset, len).inspect(|sent| *offset += *sent as off_t);
+            if let Some(at) = at.as_mut() {
+                return send_part(id, file, *at, len).inspect(|sent| *at += *sent as off_t);
             }
             let start = checked(libc::lseek(file, 0, SEEK_CUR))?;
-            let sent = send_part(fd, file, start, len)?;
+            let sent = send_part(id, file, start, len)?;
             libc::lseek(file, start + sent as off_t, SEEK_SET);
             Ok(sent)
         }
-    }))
-}
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sendfile64(fd: c_int, file: c_int, offset: *mut off_t, len: usize) -> isize {
-    // SAFETY: the contracts are the same.
-    unsafe { sendfile(fd, file, offset, len) }
-}
+    unsafe fn sendfile64(id: Id, file: c_int, at: *mut off_t, len: usize) -> Result<isize, Errno> {
+        // SAFETY: the contracts are the same.
+        unsafe { sendfile(id, file, at, len) }
+    }
+);

@@ -4,11 +4,11 @@ use std::ffi::c_int;
 
 use libc::{EAGAIN, EINPROGRESS, EINVAL, EOPNOTSUPP, sockaddr, socklen_t};
 use tunic_sockets_core::message::{Answer, Family, Kind};
-use tunic_sockets_core::{Command, Errno};
+use tunic_sockets_core::{Command, Errno, Id};
 
-use crate::descriptors::ours_or;
+use crate::descriptors::socket_calls;
 use crate::join::has_joined;
-use crate::layer::{self, with};
+use crate::layer::{self, Layer, with};
 use crate::tunnel::Tunnel;
 use crate::{address, descriptors, real, returned};
 
@@ -43,103 +43,90 @@ unsafe extern "C" fn socket(domain: c_int, flags: c_int, protocol: c_int) -> c_i
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn bind(fd: c_int, to: *const sockaddr, len: socklen_t) -> c_int {
-    let id = ours_or!(bind(fd, to, len));
-    // SAFETY: the caller has `len` bytes there.
-    let to = unsafe { address::read(to, len) };
-    returned(with(|layer| layer.ask(id, Command::Bind(to?))).map(|_| 0))
-}
+socket_calls!(
+    unsafe fn bind(id: Id, to: *const sockaddr, len: socklen_t) -> Result<c_int, Errno> {
+        // SAFETY: the caller has `len` bytes there.
+        let to = unsafe { address::read(to, len) }?;
+        with(|layer| layer.ask(id, Command::Bind(to))).map(|_| 0)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn listen(fd: c_int, backlog: c_int) -> c_int {
-    let id = ours_or!(listen(fd, backlog));
-    returned(with(|layer| layer.ask(id, Command::Listen(backlog))).map(|_| 0))
-}
+    unsafe fn listen(id: Id, backlog: c_int) -> Result<c_int, Errno> {
+        with(|layer| layer.ask(id, Command::Listen(backlog))).map(|_| 0)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn connect(fd: c_int, to: *const sockaddr, len: socklen_t) -> c_int {
-    let id = ours_or!(connect(fd, to, len));
-    // SAFETY: the caller has `len` bytes there.
-    let to = unsafe { address::read(to, len) };
-    let must_wait = with(|layer| match layer.sockets.connect(id, to?) {
-        Err(EINPROGRESS) if !*layer.sockets.nonblocking(id)? => Ok(true),
-        result => result.and_then(|()| layer.answer()).map(|_| false),
-    });
-    returned(match must_wait {
-        Ok(true) => layer::blocking(id, 0, |layer| {
-            if layer.sockets.readiness(id) == 0 {
+    unsafe fn connect(id: Id, to: *const sockaddr, len: socklen_t) -> Result<c_int, Errno> {
+        // SAFETY: the caller has `len` bytes there.
+        let to = unsafe { address::read(to, len) }?;
+        let must_wait = with(|layer| match layer.sockets.connect(id, to) {
+            Err(EINPROGRESS) if !*layer.sockets.nonblocking(id)? => Ok(true),
+            result => result.and_then(|()| layer.answer()).map(|_| false),
+        })?;
+        if must_wait { layer::blocking(id, 0, |layer| connected(layer, id)) } else { Ok(0) }
+    }
+
+    unsafe fn accept(id: Id, peer: *mut sockaddr, len: *mut socklen_t) -> Result<c_int, Errno> {
+        // SAFETY: the contracts are the same.
+        unsafe { accept4(id, peer, len, 0) }
+    }
+
+    unsafe fn accept4(
+        id: Id,
+        peer: *mut sockaddr,
+        len: *mut socklen_t,
+        flags: c_int,
+    ) -> Result<c_int, Errno> {
+        layer::blocking(id, 0, |layer| {
+            // A descriptor costs two calls into Gramine.
+            if layer.sockets.is_idle_listener(id) {
                 return Err(EAGAIN);
             }
-            match layer.sockets.own_option(id, (libc::SOL_SOCKET, libc::SO_ERROR)) {
-                Some(0) => Ok(0),
-                errno => Err(errno.unwrap_or(libc::EBADF)),
-            }
-        }),
-        result => result.map(|_| 0),
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn accept(fd: c_int, peer: *mut sockaddr, len: *mut socklen_t) -> c_int {
-    // SAFETY: the contracts are the same.
-    unsafe { accept4(fd, peer, len, 0) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn accept4(
-    fd: c_int,
-    peer: *mut sockaddr,
-    len: *mut socklen_t,
-    flags: c_int,
-) -> c_int {
-    let id = ours_or!(accept4(fd, peer, len, flags));
-    returned(layer::blocking(id, 0, |layer| {
-        // A descriptor costs two calls into Gramine.
-        if layer.sockets.is_idle_listener(id) {
-            return Err(EAGAIN);
-        }
-        layer.install(flags, |layer| {
-            let (connection, address) = layer.sockets.accept(id)?;
-            // SAFETY: the caller has `*len` bytes there.
-            unsafe { address::write(Some(&address), peer, len) };
-            Ok(connection)
+            layer.install(flags, |layer| {
+                let (connection, address) = layer.sockets.accept(id)?;
+                // SAFETY: the caller has `*len` bytes there.
+                unsafe { address::write(Some(&address), peer, len) };
+                Ok(connection)
+            })
         })
-    }))
-}
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn shutdown(fd: c_int, how: c_int) -> c_int {
-    let id = ours_or!(shutdown(fd, how));
-    returned(with(|layer| {
+    unsafe fn shutdown(id: Id, how: c_int) -> Result<c_int, Errno> {
         if !(libc::SHUT_RD..=libc::SHUT_RDWR).contains(&how) {
             return Err(EINVAL);
         }
-        layer.wake_sleeper();
-        layer.sockets.shutdown(id, how != libc::SHUT_WR, how != libc::SHUT_RD).map(|()| 0)
-    }))
-}
+        with(|layer| {
+            layer.wake_sleeper();
+            layer.sockets.shutdown(id, how != libc::SHUT_WR, how != libc::SHUT_RD).map(|()| 0)
+        })
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn getsockname(fd: c_int, to: *mut sockaddr, len: *mut socklen_t) -> c_int {
-    let id = ours_or!(getsockname(fd, to, len));
-    let local = with(|layer| match layer.sockets.local_address(id) {
-        Some(local) => Ok(local),
-        None => match layer.ask(id, Command::LocalAddress)? {
-            Answer::Local(local) => Ok(local),
-            Answer::Value(_) => Err(libc::EIO),
-        },
-    });
-    // SAFETY: the caller has `*len` bytes there.
-    returned(local.map(|local| unsafe { address::write(Some(&local), to, len) }).map(|()| 0))
-}
+    unsafe fn getsockname(id: Id, to: *mut sockaddr, len: *mut socklen_t) -> Result<c_int, Errno> {
+        let local = with(|layer| match layer.sockets.local_address(id) {
+            Some(local) => Ok(Answer::Local(local)),
+            None => layer.ask(id, Command::LocalAddress),
+        })?;
+        let Answer::Local(local) = local else { return Err(libc::EIO) };
+        // SAFETY: the caller has `*len` bytes there.
+        unsafe { address::write(Some(&local), to, len) };
+        Ok(0)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn getpeername(fd: c_int, to: *mut sockaddr, len: *mut socklen_t) -> c_int {
-    let id = ours_or!(getpeername(fd, to, len));
-    let peer = with(|layer| layer.sockets.peer_address(id));
-    // SAFETY: the caller has `*len` bytes there.
-    returned(peer.map(|peer| unsafe { address::write(Some(&peer), to, len) }).map(|()| 0))
+    unsafe fn getpeername(id: Id, to: *mut sockaddr, len: *mut socklen_t) -> Result<c_int, Errno> {
+        let peer = with(|layer| layer.sockets.peer_address(id))?;
+        // SAFETY: the caller has `*len` bytes there.
+        unsafe { address::write(Some(&peer), to, len) };
+        Ok(0)
+    }
+);
+
+/// How a `connect` has ended, or `EAGAIN` while it has not.
+fn connected(layer: &mut Layer, id: Id) -> Result<c_int, Errno> {
+    if layer.sockets.readiness(id) == 0 {
+        return Err(EAGAIN);
+    }
+    match layer.sockets.own_option(id, (libc::SOL_SOCKET, libc::SO_ERROR)) {
+        Some(0) => Ok(0),
+        errno => Err(errno.unwrap_or(libc::EBADF)),
+    }
 }
 
 /// Drops what the layer knows of a descriptor that is being closed.

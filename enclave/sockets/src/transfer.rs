@@ -1,17 +1,17 @@
 //! Reading and writing.
 
 use std::ffi::{c_int, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use libc::{
     EFAULT, EINVAL, EOPNOTSUPP, EPIPE, MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, iovec,
     msghdr, sockaddr, socklen_t,
 };
-use tunic_sockets_core::{Errno, Id, Received, window};
+use tunic_sockets_core::{Address, Errno, Id, Received, window};
 
-use crate::descriptors::ours_or;
+use crate::address;
+use crate::descriptors::socket_calls;
 use crate::layer::{blocking, with};
-use crate::{address, returned};
 
 unsafe fn slice<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Errno> {
     match (len, start.is_null()) {
@@ -36,18 +36,16 @@ unsafe fn parts<'a>(parts: *const iovec, count: usize) -> Result<&'a [iovec], Er
     if count <= libc::UIO_MAXIOV as usize { unsafe { slice(parts, count) } } else { Err(EINVAL) }
 }
 
-unsafe fn send_bytes(
-    id: Id,
-    bytes: &[u8],
-    flags: c_int,
-    (to, to_len): (*const sockaddr, socklen_t),
-) -> Result<isize, Errno> {
+/// A null or empty address is none.
+unsafe fn recipient(to: *const sockaddr, len: socklen_t) -> Result<Option<Address>, Errno> {
+    // SAFETY: the caller has `len` bytes there.
+    (!to.is_null() && len > 0).then(|| unsafe { address::read(to, len) }).transpose()
+}
+
+pub fn send_bytes(id: Id, bytes: &[u8], flags: c_int, to: Option<Address>) -> Result<isize, Errno> {
     if flags & (libc::MSG_OOB | libc::MSG_FASTOPEN) != 0 {
         return Err(EOPNOTSUPP);
     }
-    // SAFETY: the caller has `to_len` bytes there.
-    let to = (!to.is_null() && to_len > 0).then(|| unsafe { address::read(to, to_len) });
-    let to = to.transpose()?;
     let mut sent = 0;
     // A blocking socket takes everything, and a failure after the first byte only ends the call.
     let result = blocking(id, flags, |layer| {
@@ -61,12 +59,8 @@ unsafe fn send_bytes(
     if sent > 0 { Ok(sent as isize) } else { result.map(|()| 0) }
 }
 
-unsafe fn send_parts(
-    id: Id,
-    parts: &[iovec],
-    flags: c_int,
-    to: (*const sockaddr, socklen_t),
-) -> Result<isize, Errno> {
+/// The bytes of `parts`, as far as one call with these flags can send them.
+unsafe fn gather(id: Id, parts: &[iovec], flags: c_int) -> Result<Vec<u8>, Errno> {
     // Of more than a window, a socket that does not block takes no more than a window anyway.
     let blocks = flags & MSG_DONTWAIT == 0 && !with(|l| l.sockets.nonblocking(id).copied())?;
     let limit = if blocks { usize::MAX } else { window::MAX };
@@ -76,8 +70,7 @@ unsafe fn send_parts(
         // SAFETY: each part describes bytes of the caller's.
         bytes.extend_from_slice(unsafe { slice(part.iov_base.cast(), len) }?);
     }
-    // SAFETY: the address is the caller's.
-    unsafe { send_bytes(id, &bytes, flags, to) }
+    Ok(bytes)
 }
 
 fn receive(id: Id, buffer: &mut [u8], flags: c_int) -> Result<Received, Errno> {
@@ -118,109 +111,85 @@ unsafe fn finish(got: &Received, flags: c_int, from: *mut sockaddr, len: *mut so
     got.datagram.as_ref().filter(|_| flags & MSG_TRUNC != 0).map_or(got.len, |d| d.1) as isize
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
-    ours_or!(write(fd, buffer, len));
-    // SAFETY: the contracts are the same.
-    unsafe { send(fd, buffer, len, 0) }
-}
+socket_calls!(
+    unsafe fn write(id: Id, from: *const c_void, len: usize) -> Result<isize, Errno> {
+        // SAFETY: the contracts are the same.
+        unsafe { send(id, from, len, 0) }
+    }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn send(fd: c_int, buffer: *const c_void, len: usize, flags: c_int) -> isize {
-    // SAFETY: the contracts are the same.
-    unsafe { sendto(fd, buffer, len, flags, null(), 0) }
-}
+    unsafe fn send(id: Id, from: *const c_void, len: usize, flags: c_int) -> Result<isize, Errno> {
+        // SAFETY: the pointer is the caller's.
+        send_bytes(id, unsafe { slice(from.cast(), len) }?, flags, None)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sendto(
-    fd: c_int,
-    buffer: *const c_void,
-    len: usize,
-    flags: c_int,
-    to: *const sockaddr,
-    to_len: socklen_t,
-) -> isize {
-    let id = ours_or!(sendto(fd, buffer, len, flags, to, to_len));
-    // SAFETY: the pointers are the caller's.
-    returned(unsafe {
-        slice(buffer.cast(), len).and_then(|bytes| send_bytes(id, bytes, flags, (to, to_len)))
-    })
-}
+    unsafe fn sendto(
+        id: Id,
+        from: *const c_void,
+        len: usize,
+        flags: c_int,
+        to: *const sockaddr,
+        to_len: socklen_t,
+    ) -> Result<isize, Errno> {
+        // SAFETY: the pointers are the caller's.
+        unsafe { send_bytes(id, slice(from.cast(), len)?, flags, recipient(to, to_len)?) }
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn writev(fd: c_int, list: *const iovec, count: c_int) -> isize {
-    let id = ours_or!(writev(fd, list, count));
-    // SAFETY: the pointers are the caller's.
-    returned(unsafe { parts(list, count as usize).and_then(|p| send_parts(id, p, 0, (null(), 0))) })
-}
+    unsafe fn writev(id: Id, list: *const iovec, count: c_int) -> Result<isize, Errno> {
+        // SAFETY: the pointers are the caller's.
+        send_bytes(id, &unsafe { gather(id, parts(list, count as usize)?, 0) }?, 0, None)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
-    let id = ours_or!(sendmsg(fd, message, flags));
-    // SAFETY: the pointers are the caller's.
-    returned(unsafe {
-        message.as_ref().ok_or(EFAULT).and_then(|message| {
+    unsafe fn sendmsg(id: Id, message: *const msghdr, flags: c_int) -> Result<isize, Errno> {
+        // SAFETY: the pointers are the caller's.
+        unsafe {
+            let message = message.as_ref().ok_or(EFAULT)?;
             if message.msg_controllen > 0 {
                 return Err(EOPNOTSUPP);
             }
-            let to = (message.msg_name.cast_const().cast(), message.msg_namelen);
-            send_parts(id, parts(message.msg_iov, message.msg_iovlen)?, flags, to)
-        })
-    })
-}
+            let bytes = gather(id, parts(message.msg_iov, message.msg_iovlen)?, flags)?;
+            send_bytes(id, &bytes, flags, recipient(message.msg_name.cast(), message.msg_namelen)?)
+        }
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
-    ours_or!(read(fd, buffer, len));
-    // SAFETY: the contracts are the same, but that reading nothing always works.
-    if len == 0 { 0 } else { unsafe { recv(fd, buffer, len, 0) } }
-}
+    unsafe fn read(id: Id, to: *mut c_void, len: usize) -> Result<isize, Errno> {
+        // SAFETY: the contracts are the same, but that reading nothing always works.
+        if len == 0 { Ok(0) } else { unsafe { recv(id, to, len, 0) } }
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn recv(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize {
-    // SAFETY: the contracts are the same.
-    unsafe { recvfrom(fd, buffer, len, flags, null_mut(), null_mut()) }
-}
+    unsafe fn recv(id: Id, to: *mut c_void, len: usize, flags: c_int) -> Result<isize, Errno> {
+        // SAFETY: the contracts are the same.
+        unsafe { recvfrom(id, to, len, flags, null_mut(), null_mut()) }
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn recvfrom(
-    fd: c_int,
-    buffer: *mut c_void,
-    len: usize,
-    flags: c_int,
-    from: *mut sockaddr,
-    from_len: *mut socklen_t,
-) -> isize {
-    let id = ours_or!(recvfrom(fd, buffer, len, flags, from, from_len));
-    // SAFETY: the pointers are the caller's.
-    returned(unsafe {
-        let received = bytes_mut(buffer, len).and_then(|buffer| receive(id, buffer, flags));
-        received.map(|received| finish(&received, flags, from, from_len))
-    })
-}
+    unsafe fn recvfrom(
+        id: Id,
+        to: *mut c_void,
+        len: usize,
+        flags: c_int,
+        from: *mut sockaddr,
+        from_len: *mut socklen_t,
+    ) -> Result<isize, Errno> {
+        // SAFETY: the pointers are the caller's.
+        unsafe { Ok(finish(&receive(id, bytes_mut(to, len)?, flags)?, flags, from, from_len)) }
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn readv(fd: c_int, list: *const iovec, count: c_int) -> isize {
-    let id = ours_or!(readv(fd, list, count));
-    // SAFETY: the pointers are the caller's.
-    let received = unsafe { parts(list, count as usize).and_then(|p| receive_parts(id, p, 0)) };
-    returned(received.map(|received| received.len as isize))
-}
+    unsafe fn readv(id: Id, list: *const iovec, count: c_int) -> Result<isize, Errno> {
+        // SAFETY: the pointers are the caller's.
+        Ok(unsafe { receive_parts(id, parts(list, count as usize)?, 0) }?.len as isize)
+    }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
-    let id = ours_or!(recvmsg(fd, message, flags));
-    // SAFETY: the pointers are the caller's.
-    returned(unsafe {
-        message.as_mut().ok_or(EFAULT).and_then(|message| {
+    unsafe fn recvmsg(id: Id, message: *mut msghdr, flags: c_int) -> Result<isize, Errno> {
+        // SAFETY: the pointers are the caller's.
+        unsafe {
+            let message = message.as_mut().ok_or(EFAULT)?;
             let got = receive_parts(id, parts(message.msg_iov, message.msg_iovlen)?, flags)?;
             let is_cut = got.datagram.as_ref().is_some_and(|(_, whole)| *whole > got.len);
             message.msg_flags = if is_cut { MSG_TRUNC } else { 0 };
             message.msg_controllen = 0;
             Ok(finish(&got, flags, message.msg_name.cast(), &mut message.msg_namelen))
-        })
-    })
-}
+        }
+    }
+);
 
 /// What `_FORTIFY_SOURCE` turns a call into, where the compiler knows the buffer's size.
 macro_rules! fortified {
@@ -233,7 +202,7 @@ macro_rules! fortified {
                 std::process::abort();
             }
             // SAFETY: the contracts are the same.
-            unsafe { $plain(fd, buffer, len $(, $argument)*) }
+            unsafe { exported::$plain(fd, buffer, len $(, $argument)*) }
         }
     };
 }
