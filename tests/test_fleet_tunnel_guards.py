@@ -2,7 +2,6 @@
 
 import tomllib
 from types import SimpleNamespace
-from unittest.mock import MagicMock
 
 import pytest
 from harness.collection import HOSTILE, plugin
@@ -191,30 +190,6 @@ def test_an_onion_node_that_shows_no_owner_can_only_keep_its_peer(monkeypatch, h
         peers.require_held(unproven)
 
 
-@pytest.mark.parametrize(
-    ("node", "is_refused"),
-    [
-        ({"stage": "active"}, True),
-        ({"stage": "active", "knows_tunnels": True}, False),
-        ({"stage": "unborn"}, False),
-    ],
-)
-def test_a_node_whose_release_has_no_tunnels_is_given_none(node, is_refused):
-    assert any(tunnels.release_problems(RELAY, node | {"release": "1"})) == is_refused
-
-
-def test_nor_is_a_node_in_a_tunnel_handed_to_such_a_release(tmp_path, monkeypatch):
-    node = plugin("module_utils.node").Node("a")
-    node.home = node.configuration = tmp_path
-    (tmp_path / "tunnel.toml").touch()
-    for step in ("lay_out", "tunic", "offer", "give", "take"):
-        monkeypatch.setattr(node, step, MagicMock())
-    monkeypatch.setattr(node, "status", lambda release: {"stage": "dormant"})
-    with pytest.raises(FleetError, match="release 1 has no secureTCP"):
-        plugin("modules.switch").hand_over({node: {"release": "1", "role": "relay"}})
-    node.give.assert_not_called()
-
-
 def test_another_web_nodes_evidence_or_folder_is_not_the_one_on_record():
     identity = {"relay": None, "onion_services": {}, "tls_key": "aa"}
     record = records.Record("a", "alpha", "web", identity, "born")
@@ -225,15 +200,6 @@ def test_another_web_nodes_evidence_or_folder_is_not_the_one_on_record():
 
 
 SITE = Instance("site", "web", address="192.0.2.9", web={"names": [NAME], "port": 443})
-
-
-@pytest.mark.parametrize(
-    ("instance", "is_recent", "is_refused"),
-    [(RELAY, False, True), (SITE, False, True), (Instance("a"), False, False), (SITE, True, False)],
-)
-def test_a_package_that_predates_an_instance_is_upgraded_first(instance, is_recent, is_refused):
-    found = tunnels.package_problems([instance], {"front": "1", "knows_tunnels_and_web": is_recent})
-    assert ["upgrade first" in text for text in found] == [True] * is_refused
 
 
 @pytest.mark.parametrize(

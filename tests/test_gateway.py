@@ -162,10 +162,6 @@ def test_a_node_that_cannot_join_does_not_run(lab, gateway):
         assert words in node.log[since:] and "Opening" not in node.log[since:]
     assert not is_listening(node.or_port)
 
-    status = node.status
-    del status["knows_tunnels"]
-    (node.dir / "output/status.json").write_text(json.dumps(status))
-    assert "build has no secureTCP" in failure()
     (node.dir / "tunnel.toml").write_text("addresses = []")
     assert "tunnel.toml is refused" in refusal("run", node.dir)
     (node.dir / "tunnel.toml").unlink()

@@ -92,6 +92,27 @@ def test_lighttpd_is_debians_byte_for_byte():
         assert module.read_bytes() == (debian / "lib/lighttpd" / module.name).read_bytes()
 
 
+def test_the_web_servers_library_holds_none_of_tors_rules():
+    """Each phrase must be in tor, so that a rewording cannot empty this test."""
+    library = (ROOT / "build/image-web/lib/libtunic_web.so").read_bytes()
+    tor = (ROOT / "build/image/bin/tor").read_bytes()
+    phrases = [
+        "torrc",
+        "HiddenServiceDir",
+        "MaxMemInQueues",
+        "secret_onion_key",
+        "ed25519_master_id",
+        "secret_family_key",
+        "authorized_clients",
+        "key-pinning-journal",
+        "onion_keys",
+        "bin/tor",
+    ]
+    assert [phrase for phrase in phrases if phrase.encode() not in tor] == []
+    assert [phrase for phrase in phrases if phrase.encode() in library] == []
+    assert b"keys/tls_key" in library and b"keys/tls_key" not in tor
+
+
 def test_stripping_keeps_relocated_data_read_only_and_zeroes_the_build_id():
     for file in [ROOT / "build/image/bin/tor", *ROOT.glob("build/image*/lib/libtunic*")]:
         shown = subprocess.check_output(["readelf", "--segments", "--notes", file], text=True)

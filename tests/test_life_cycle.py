@@ -1,6 +1,7 @@
 """A node's identity survives kills and updates, and damage to its keys stops it with the cause."""
 
 import contextlib
+import json
 import os
 import random
 import re
@@ -257,7 +258,8 @@ def test_an_authority_is_born_with_only_a_root_and_renews_its_own_certificate(tm
     assert lab.verify("--evidence", node.dir / "output/evidence")["ok"]
 
     before = node.claims["voting"]
-    request = '{"id": "later", "setup": null, "order": {"init": {"onion_services": []}}}'
+    init = {"onion_services": [], "passphrase": False}
+    request = json.dumps({"id": "later", "setup": None, "order": {"init": init}})
     (node.dir / "input/request.json").write_text(request)
     assert node.launch_bare(env=faketime("+330d")).process.wait(60) == 0
     assert node.claims["voting"]["identity"] == before["identity"]

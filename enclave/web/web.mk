@@ -12,7 +12,7 @@ debian-lighttpd: | setup
 
 # Cargo knows what is stale.
 web-library: | setup
-	$(CARGO) build --release --locked -p tunic-web-preload
+	$(CARGO) build --release --locked -p tunic-web
 
 web-image: debian-lighttpd web-library socket-layer ## Build the web server's enclave image
 	@scripts/update-image $(DEBIAN_LIGHTTPD)/usr/sbin/lighttpd $(WEB_IMAGE)

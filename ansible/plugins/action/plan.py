@@ -125,8 +125,6 @@ class ActionModule(Step):
         front = self.planner.packages(release, "tunic") if is_due else []
         if not survey["front"] or (goal != "upgrade" and in_use <= {release}):
             packages, front = packages + front, []
-        if goal in ("deploy", "restore") and (front or not is_due):
-            self.planner.problems += tunnels.package_problems(instances, survey)
         if installs and self.settings["forwarder_address"] and survey["forwarder"] != release:
             may_wait = survey["forwarder"] and (goal == "upgrade" or not in_use <= {release})
             (front if may_wait else packages).extend(
@@ -168,7 +166,6 @@ class ActionModule(Step):
             for instance in tunnelled:
                 found = self.gateway(instance.tunnel_gateway)
                 problems += tunnels.instance_problems(instance, forwarder, found)
-                problems += tunnels.release_problems(instance, self.planner.node(instance.name))
                 problems += dns.tunnel_problems(instance, survey["resolvers"])
             problems += tunnels.clashes(self.host, instances, self.records, self.inner_addresses())
         if goal in ("upgrade", "rollback", "maintain"):

@@ -99,13 +99,6 @@ class Node:
             ) from error
         return status
 
-    def require_tunnels(self, release: str | None) -> None:
-        """For a folder that the plan could not judge, as it did not exist yet."""
-        if not self.status(release).get("knows_tunnels"):
-            raise FleetError(
-                f"release {release} has no secureTCP, which {self.name} needs; choose a later one"
-            )
-
     def private_services(self) -> list[str]:
         """The onion services that have had clients, as far as the folder in use knows."""
         try:
@@ -167,8 +160,7 @@ class Node:
         release, platform = wanted["release"], wanted["platform"]
         self.make_user()
         # An identity that is sealed to a build outside the policy could never leave it.
-        # Releases from before the web program do not know the option.
-        program = ["--program", "web"] if wanted["role"] == "web" else []
+        program = ["--program", program_of(wanted["role"])]
         measurement = self.tunic(release, "measure", "--platform", platform, *program).strip()
         if measurement not in wanted["measurements"]:
             raise FleetError(

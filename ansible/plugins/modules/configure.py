@@ -110,8 +110,6 @@ def configure(arguments: Json, check_mode: bool) -> Json:
             actions[node.transport_unit] = transport
         if check_mode:
             continue
-        if wanted["files"]["tunnel.toml"]:
-            node.require_tunnels(node.release)
         node.make_user()
         node.write("no-standby", None if wanted["standby"] else "")
         node.write(PENDING, action)

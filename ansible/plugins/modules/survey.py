@@ -68,8 +68,6 @@ def survey(arguments: Json, _check_mode: bool) -> Json:
         "releases": [file.parents[1].name for file in RELEASES.glob("*/bin/tunic")],
         # The package that holds the units.
         "front": version_of("tunic"),
-        # This unit came with both.
-        "knows_tunnels_and_web": Path("/lib/systemd/system/tunic-gateway.timer").exists(),
         "forwarder": version_of("tunic-forwarder"),
         "runs_forwarder": is_ours(read(FORWARDER_SETTINGS)),
         "runs_gateway": is_ours(read(gateway.SETTINGS)),

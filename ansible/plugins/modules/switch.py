@@ -32,8 +32,6 @@ def hand_over(moves: Moves) -> list[str]:
             # An earlier run was cut short before it changed the link.
             node.order("retire", release)
         offer = node.offer(release, *options)
-        if (node.configuration / "tunnel.toml").exists():
-            node.require_tunnels(release)
         try:
             node.take(node.give(offer), release)
         except FleetError as error:

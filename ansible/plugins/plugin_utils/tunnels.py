@@ -132,25 +132,6 @@ def instance_problems(
             yield f"{name}'s address {address} is outside the tunic_gateway_networks of {host}"
 
 
-def package_problems(instances: list[Instance], host: Json) -> Iterator[str]:
-    """For a host that keeps its `tunic` package. An early one ignores tunnel.toml and web.toml."""
-    for instance in [] if host["knows_tunnels_and_web"] else instances:
-        if instance.tunnel_gateway or instance.web:
-            yield (
-                f"this host's tunic {host['front']} predates tunnels and web nodes, so it cannot "
-                f"run {instance.name}; upgrade first, without that change to the inventory"
-            )
-
-
-def release_problems(instance: Instance, node: Json) -> Iterator[str]:
-    """An early build ignores tunnel.toml, and would run on the host's sockets."""
-    if node["stage"] != "unborn" and not node.get("knows_tunnels"):
-        yield (
-            f"{instance.name} is on release {node['release']}, which has no secureTCP; upgrade "
-            "first, without that change to the inventory"
-        )
-
-
 def policy_problems(instance: Instance, policy: Json, gateway: Json | None) -> Iterator[str]:
     """The node would stop under a policy whose demand it does not meet. `gateway` is on record."""
     terms, name, version = policy.get("tunnel"), instance.name, policy["version"]

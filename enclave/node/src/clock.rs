@@ -105,8 +105,8 @@ pub(crate) fn is_outage(error: &anyhow::Error) -> bool {
     )
 }
 
-/// Ends as a kill would, which a node survives. tor's log and its exit handlers ask the time, and
-/// lighttpd has closed standard output.
+/// Ends as a kill would, which a node survives. The program's log and its exit handlers may ask the
+/// time, and it may have closed standard output.
 fn stop(fault: &Fault) -> ! {
     writeln!(io::stderr(), "[err] Tunic: the trusted clock is lost: {fault}").ok();
     // SAFETY: this only ends the process.

@@ -1,14 +1,14 @@
-//! tor's data directory. tor works on a copy in memory, and the node saves what is worth keeping.
+//! The program's data. It works on a copy in memory, and the node saves what is worth keeping.
 //!
-//! tor cannot be left to write Gramine's encrypted files itself. It replaces a file by renaming
-//! another, which Gramine does in two steps that a power cut can part. Gramine never frees the
-//! inode of a file so replaced. And its `close` hides a full disk, so that tor maps a file that
-//! was never written, and crashes. So the saved files are few, and are rewritten in place:
+//! A program cannot be left to write Gramine's encrypted files itself. It replaces a file by
+//! renaming another, which Gramine does in two steps that a power cut can part. Gramine never frees
+//! the inode of a file so replaced. And its `close` hides a full disk, so that the program maps a
+//! file that was never written, and crashes. So the saved files are few, and are rewritten in place:
 //!
-//! - What tor cannot fetch again goes into two snapshots by turns, each synced before the next.
-//!   A cut can tear only the older one.
+//! - What the program cannot fetch again goes into two snapshots by turns, each synced before the
+//!   next. A cut can tear only the older one.
 //! - A cache is copied without a sync, and dropped if it turns out damaged.
-//! - All else, such as the diffs between consensuses, tor makes anew after a start.
+//! - All else the program makes anew after a start.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -17,16 +17,27 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use tunic_protocol::{Files, Secret};
 
-use crate::files::{self, Files, Secret, Unwritable};
-use crate::keys::LASTING_DATA;
+use crate::files::{self, Unwritable};
 
 const SNAPSHOTS: [&str; 2] = ["lasting-0", "lasting-1"];
 const MAX_SNAPSHOT_LEN: usize = 256 << 20;
 
-/// The mode that marks a file of tor's as saved. tor either appends to a file, or replaces it with
-/// one that lacks the mark. File times count whole seconds, and would miss changes.
+/// The mode that marks a working file as saved. A program either appends to a file, or replaces it
+/// with one that lacks the mark. File times count whole seconds, and would miss changes.
 const SAVED: u32 = 0o700;
+
+/// What is worth keeping of a program's data.
+#[derive(Clone, Copy)]
+pub struct DataRules {
+    /// The files that it cannot fetch again. A successor gets these, and no others.
+    pub lasting: &'static [&'static str],
+    /// Its caches: a folder, with a final slash unless it is the top, and how their names start.
+    pub caches: &'static [(&'static str, &'static str)],
+    /// What the loss of the lasting files means, for the operator.
+    pub loss: &'static str,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Snapshot {
@@ -35,17 +46,20 @@ struct Snapshot {
 }
 
 pub struct Data {
+    /// The program's name.
+    owner: &'static str,
+    rules: DataRules,
     /// The folder in the encrypted mount.
     saved: PathBuf,
     newest: Snapshot,
-    /// tor's copy, once there is one.
+    /// The program's copy, once there is one.
     working: Option<PathBuf>,
 }
 
 impl Data {
     /// Data that is saved in the folder `saved`. It is empty until it is loaded.
-    pub fn new(saved: PathBuf) -> Self {
-        Self { saved, newest: Snapshot::default(), working: None }
+    pub fn new(owner: &'static str, rules: DataRules, saved: PathBuf) -> Self {
+        Self { owner, rules, saved, newest: Snapshot::default(), working: None }
     }
 
     /// Reads the newest whole snapshot, and returns notices. Having none stops no node: the host
@@ -63,28 +77,29 @@ impl Data {
             snapshot
         };
         let newest = SNAPSHOTS.iter().filter_map(read).max_by_key(|it: &Snapshot| it.serial);
+        let (owner, loss) = (self.owner, self.rules.loss);
         let notice = match newest {
-            Some(_) => "One copy of tor's state is damaged, so tor goes on from the other.",
-            None => {
-                "No copy of tor's state is whole, so tor starts it afresh: it picks new guards, \
-                 and its accounting starts from zero."
+            Some(_) => {
+                format!("One copy of {owner}'s state is damaged, so it goes on from the other.")
             }
+            None => format!("No copy of {owner}'s state is whole, so it starts afresh: {loss}."),
         };
         self.newest = newest.unwrap_or_default();
-        has_dropped.then(|| notice.into()).into_iter().collect()
+        has_dropped.then_some(notice).into_iter().collect()
     }
 
-    /// Fills `working` for tor. Returns notices.
+    /// Fills `working` for the program. Returns notices.
     pub fn check_out(&mut self, working: PathBuf) -> Result<Vec<String>> {
         files::write_all(&working, &self.newest.files)?;
         let mut notices = Vec::new();
-        for name in caches_in(&self.saved) {
+        for name in self.caches_in(&self.saved) {
             let (from, to) = (self.saved.join(&name), working.join(&name));
             if let Ok(bytes) = fs::read(&from) {
                 files::write(&to, &bytes)?;
                 mark(&to)?;
             } else {
-                notices.push(format!("Dropped {name}, which is damaged. tor replaces it."));
+                notices
+                    .push(format!("Dropped {name}, which is damaged. {} replaces it.", self.owner));
                 files::remove(&from);
             }
         }
@@ -92,22 +107,22 @@ impl Data {
         Ok(notices)
     }
 
-    /// The files that tor cannot fetch again.
+    /// The files that the program cannot fetch again.
     pub fn lasting(&self) -> Result<Files> {
         let Some(working) = &self.working else { return Ok(self.newest.files.clone()) };
         let mut lasting = Files::new();
-        for name in LASTING_DATA {
+        for name in self.rules.lasting {
             let bytes = files::read(&working.join(name), MAX_SNAPSHOT_LEN)?;
             lasting.extend(bytes.map(|bytes| (name.to_string(), bytes)));
         }
         Ok(lasting)
     }
 
-    /// Saves all that tor has changed. Only for tor's main thread, which writes these files.
+    /// Saves all that has changed. Only for the thread that writes these files.
     pub fn save(&mut self) -> Result<()> {
         self.save_lasting()?;
         let Some(working) = &self.working else { return Ok(()) };
-        caches_in(working).iter().try_for_each(|name| {
+        self.caches_in(working).iter().try_for_each(|name| {
             let to = self.saved.join(name);
             to.parent().map_or(Ok(()), files::make_folder)?;
             let saved = save_cache(&working.join(name), &to);
@@ -116,7 +131,7 @@ impl Data {
         })
     }
 
-    /// Saves the files that tor cannot fetch again, if one has changed.
+    /// Saves the files that the program cannot fetch again, if one has changed.
     pub fn save_lasting(&mut self) -> Result<()> {
         let Some(working) = self.working.clone() else { return Ok(()) };
         let has_changed = |name: &&str| {
@@ -124,7 +139,7 @@ impl Data {
             fs::metadata(working.join(name))
                 .is_ok_and(|file| !is_marked(&file) || Some(file.len()) != saved_len)
         };
-        if LASTING_DATA.iter().any(has_changed) {
+        if self.rules.lasting.iter().any(has_changed) {
             self.write_snapshot(self.lasting()?)?;
             self.newest.files.keys().try_for_each(|name| mark(&working.join(name)))?;
         }
@@ -140,17 +155,17 @@ impl Data {
         self.newest = next;
         Ok(())
     }
-}
 
-/// The names of the directory documents and the statistics in `folder`.
-fn caches_in(folder: &Path) -> Vec<String> {
-    let names = |folder: &Path| {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok())
-    };
-    let documents = names(folder).filter(|name| name.starts_with("cached-"));
-    let statistics = names(&folder.join("stats")).map(|name| format!("stats/{name}"));
-    documents.chain(statistics).filter(|name| !name.ends_with(".tmp")).collect()
+    fn caches_in(&self, top: &Path) -> Vec<String> {
+        let mut found = Vec::new();
+        for (folder, start) in self.rules.caches {
+            let entries = fs::read_dir(top.join(folder)).into_iter().flatten().flatten();
+            let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+            let names = names.filter(|name| name.starts_with(start) && !name.ends_with(".tmp"));
+            found.extend(names.map(|name| format!("{folder}{name}")));
+        }
+        found
+    }
 }
 
 /// Copies what `to` lacks: the end of a journal that has grown, or all of a new file.

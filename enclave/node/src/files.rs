@@ -1,96 +1,33 @@
-//! Sets of secret files, and the few ways in which a node touches the file system.
+//! The few ways in which a node touches the file system.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use ring::digest::{SHA256, digest};
-use ring::rand::{SecureRandom, SystemRandom};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use tunic_attest::Hex;
-use zeroize::Zeroizing;
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tunic_protocol::{Files, Secret};
 
 /// The most that we read of a file that holds text or keys.
 pub const SMALL: usize = 4 << 20;
 
-/// Bytes that are wiped when dropped, never printed, and base64 in JSON.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Secret(pub Zeroizing<Vec<u8>>);
-
-/// Files by their relative paths.
-pub type Files = BTreeMap<String, Secret>;
-
-impl Secret {
-    pub(crate) fn random(len: usize) -> Result<Self> {
-        let mut secret = Self::from(vec![0; len]);
-        SystemRandom::new().fill(&mut secret.0).map_err(|_| anyhow!("there is no randomness"))?;
-        Ok(secret)
-    }
-}
-
-impl From<Vec<u8>> for Secret {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self(Zeroizing::new(bytes))
-    }
-}
-
-impl std::ops::Deref for Secret {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Serialize for Secret {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&Zeroizing::new(STANDARD.encode(&self.0)))
-    }
-}
-
-impl<'de> Deserialize<'de> for Secret {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = Zeroizing::new(String::deserialize(deserializer)?);
-        STANDARD.decode(&*text).map(Self::from).map_err(|_| de::Error::custom("not base64"))
-    }
-}
-
 /// A write has failed, for a cause that may pass.
-#[derive(Debug)]
-pub(crate) struct Unwritable(PathBuf, io::Error);
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write {0}: {1}")]
+pub(crate) struct Unwritable(PathBuf, String);
 
 impl Unwritable {
     pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        |cause| Self(path.into(), cause)
-    }
-}
-
-impl fmt::Display for Unwritable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot write {}: ", self.0.display())?;
-        match self.1.kind() {
+        |cause| match cause.kind() {
             // Gramine reports the second as the first.
             ErrorKind::PermissionDenied | ErrorKind::StorageFull => {
-                f.write_str("the disk is full, or takes no writes")
+                Self(path.into(), "the disk is full, or takes no writes".into())
             }
-            _ => self.1.fmt(f),
+            _ => Self(path.into(), cause.to_string()),
         }
     }
-}
-
-impl std::error::Error for Unwritable {}
-
-/// The SHA-256 of `bytes`.
-pub fn sha256(bytes: &[u8]) -> Hex<32> {
-    let mut sum = [0; 32];
-    sum.copy_from_slice(digest(&SHA256, bytes).as_ref());
-    Hex(sum)
 }
 
 /// Whether `name` names something inside a folder, and prints harmlessly.
@@ -116,7 +53,13 @@ pub fn read(path: &Path, limit: usize) -> Result<Option<Secret>> {
     Ok(Some(bytes))
 }
 
-/// Makes a folder and its parents. tor wants mode 0700, and Gramine cannot change it later.
+/// Reads the host's file `name` in a node's `folder`. `None` if there is none. An error may quote it.
+pub fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>> {
+    let Some(json) = read(&folder.join(name), SMALL)? else { return Ok(None) };
+    serde_json::from_slice(&json).map(Some).with_context(|| format!("{name} is malformed"))
+}
+
+/// Makes a folder and its parents, for their owner alone. Gramine cannot change the mode later.
 pub fn make_folder(path: &Path) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
     Ok(made.map_err(Unwritable::at(path))?)
@@ -142,6 +85,11 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     // Gramine ignores the sync of a folder. On ext4, XFS and Btrfs, that of the file covers its name.
     let renamed = fs::rename(&temporary, path).and_then(|()| file.sync_all());
     Ok(renamed.map_err(Unwritable::at(path))?)
+}
+
+/// As [`replace`], for public JSON.
+pub fn replace_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, &serde_json::to_vec(value)?)
 }
 
 /// Writes a set of files under `folder`.

@@ -1,21 +1,18 @@
-//! Reads what the host supplies, and turns it into tor's configuration.
+//! Reads what the host supplies to every node.
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use tunic_attest::policy::TrustedPath;
 use tunic_attest::{Collateral, SignedPolicy};
-use tunic_torrc::{Effective, MAX_SHOWN, Paths, judge, offline, quote};
+use tunic_protocol::{PlatformKind, layout};
 use tunic_trusted_path::daemon::Daemon;
 
-use crate::files;
-use crate::platform::PlatformKind;
-use crate::vault::Vault;
-use crate::{Severity, Tor, layout};
+use crate::{Program, Vault, files};
 
 /// The policy that the host offers, if it is new and may replace `held`.
 pub fn new_policy(
-    vault: &Vault,
+    vault: &Vault<impl Program>,
     held: Option<&SignedPolicy>,
     now: u64,
 ) -> Result<Option<SignedPolicy>> {
@@ -59,70 +56,7 @@ pub fn collateral(folder: &Path) -> Result<Collateral> {
 
 /// The daemon that the host names. It only carries messages.
 pub fn daemon(folder: &Path) -> Result<Box<Daemon>> {
-    let json = files::read(&folder.join(layout::SMM_ENDPOINT), files::SMALL)?
+    let endpoint = files::read_json(folder, layout::SMM_ENDPOINT)?
         .context("there is no way to the firmware; start `tunic smm daemon` first")?;
-    let endpoint = serde_json::from_slice(&json).context("the daemon's endpoint is malformed")?;
     Ok(Box::new(Daemon::new(endpoint)))
-}
-
-/// The operator's torrc, not yet judged.
-pub fn torrc(folder: &Path) -> Result<Vec<u8>> {
-    let text = files::read(&folder.join(layout::TORRC), files::SMALL)?.unwrap_or_default();
-    ensure!(!text.contains(&0), "the torrc holds a NUL byte; save it as plain text");
-    Ok(text.to_vec())
-}
-
-/// Judges `torrc` under `policy`, first by the table and then by tor's own checks.
-pub fn validate(
-    vault: &Vault,
-    tor: &dyn Tor,
-    policy: &SignedPolicy,
-    torrc: &[u8],
-) -> Result<Effective> {
-    let effective = judged(vault, tor, policy, torrc)?;
-    tor.validate(&effective.text).map_err(|e| anyhow!("tor refuses the configuration: {e}"))?;
-    for notice in effective.notices.iter().take(MAX_SHOWN) {
-        tor.log(Severity::Notice, &notice.to_string());
-    }
-    Ok(effective)
-}
-
-/// Judges `torrc` under `policy` by our own rules alone. Only the policy can fail an empty one.
-pub fn judged(
-    vault: &Vault,
-    tor: &dyn Tor,
-    policy: &SignedPolicy,
-    torrc: &[u8],
-) -> Result<Effective> {
-    let from_policy = tor.lex(policy.policy().tor_options.join("\n").as_bytes());
-    let paths = paths(vault, &vault.data_folder());
-    let judge = if crate::tunnel::is_joined() { tunic_torrc::judge_in_tunnel } else { judge };
-    judge(&tor.lex(torrc), &from_policy, vault.record().setup.role, &paths).map_err(|refusals| {
-        let lines: Vec<_> = refusals.iter().take(MAX_SHOWN).map(ToString::to_string).collect();
-        anyhow!("the configuration is refused:\n{}", lines.join("\n"))
-    })
-}
-
-/// Has tor load or make the node's keys and those of `onion_services`, with the network off and
-/// a data directory that is thrown away.
-pub fn configure_offline(vault: &Vault, tor: &dyn Tor, onion_services: &[String]) -> Result<()> {
-    let paths = paths(vault, &vault.folder.join(layout::WORK).join("data"));
-    let mut text = offline(vault.record().setup.role, &paths);
-    for service in onion_services {
-        ensure!(files::is_plain_name(service), "{service:?} is not a name for an onion service");
-        let folder = quote(&format!("{}/{service}", paths.onion));
-        text += &format!("HiddenServiceDir {folder}\nHiddenServicePort 1\n");
-    }
-    tor.configure(&text).map_err(|error| anyhow!("tor cannot load the keys: {error}"))
-}
-
-fn paths(vault: &Vault, data: &Path) -> Paths {
-    let path = |name: &str| vault.folder.join(name).display().to_string();
-    Paths {
-        data: data.display().to_string(),
-        keys: path(layout::WORK) + "/keys",
-        onion: path(layout::WORK) + "/onion",
-        inputs: path(layout::INPUT_FILES),
-        output: path(layout::OUTPUT),
-    }
 }

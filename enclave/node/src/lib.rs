@@ -1,10 +1,10 @@
 //! A node's life inside the enclave: sealed state, policy, handover and import.
 //!
-//! The host runs the enclave in the node's folder ([`layout`]) and talks to it through two files
-//! ([`mailbox`]). It may send any request, alter or delete any file, and kill the enclave at any
-//! moment. The defences:
+//! A [`Node`] serves one [`Program`], and knows nothing else of it. The host reaches it by
+//! [`tunic_protocol`], and may send any request, alter or delete any file, and kill the enclave at
+//! any moment. The defences:
 //!
-//! - Keys exist in the clear only in the enclave's memory, and leave it only in a [`parcel`] for
+//! - Keys exist in the clear only in the enclave's memory, and leave it only in a parcel for
 //!   an enclave that the sealed policy root vouches for.
 //! - One sealed record names the whole state. Each change writes new files first and replaces the
 //!   record last, so a kill leaves the old state or the new one.
@@ -12,34 +12,22 @@
 //!
 //! The host can still put back an older copy of the whole folder: see docs/security.md.
 
-mod access;
 pub mod clock;
-mod confined;
 mod data;
 pub mod files;
 mod inputs;
-pub mod keys;
-pub mod layout;
-mod lock;
-pub mod mailbox;
-mod node;
-pub mod parcel;
-pub mod platform;
+mod life;
+mod passphrase;
+mod platform;
 mod program;
-pub mod quoting;
+mod quoting;
 mod record;
-mod standing;
-mod tor;
 mod transfer;
 pub mod tunnel;
 mod vault;
 
-pub use files::{Files, Secret};
-pub use node::{Next, Node};
-pub use program::{Program, WebServer};
-pub use record::{Identity, RelayIdentity, Stage};
-pub use standing::Standing;
-pub use tor::{Severity, Tor, TorKeys};
-
-/// The name under which policies list tor's measurements.
-pub const PROGRAM: &str = "tor";
+pub use data::DataRules;
+pub use life::{Next, Node};
+pub use program::{Import, Keys, Program, Severity, Unavailable};
+pub use record::Record;
+pub use vault::Vault;

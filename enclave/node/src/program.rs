@@ -1,234 +1,143 @@
-//! The measured program that a node serves: tor, or the web server.
+//! What a node needs from the measured program that it serves.
 
-use std::fmt;
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tunic_attest::{Measurement, NodeEvidence, Policy, Role};
+use tunic_protocol::{Files, Identity, Secret};
 
-use anyhow::{Context, Result, bail, ensure};
-use tunic_attest::{Hex, Role, SignedPolicy, tls};
+use crate::{DataRules, Vault};
 
-use crate::access::Access;
-use crate::files::{self, Secret};
-use crate::vault::Vault;
-use crate::{PROGRAM, Severity, Stage, Tor, TorKeys, inputs, keys, layout};
+/// The levels of the log, with syslog's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// The node stops.
+    Error = 3,
+    /// The operator should act.
+    Warn = 4,
+    /// The operator should know.
+    Notice = 5,
+}
 
-/// What a node needs from the web server in this process.
-pub trait WebServer: Send {
+/// A program, and why it could not act on valid settings. That lies with the host, and may pass.
+#[derive(Debug, thiserror::Error)]
+#[error("the settings are valid, but {0} cannot use them now: {1}")]
+pub struct Unavailable(pub &'static str, pub String);
+
+/// The keys that a program has now.
+pub struct Keys<Confined> {
+    /// Their public names.
+    pub identity: Identity,
+    /// Those that last for life. They go under the passphrase, and to every successor.
+    pub lasting: Files,
+    /// The short-term ones.
+    pub confined: Confined,
+}
+
+/// What a program makes of keys from outside.
+pub enum Import {
+    /// They join the lasting keys, and leave the identity and its origin alone.
+    Addition(Files),
+    /// They are the identity of a node that has none.
+    Identity {
+        /// As the program is to load them.
+        keys: Files,
+        /// The services among them.
+        services: Vec<String>,
+    },
+}
+
+/// The program in this process. `enclave/node/README.md` has the order of the calls.
+///
+/// A default suits a program that lacks the feature: short-term keys, data or a public listing.
+pub trait Program: Sized {
+    /// The name under which policies list it.
+    const NAME: &str;
+    /// Where its image has the executable.
+    const EXECUTABLE: &str;
+    /// What the node saves of [`Vault::data_folder`].
+    const DATA: DataRules = DataRules { lasting: &[], caches: &[], loss: "it has lost nothing" };
+    /// Tells the operator which keys stay and which go when the CPU's security version rises.
+    const ON_NEW_MICROCODE: &str;
+
+    /// All of the operator's settings, not yet judged.
+    type Settings: Clone;
+    /// Settings that have passed under one policy.
+    type Valid;
+    /// Short-term keys. They are in the sealed record, outside any passphrase's lock.
+    type Confined: Clone + Default + PartialEq + Serialize + DeserializeOwned;
+    /// What a successor gets of those. Its fields become fields of the parcel's state.
+    type Handed: Default + Serialize + DeserializeOwned;
+
     /// Logs a message that the host may read whole.
     fn log(&self, severity: Severity, message: &str);
-    /// Makes a TLS key.
-    fn new_key(&self) -> Result<Secret>;
-    /// Takes the key, and shows it to nobody yet.
-    fn use_key(&self, key: &[u8]) -> Result<()>;
-    /// The digest of that key's public half.
-    fn key_digest(&self) -> Option<Hex<32>>;
-    /// Applies a `web.toml`. After an error the previous one is still in force.
-    fn configure(&self, settings: &[u8]) -> Result<()>;
-    /// Shows the key, which is sealed by now: asks for a certificate, and takes the host's chain.
-    fn certify(&self) -> Result<()>;
-}
 
-/// The program in this process.
-pub enum Program {
-    /// Serves every role but `web`.
-    Tor(Box<dyn Tor>),
-    /// Serves the role `web`.
-    Web(Box<dyn WebServer>),
-}
-
-/// The operator's settings, not yet judged. No part of them is ever applied with another's.
-#[derive(Clone, Default)]
-pub(crate) struct Settings {
-    /// The torrc or `web.toml`.
-    text: Vec<u8>,
-    access: Access,
-}
-
-/// Settings that have passed under one policy.
-#[derive(Default)]
-pub(crate) struct Valid {
-    pub settings: Settings,
-    /// The text that tor gets, and the services in it.
-    torrc: String,
-    onion_services: Vec<String>,
-}
-
-/// The program, and why it could not act on valid settings. That lies with the host, and may pass.
-#[derive(Debug)]
-pub(crate) struct Unavailable(pub &'static str, pub String);
-
-impl fmt::Display for Unavailable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cause = self.1.trim_start_matches("Failed to parse/validate config: ");
-        write!(f, "the settings are valid, but {} cannot use them now: {cause}", self.0)
+    /// Reads the settings at once, so that no part of them is ever applied with another's.
+    fn read_settings(vault: &Vault<Self>) -> Result<Self::Settings>;
+    /// Fails if no settings could pass under `policy`.
+    fn check_policy(&self, _: &Vault<Self>, _policy: &Policy) -> Result<()> {
+        Ok(())
     }
-}
+    /// Judges `settings` under `policy`, and changes nothing.
+    fn validate(
+        &self,
+        vault: &Vault<Self>,
+        policy: &Policy,
+        settings: &Self::Settings,
+        now: u64,
+    ) -> Result<Self::Valid>;
+    /// Puts settings in force. After an error, the node applies the earlier ones again.
+    fn apply(&mut self, vault: &Vault<Self>, valid: &Self::Valid) -> Result<()>;
 
-impl std::error::Error for Unavailable {}
-
-impl Program {
-    /// The name under which policies list it.
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Tor(_) => PROGRAM,
-            Self::Web(_) => tls::PROGRAM,
-        }
+    /// Takes an identity's keys: the sealed ones, again once they are unlocked, or imported ones.
+    fn place_keys(&mut self, vault: &Vault<Self>, keys: &Files) -> Result<()>;
+    /// Loads or makes the node's keys and those of `services`, with the network off.
+    fn load_keys(
+        &mut self,
+        vault: &Vault<Self>,
+        policy: Option<&Policy>,
+        services: &[String],
+        now: u64,
+    ) -> Result<()>;
+    /// The keys to commit. The node refuses any whose identity is not the sealed one.
+    fn keys(&mut self, vault: &Vault<Self>) -> Result<Keys<Self::Confined>>;
+    /// Judges keys that anyone may have sent, and commits nothing.
+    fn import(&self, vault: &Vault<Self>, keys: Files, passphrase: Secret) -> Result<Import>;
+    /// Called only while the keys are committed, so that the program may show them.
+    fn show_keys(&self) -> Result<()> {
+        Ok(())
     }
-
-    /// Evidence names the program by the role, so no program may take another's role.
-    pub(crate) fn require_serves(&self, role: Role) -> Result<()> {
-        let (needed, name) = (role.program(), self.name());
-        ensure!(needed == name, "the {role} role needs the {needed} image, and this is {name}'s");
+    /// Called before the program serves and after each poll, with the policy in force.
+    fn tend(&mut self, _: &Vault<Self>, _policy: Option<&Policy>, _now: u64) -> Result<()> {
         Ok(())
     }
 
-    pub(crate) fn log(&self, severity: Severity, message: &str) {
-        match self {
-            Self::Tor(tor) => tor.log(severity, message),
-            Self::Web(web) => web.log(severity, message),
-        }
-    }
-
-    pub(crate) fn tor(&self) -> Option<&dyn Tor> {
-        match self {
-            Self::Tor(tor) => Some(&**tor),
-            Self::Web(_) => None,
-        }
-    }
-
-    fn web(&self) -> Option<&dyn WebServer> {
-        match self {
-            Self::Tor(_) => None,
-            Self::Web(web) => Some(&**web),
-        }
-    }
-
-    pub(crate) fn keys(&self) -> TorKeys {
-        self.tor().map(Tor::keys).unwrap_or_default()
-    }
-
-    pub(crate) fn tls_key(&self) -> Option<Hex<32>> {
-        self.web()?.key_digest()
-    }
-
-    /// Reads all of the operator's settings at once.
-    pub(crate) fn settings(&self, vault: &Vault) -> Result<Settings> {
-        let text = match self {
-            Self::Tor(_) => inputs::torrc(&vault.folder)?,
-            Self::Web(_) => web_settings(vault)?.context("there is no web.toml")?.to_vec(),
-        };
-        Ok(Settings { text, access: Access::read(&vault.folder)? })
-    }
-
-    /// Judges `settings` under `policy`, and changes nothing. A web server's do not depend on the
-    /// policy, and it judges them as it takes them.
-    pub(crate) fn validate(
+    /// Gives up the short-term keys, as the microcode is new or a predecessor has sent `handed`.
+    fn retire_confined(_: &mut Self::Confined, _handed: Self::Handed) {}
+    /// Picks the short-term keys for a successor, and may add to the parcel's `keys`. `build` is the
+    /// successor's, if the CPU has vouched for it.
+    fn hand_confined(
         &self,
-        vault: &Vault,
-        policy: &SignedPolicy,
-        settings: &Settings,
-    ) -> Result<Valid> {
-        let mut valid = Valid { settings: settings.clone(), ..Valid::default() };
-        if let Self::Tor(tor) = self {
-            let effective = inputs::validate(vault, &**tor, policy, &settings.text)?;
-            settings.access.validate(&vault.folder, &effective.onion_services)?;
-            (valid.torrc, valid.onion_services) = (effective.text, effective.onion_services);
-        }
-        Ok(valid)
+        _: &Self::Confined,
+        _build: Option<&Measurement>,
+        _keys: &mut Files,
+    ) -> Self::Handed {
+        Self::Handed::default()
     }
 
-    /// After an error, the settings that were in force must be applied again.
-    pub(crate) fn apply(&self, vault: &Vault, valid: &Valid) -> Result<()> {
-        let Valid { settings: Settings { text, access }, torrc, onion_services } = valid;
-        match self {
-            Self::Tor(tor) => {
-                files::make_folder(&vault.data_folder())?;
-                access.place(&vault.folder, onion_services)?;
-                tor.configure(torrc).map_err(|error| Unavailable(self.name(), error))?;
-                access.mark(&vault.folder, onion_services)
-            }
-            Self::Web(web) => load_tls_key(vault, &**web).and_then(|()| web.configure(text)),
-        }
+    /// What the evidence says of the keys in use. The node adds its passphrase and its tunnel.
+    fn evidence(&self, vault: &Vault<Self>, is_running: bool) -> Result<NodeEvidence>;
+    /// The names that a running node's evidence hides. It states them once beside its tunnel, by
+    /// which the operator tells the node's offer from a stranger's.
+    fn hidden_names(_: &Vault<Self>) -> Option<NodeEvidence> {
+        None
     }
-
-    /// Loads or makes the node's keys and those of `onion_services`, with the network off.
-    pub(crate) fn load_keys(&self, vault: &Vault, onion_services: &[String]) -> Result<()> {
-        match self {
-            Self::Tor(tor) => inputs::configure_offline(vault, &**tor, onion_services),
-            Self::Web(web) => {
-                load_tls_key(vault, &**web)?;
-                web_settings(vault)?.map_or(Ok(()), |settings| web.configure(&settings))
-            }
-        }
+    /// Whether a node in `role` is listed in public, so that its evidence may say where it is.
+    fn is_listed(_role: Role) -> bool {
+        false
     }
-
-    /// To be called only while the keys are committed.
-    pub(crate) fn certify(&self) -> Result<()> {
-        self.web().map_or(Ok(()), WebServer::certify)
-    }
-}
-
-fn web_settings(vault: &Vault) -> Result<Option<Secret>> {
-    files::read(&vault.folder.join(layout::WEB_SETTINGS), files::SMALL)
-}
-
-/// Only a node without an identity makes a key.
-fn load_tls_key(vault: &Vault, web: &dyn WebServer) -> Result<()> {
-    let key = match vault.keys().get(keys::TLS_KEY) {
-        Some(key) => key.clone(),
-        None if vault.record().stage == Stage::Unborn => {
-            let key = web.new_key()?;
-            files::write(&vault.folder.join(layout::WORK).join(keys::TLS_KEY), &key)?;
-            key
-        }
-        None => bail!("the sealed record names no TLS key"),
-    };
-    web.use_key(&key)
-}
-
-#[cfg(test)]
-mod tests {
-    use tunic_attest::platform::Simulated;
-    use tunic_simulation::Vendor;
-
-    use super::*;
-    use crate::mailbox::Setup;
-    use crate::platform::PlatformKind;
-
-    /// It makes a key whenever it is asked to.
-    struct Willing;
-
-    impl WebServer for Willing {
-        fn log(&self, _: Severity, _: &str) {}
-        fn new_key(&self) -> Result<Secret> {
-            Ok(Secret::default())
-        }
-        fn use_key(&self, _: &[u8]) -> Result<()> {
-            Ok(())
-        }
-        fn key_digest(&self) -> Option<Hex<32>> {
-            unreachable!()
-        }
-        fn configure(&self, _: &[u8]) -> Result<()> {
-            unreachable!()
-        }
-        fn certify(&self) -> Result<()> {
-            unreachable!()
-        }
-    }
-
-    #[test]
-    fn only_a_node_without_an_identity_makes_a_tls_key() {
-        let folder = tempfile::tempdir().unwrap();
-        files::make_folder(&folder.path().join(layout::SEALED)).unwrap();
-        let cpu = Vendor::generate(1_800_000_000).new_cpu(0, Vendor::CURRENT_LEVEL);
-        let platform = std::sync::Arc::new(Simulated::new(cpu, tunic_attest::Measurement([7; 32])));
-        let setup = Some(Setup { root: tunic_attest::PolicyRoot([1; 32]), role: Role::Web });
-        let (mut vault, _) =
-            Vault::open(folder.path(), PlatformKind::Native, platform, setup).unwrap();
-        load_tls_key(&vault, &Willing).unwrap();
-        for stage in [Stage::Active, Stage::Dormant] {
-            vault.update(|record| record.stage = stage).unwrap();
-            let error = load_tls_key(&vault, &Willing).unwrap_err();
-            assert_eq!(error.to_string(), "the sealed record names no TLS key");
-        }
+    /// Whether a node in `role` must not run while the collateral is damaged.
+    fn needs_collateral(_role: Role) -> bool {
+        false
     }
 }

@@ -1,4 +1,4 @@
-//! What an enclave asks of Intel's quoting enclave, by way of two files and the host.
+//! Has the host fetch quotes.
 //!
 //! The host can answer anything, late or never. A false answer makes evidence that no verifier
 //! accepts, a report holds nothing secret, and every wait has a limit.
@@ -8,38 +8,20 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result, anyhow};
 use tunic_attest::PlatformError;
+use tunic_attest::crypto::random;
 use tunic_attest::platform::QuotingEnclave;
+use tunic_protocol::layout;
+use tunic_protocol::quoting::{Answer, Question, TIMEOUT};
 
-use crate::files::{self, Secret};
-use crate::layout;
+use crate::files;
 
-/// How long the host waits for aesmd. The enclave waits a little longer, to learn the cause.
-pub const TIMEOUT: Duration = Duration::from_secs(20);
+/// The enclave waits so much longer than the host, to learn the cause.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// One question at a time.
-#[derive(Serialize, Deserialize)]
-pub struct Question {
-    /// Random. It comes back in the answer.
-    pub id: Vec<u8>,
-    /// The report to quote. Without one, this asks for the quoting enclave's TARGETINFO.
-    pub report: Option<Vec<u8>>,
-}
-
-/// The host's answer.
-#[derive(Serialize, Deserialize)]
-pub struct Answer {
-    /// The question's.
-    pub id: Vec<u8>,
-    /// What was asked for, or why there is none.
-    pub result: Result<Vec<u8>, String>,
-}
-
 /// Calls `check` until it gives a value, for about `limit`. It trusts no clock to move.
-pub(crate) fn wait<T>(limit: Duration, mut check: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn wait<T>(limit: Duration, mut check: impl FnMut() -> Option<T>) -> Option<T> {
     let mut slept = Duration::ZERO;
     loop {
         match check() {
@@ -54,7 +36,7 @@ pub(crate) fn wait<T>(limit: Duration, mut check: impl FnMut() -> Option<T>) -> 
 }
 
 /// The host of the node in a folder.
-pub(crate) struct Host(Mutex<PathBuf>);
+pub struct Host(Mutex<PathBuf>);
 
 impl Host {
     pub fn new(folder: &Path) -> Self {
@@ -63,14 +45,16 @@ impl Host {
 
     fn ask(&self, report: Option<Vec<u8>>) -> Result<Vec<u8>> {
         let folder = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let question = Question { id: Secret::random(16)?.to_vec(), report };
-        files::replace(&folder.join(layout::QUOTING_QUESTION), &serde_json::to_vec(&question)?)?;
+        let question = Question { id: random::<16>().into(), report };
+        files::replace_json(&folder.join(layout::QUOTING_QUESTION), &question)?;
         let answer = wait(TIMEOUT + GRACE, || {
-            let json = files::read(&folder.join(layout::QUOTING_ANSWER), files::SMALL).ok()??;
-            serde_json::from_slice::<Answer>(&json).ok().filter(|it| it.id == question.id)
+            let answer: Answer = files::read_json(&folder, layout::QUOTING_ANSWER).ok()??;
+            (answer.id == question.id).then_some(answer)
         });
-        let Some(answer) = answer else { bail!("`tunic` does not answer the enclave") };
-        answer.result.map_err(|cause| anyhow!(cause))
+        answer
+            .context("`tunic` does not answer the enclave")?
+            .result
+            .map_err(|cause| anyhow!(cause))
     }
 }
 

@@ -4,7 +4,8 @@
 //!
 //! - Leave the tunnel out. The node then runs on the host's sockets, and claims no tunnel.
 //! - Name a gateway of its own. The claims name that gateway's key too.
-//! - Lead the links out again, by a proxy or over loopback. Once joined, such a torrc is refused.
+//! - Lead the links out again, by a proxy or over loopback. Once joined, the program refuses
+//!   such settings.
 //! - Supply bad settings, or no packet memory. The join fails, and the node stops.
 //! - Offer a key that it knows. None is ever read from outside, except in a parcel that an accepted
 //!   enclave vouches for.
@@ -19,12 +20,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Attested, Origin, Policy, Tunnel, TunnelKey};
+use tunic_protocol::metrics::{by_label, plain};
+use tunic_protocol::{Secret, layout};
 use tunic_sockets_core::join::{self, Settings};
 use x25519_dalek::{PublicKey, StaticSecret};
 
-use crate::files::{self, Secret};
-use crate::layout;
-use crate::vault::Vault;
+use crate::{Program, Vault, files};
 
 /// WireGuard gives a session up after so many seconds.
 const SESSION_LIFETIME: u64 = 180;
@@ -32,7 +33,8 @@ const SESSION_LIFETIME: u64 = 180;
 /// Joining is for the whole process, and for good.
 static JOINED: AtomicBool = AtomicBool::new(false);
 
-pub(crate) fn is_joined() -> bool {
+/// Whether this process has joined a tunnel.
+pub fn is_joined() -> bool {
     JOINED.load(Ordering::SeqCst)
 }
 
@@ -46,7 +48,7 @@ pub(crate) struct Key {
 impl Key {
     /// The node's key, committed. It is new if there was none, or if `policy` accepts only a new
     /// one.
-    pub fn of(vault: &mut Vault, policy: Option<&Policy>) -> Result<Self> {
+    pub fn of(vault: &mut Vault<impl Program>, policy: Option<&Policy>) -> Result<Self> {
         let passes =
             |origin: &Origin| policy.is_none_or(|p| p.min_birth.shortfall(origin).is_none());
         let held = vault.record().tunnel_key.clone();
@@ -57,14 +59,14 @@ impl Key {
         if let Some(held) = held.filter(|_| !passes(&origin)) {
             return Ok(held);
         }
-        let key = Self { secret: Secret::random(32)?, origin };
+        let key = Self { secret: Secret::random::<32>(), origin };
         vault.update(|record| record.tunnel_key = Some(key.clone()))?;
         Ok(key)
     }
 
     /// Whether the node's key has been under an earlier security version of this CPU model, which
     /// may have leaked it.
-    pub fn is_stale_in(vault: &Vault) -> Result<bool> {
+    pub fn is_stale_in(vault: &Vault<impl Program>) -> Result<bool> {
         let (record, current) = (vault.record(), vault.platform.report()?.versions.cpu_svn);
         let Some(Self { origin: Origin::Born { cpu_svn, .. }, .. }) = &record.tunnel_key else {
             return Ok(false);
@@ -74,7 +76,7 @@ impl Key {
 
     /// The key as it passes to or from `enclave`, whose word counts for no later birth than
     /// under `latest_policy`.
-    pub fn via<S>(mut self, enclave: &Attested<S>, latest_policy: u64) -> Self {
+    pub fn via<B>(mut self, enclave: &Attested<B>, latest_policy: u64) -> Self {
         self.origin.was_on(enclave.fmspc, enclave.cpu_svn);
         if let Origin::Born { policy_version, .. } = &mut self.origin {
             *policy_version = latest_policy.min(*policy_version);
@@ -140,20 +142,13 @@ fn render(counters: &str) -> String {
     let pairs = counters.lines().filter_map(|line| line.split_once(' '));
     let counters: BTreeMap<_, u64> =
         pairs.filter_map(|(k, v)| Some((k, v.parse().ok()?))).collect();
-    let head = |name: &str, help| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        format!("# HELP tunic_tunnel_{name} {help}\n# TYPE tunic_tunnel_{name} {kind}\n")
-    };
 
     let is_up = counters.get("handshake_age_seconds").is_some_and(|&age| age < SESSION_LIFETIME);
-    let mut text = head("up", "Whether there is a session with the gateway");
-    text += &format!("tunic_tunnel_up {}\n", u8::from(is_up));
-    text += &head("dropped_total", "Messages from the forwarder that were dropped, by the reason");
-    for (counter, value) in &counters {
-        if let Some(reason) = counter.strip_prefix("dropped_") {
-            text += &format!("tunic_tunnel_dropped_total{{reason=\"{reason}\"}} {value}\n");
-        }
-    }
+    let help = "Whether there is a session with the gateway";
+    let mut text = plain("tunic_tunnel_up", help, Some(u8::from(is_up)));
+    let dropped = counters.iter().filter_map(|(k, v)| Some((k.strip_prefix("dropped_")?, v)));
+    let help = "Messages from the forwarder that were dropped, by the reason";
+    text += &by_label("tunic_tunnel_dropped_total", help, "reason", dropped);
     for (name, help) in [
         ("handshakes_total", "Handshakes with the gateway"),
         ("stack_connections", "TCP connections in the enclave's stack"),
@@ -162,9 +157,8 @@ fn render(counters: &str) -> String {
         ("stack_retransmissions_total", "Times that a connection sent something again"),
         ("stack_syn_cookies_total", "Connection attempts answered with a SYN cookie"),
     ] {
-        if let Some(value) = counters.get(name.trim_end_matches("_total")) {
-            text += &format!("{}tunic_tunnel_{name} {value}\n", head(name, help));
-        }
+        let value = counters.get(name.trim_end_matches("_total"));
+        text += &plain(&format!("tunic_tunnel_{name}"), help, value);
     }
     text
 }

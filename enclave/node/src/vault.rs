@@ -8,32 +8,36 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use tunic_attest::crypto::sha256;
 use tunic_attest::platform::{birth, own_model};
 use tunic_attest::seal::{seal, unseal};
 use tunic_attest::{Hex, Origin, Passphrase, Platform, Role};
+use tunic_protocol::mailbox::Setup;
+use tunic_protocol::{Files, PlatformKind, Secret, Stage, layout};
 
 use crate::data::Data;
-use crate::files::{self, Files, Secret};
-use crate::lock::{self, Lock};
-use crate::mailbox::Setup;
-use crate::platform::PlatformKind;
-use crate::record::{Record, new_folder_name};
-use crate::{Stage, layout};
+use crate::passphrase::{self, Lock};
+use crate::platform::set_data_key;
+use crate::record::new_folder_name;
+use crate::{Program, Record, files};
 
 const RESTORE: &str = "restore the node's folder from a backup, or promote its standby";
 
-pub struct Vault {
+/// A node's state. A program can only read it.
+pub struct Vault<P: Program> {
+    /// The node's folder.
     pub folder: PathBuf,
-    pub kind: PlatformKind,
+    pub(crate) kind: PlatformKind,
+    /// The CPU.
     pub platform: Arc<dyn Platform>,
-    pub data: Data,
-    record: Record,
+    pub(crate) data: Data,
+    record: Record<P::Confined>,
     /// In their locked form, while they are locked.
     keys: Files,
     lock: Option<Lock>,
 }
 
-impl Vault {
+impl<P: Program> Vault<P> {
     /// Opens the state in `folder`. With `setup`, makes it if there is none. Returns notices too.
     pub fn open(
         folder: &Path,
@@ -45,13 +49,13 @@ impl Vault {
             return Ok((Self::create(folder, kind, platform, setup)?, Vec::new()));
         };
         let unsealed = unseal(&*platform, &blob)?;
-        let record = Record::parse(&unsealed.plaintext)?;
+        let record = Record::<P::Confined>::parse(&unsealed.plaintext)?;
         let Setup { role, root } = record.setup;
         ensure!(
             setup.is_none_or(|setup| setup == record.setup),
             "this node has the role {role} and the policy root {root} for life; use a new folder"
         );
-        kind.set_data_key(&record.data_key)?;
+        set_data_key(kind, &record.data_key)?;
 
         let mut vault = Self::without_keys(folder, kind, platform, record);
         vault.keys = vault.read_keys()?;
@@ -62,14 +66,7 @@ impl Vault {
             let console_key = vault.record.console_key()?.public();
             let had_tunnel_key = vault.record.tunnel_key.is_some();
             vault.leave_behind(earlier.cpu_svn)?;
-            let outcome = match role {
-                Role::Web => {
-                    "The TLS key is kept: if the old version could leak it, make a new node and \
-                     revoke the certificate. The data key is replaced."
-                }
-                _ => "The identity is kept; the data, onion and signing keys are replaced.",
-            };
-            notices.push(format!("The CPU's security version has risen. {outcome}"));
+            notices.push(format!("The CPU's security version has risen. {}", P::ON_NEW_MICROCODE));
             notices.push(format!(
                 "So is the console key. If the machine's owner has allowed the old one, they must \
                  run `tunic smm revoke {console_key}`."
@@ -88,10 +85,10 @@ impl Vault {
     /// origins admit to it.
     fn leave_behind(&mut self, earlier: Hex<16>) -> Result<()> {
         let (mut record, keys, data) =
-            (self.record.clone(), self.keys.clone(), self.lasting_data()?);
-        record.confined.retire_current();
-        record.receive_seed = Secret::random(32)?;
-        record.console_seed = Secret::random(32)?;
+            (self.record.clone(), self.keys.clone(), self.data.lasting()?);
+        P::retire_confined(&mut record.confined, P::Handed::default());
+        record.receive_seed = Secret::random::<32>();
+        record.console_seed = Secret::random::<32>();
         let of_tunnel = record.tunnel_key.as_mut().map(|key| &mut key.origin);
         for origin in record.origin.iter_mut().chain(of_tunnel) {
             origin.was_on(record.model, earlier);
@@ -115,8 +112,8 @@ impl Vault {
         let setup = setup.context(
             "there is no sealed record; restore the folder, or `tunic init` a node in a new one",
         )?;
-        let record = Record::new(setup, own_model(&*platform)?)?;
-        kind.set_data_key(&record.data_key)?;
+        let record = Record::new(setup, own_model(&*platform)?);
+        set_data_key(kind, &record.data_key)?;
         let vault = Self::without_keys(folder, kind, platform, record);
         vault.write_record(&vault.record)?;
         Ok(vault)
@@ -126,39 +123,47 @@ impl Vault {
         folder: &Path,
         kind: PlatformKind,
         platform: Arc<dyn Platform>,
-        record: Record,
+        record: Record<P::Confined>,
     ) -> Self {
-        let data = Data::new(folder.join(layout::SEALED).join(&record.data_folder));
+        let data =
+            Data::new(P::NAME, P::DATA, folder.join(layout::SEALED).join(&record.data_folder));
         Self { folder: folder.into(), kind, platform, data, record, keys: Files::new(), lock: None }
     }
 
     /// The origin of a key that is made now.
-    pub fn birth(&self, policy_version: u64) -> Result<Origin> {
+    pub(crate) fn birth(&self, policy_version: u64) -> Result<Origin> {
         Ok(birth(&*self.platform, self.record.model, policy_version)?)
     }
 
-    pub fn record(&self) -> &Record {
+    /// The committed record.
+    pub fn record(&self) -> &Record<P::Confined> {
         &self.record
     }
 
+    /// The node's role.
+    pub fn role(&self) -> Role {
+        self.record.setup.role
+    }
+
+    /// The committed lasting keys.
     pub fn keys(&self) -> &Files {
         &self.keys
     }
 
     /// Whether the keys cannot be read now.
     pub fn is_locked(&self) -> bool {
-        lock::is_locked(&self.keys)
+        passphrase::is_locked(&self.keys)
     }
 
     /// Returns whether the passphrase is the right one.
-    pub fn unlock(&mut self, passphrase: &[u8]) -> Result<bool> {
+    pub(crate) fn unlock(&mut self, passphrase: &[u8]) -> Result<bool> {
         let Some((lock, keys)) = Lock::open(&self.keys, passphrase)? else { return Ok(false) };
         (self.lock, self.keys) = (Some(lock), keys);
         Ok(true)
     }
 
     /// Commits the keys, which must be readable, under `lock`.
-    pub fn set_lock(&mut self, lock: Lock) -> Result<()> {
+    pub(crate) fn set_lock(&mut self, lock: Lock) -> Result<()> {
         let mut record = self.record.clone();
         let is_unborn = record.stage == Stage::Unborn;
         record.passphrase.get_or_insert(if is_unborn {
@@ -171,58 +176,68 @@ impl Vault {
     }
 
     /// `keys` as they may leave the enclave's memory. No change takes a lock off.
-    pub fn as_stored(&self, keys: &Files) -> Result<Files> {
+    pub(crate) fn as_stored(&self, keys: &Files) -> Result<Files> {
         match &self.lock {
-            _ if lock::is_locked(keys) => Ok(keys.clone()),
+            _ if passphrase::is_locked(keys) => Ok(keys.clone()),
             Some(lock) => lock.close(keys),
             None if self.is_locked() => bail!("these keys lack this node's passphrase"),
             None => Ok(keys.clone()),
         }
     }
 
-    /// tor's data directory, which is in memory.
+    /// Where the program keeps its data, which is in memory.
     pub fn data_folder(&self) -> PathBuf {
-        self.folder.join(layout::WORK).join("data")
+        self.work_folder().join("data")
     }
 
-    /// The files of the data directory that tor cannot download again.
-    pub fn lasting_data(&self) -> Result<Files> {
-        self.data.lasting()
+    /// Where the program keeps its copies, in memory.
+    pub fn work_folder(&self) -> PathBuf {
+        self.folder.join(layout::WORK)
     }
 
     /// Commits a change to the record alone.
-    pub fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
+    pub fn update(&mut self, change: impl FnOnce(&mut Record<P::Confined>)) -> Result<()> {
         let mut record = self.record.clone();
         change(&mut record);
         self.commit(record, self.keys.clone())
     }
 
     /// Commits a record together with a set of keys.
-    pub fn commit(&mut self, record: Record, keys: Files) -> Result<()> {
-        // The state says when the onion key was made. With an older one, tor would replace it again.
+    pub(crate) fn commit(&mut self, record: Record<P::Confined>, keys: Files) -> Result<()> {
+        // The data may say when a key was made. With older data, the program would replace it again.
         self.data.save_lasting()?;
         let rewrite = keys != self.keys;
         self.finish(record, keys, rewrite)
     }
 
     /// Commits a whole new state, under a new data key.
-    pub fn install(&mut self, mut record: Record, keys: Files, data: &Files) -> Result<()> {
-        record.data_key = Secret::random(16)?;
-        record.data_folder = new_folder_name("data")?;
-        self.kind.set_data_key(&record.data_key)?;
-        let mut saved = Data::new(self.sealed(&record.data_folder));
+    pub(crate) fn install(
+        &mut self,
+        mut record: Record<P::Confined>,
+        keys: Files,
+        data: &Files,
+    ) -> Result<()> {
+        record.data_key = Secret::random::<16>();
+        record.data_folder = new_folder_name("data");
+        set_data_key(self.kind, &record.data_key)?;
+        let mut saved = Data::new(P::NAME, P::DATA, self.sealed(&record.data_folder));
         saved.write_snapshot(data.clone())?;
         self.finish(record, keys, true)?;
         self.data = saved;
         Ok(())
     }
 
-    fn finish(&mut self, mut record: Record, keys: Files, rewrite_keys: bool) -> Result<()> {
+    fn finish(
+        &mut self,
+        mut record: Record<P::Confined>,
+        keys: Files,
+        rewrite_keys: bool,
+    ) -> Result<()> {
         if rewrite_keys {
             let stored = self.as_stored(&keys)?;
-            record.key_folder = new_folder_name("keys")?;
+            record.key_folder = new_folder_name("keys");
             record.key_digests =
-                stored.iter().map(|(name, key)| (name.clone(), files::sha256(key))).collect();
+                stored.iter().map(|(name, key)| (name.clone(), Hex(sha256(&[key])))).collect();
             files::write_all(&self.sealed(&record.key_folder), &stored)?;
         }
         self.write_record(&record)?;
@@ -231,7 +246,7 @@ impl Vault {
         Ok(())
     }
 
-    fn write_record(&self, record: &Record) -> Result<()> {
+    fn write_record(&self, record: &Record<P::Confined>) -> Result<()> {
         let plaintext = Secret::from(serde_json::to_vec(record)?);
         files::replace(&self.folder.join(layout::RECORD), &seal(&*self.platform, &plaintext)?)
     }
@@ -241,10 +256,10 @@ impl Vault {
     }
 
     fn read_keys(&self) -> Result<Files> {
-        let read = |(name, digest): (&String, _)| {
+        let read = |(name, digest): (&String, &Hex<32>)| {
             let name_in_mount = format!("{}/{name}", self.record.key_folder);
             let problem = match files::read(&self.sealed(&name_in_mount), files::SMALL) {
-                Ok(Some(key)) if &files::sha256(&key) == digest => return Ok((name.clone(), key)),
+                Ok(Some(key)) if sha256(&[&key]) == digest.0 => return Ok((name.clone(), key)),
                 Ok(None) => "missing",
                 _ => "damaged",
             };

@@ -5,7 +5,8 @@ use std::ffi::{CStr, CString, c_char};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tunic_attest::{Ed25519Key, Hex, RelayKeys, VotingKeys, X25519Key};
-use tunic_node::TorKeys;
+
+use crate::program::TorKeys;
 
 /// A C string that the caller keeps alive, or null.
 #[repr(transparent)]

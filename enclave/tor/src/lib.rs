@@ -12,5 +12,6 @@ mod ffi;
 mod logs;
 mod metrics;
 mod node;
+mod program;
 mod store;
 mod trust;

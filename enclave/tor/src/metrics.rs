@@ -7,6 +7,8 @@
 use std::ffi::c_char;
 use std::sync::Mutex;
 
+use tunic_protocol::metrics::plain;
+
 use crate::ffi::{self, Text, lock};
 use crate::{clock, node};
 
@@ -65,11 +67,10 @@ fn coarsen(line: &str, in_tunnel: bool) -> Option<String> {
 
 /// The heap's size, which the host sees as the pages that the enclave touches.
 fn heap() -> String {
-    const NAME: &str = "tunic_enclave_heap_bytes";
     // SAFETY: it takes no argument, and locks the allocator's state itself.
     let heap = unsafe { libc::mallinfo2() };
     let size = heap.arena + heap.hblkhd;
-    format!("# HELP {NAME} Enclave memory that the heap holds\n# TYPE {NAME} gauge\n{NAME} {size}")
+    plain("tunic_enclave_heap_bytes", "Enclave memory that the heap holds", Some(size))
 }
 
 /// The public lines of `exact` as they are, and the others as the snapshot has them.
@@ -85,14 +86,14 @@ fn filter(snapshot: &mut Option<(u64, String)>, exact: &str, now: u64) -> String
     public + &snapshot.get_or_insert_with(take).1
 }
 
-/// What the host may see of the metrics `exact`, with the node's standing.
+/// What the host may see of the metrics `exact`, with the node's verdict on itself.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_metrics_coarse(exact: Text, now: u64) -> *mut c_char {
-    let standing = node::with_node(|node| node.standing(now)).flatten();
-    let standing = standing.map(|standing| standing.to_string()).unwrap_or_default();
+    let verdict = node::with_node(|node| node.self_check(now)).flatten();
+    let verdict = verdict.map(|it| it.metrics()).unwrap_or_default();
     let tunnel = tunic_node::tunnel::exact_metrics().unwrap_or_default();
     let filtered = filter(&mut lock(&SNAPSHOT), &(tunnel + &exact.get().unwrap_or_default()), now);
-    ffi::give(Some(standing + &filtered + &clock::metrics()))
+    ffi::give(Some(verdict + &filtered + &clock::metrics()))
 }
 
 #[cfg(test)]

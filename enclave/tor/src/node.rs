@@ -6,16 +6,17 @@ use std::path::Path;
 use std::sync::{Mutex, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use tunic_node::platform::PlatformKind;
-use tunic_node::{Next, Node, Program, Severity, Tor, TorKeys};
+use tunic_node::{Next, Node, Severity};
+use tunic_protocol::PlatformKind;
 use tunic_torrc::Entry;
 
 use crate::evidence::Handle;
 use crate::ffi::{Keys, Text, c_string, lock};
+use crate::program::{Tor, TorKeys, TorProgram};
 use crate::{entries, trust};
 
 static TOR: OnceLock<Callbacks> = OnceLock::new();
-static NODE: Mutex<Option<Node>> = Mutex::new(None);
+static NODE: Mutex<Option<Node<TorProgram>>> = Mutex::new(None);
 
 type TakeTorrc = extern "C" fn(*const c_char) -> *mut c_char;
 
@@ -101,7 +102,7 @@ pub fn now() -> u64 {
 
 /// Calls the node, unless there is none or it is itself calling tor. Only the main thread comes
 /// here, so a held lock means the latter.
-pub fn with_node<T>(call: impl FnOnce(&mut Node) -> T) -> Option<T> {
+pub fn with_node<T>(call: impl FnOnce(&mut Node<TorProgram>) -> T) -> Option<T> {
     let mut node = NODE.try_lock().ok()?;
     let node = node.as_mut()?;
     let result = call(node);
@@ -116,7 +117,7 @@ extern "C" fn tunic_node_open(platform: Text, tor: &Callbacks) -> Next {
     let place = platform.get().unwrap_or_default().parse::<PlatformKind>();
     match place.and_then(|kind| Ok((kind, std::env::current_dir()?))) {
         Ok((kind, folder)) => {
-            let (node, next) = Node::open(&folder, kind, Program::Tor(Box::new(*tor)), now());
+            let (node, next) = Node::open(&folder, kind, TorProgram::new(Box::new(*tor)), now());
             *lock(&NODE) = node;
             with_node(|_| next).unwrap_or(next)
         }
@@ -158,11 +159,11 @@ extern "C" fn tunic_node_awaits_quote() -> bool {
 
 #[unsafe(no_mangle)]
 extern "C" fn tunic_node_would_strand_a_key() -> bool {
-    with_node(|node| node.would_strand_a_key(now())).unwrap_or(false)
+    with_node(|node| node.program().confined.would_strand_a_key(now())).unwrap_or(false)
 }
 
 /// Signs a TLS session's exporter value. Returns false outside enclave mode.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_node_sign_link(exporter: &[u8; 32], signature: &mut [u8; 64]) -> bool {
-    with_node(|node| *signature = node.sign_link(exporter)).is_some()
+    with_node(|node| *signature = node.program().link_key.sign(exporter)).is_some()
 }

@@ -141,9 +141,9 @@ mod tests {
         Claims, Evidence, Expect, ExpectKeys, Hex, Measurement, NodeEvidence, Origin, Policy,
         Purpose, Role, Statement, Verifier, VotingKeys,
     };
-    use tunic_node::PROGRAM;
     use tunic_signing::{Drafting, PolicyKey};
     use tunic_simulation::Vendor;
+    use tunic_torrc::PROGRAM;
 
     use super::*;
 

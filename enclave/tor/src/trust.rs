@@ -15,7 +15,7 @@ use tunic_attest::{
     Authentic, Check, Collateral, Evidence, Expect, ExpectKeys, PolicyRoot, Purpose, Refusal, Role,
     SignedPolicy, Verifier,
 };
-use tunic_node::PROGRAM;
+use tunic_torrc::PROGRAM;
 
 use crate::evidence::Handle;
 use crate::ffi::{self, Keys, Text, lock};

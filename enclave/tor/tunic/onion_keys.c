@@ -3,7 +3,7 @@
  * \brief Retired ntor keys, and whether clients have the current one.
  *
  * tor keeps one previous key. A node can replace several before clients learn
- * of the first, so it keeps them all: see enclave/node/src/confined.rs.
+ * of the first, so it keeps them all: see src/program/confined.rs.
  **/
 
 #include "tunic/module.h"

@@ -1,9 +1,8 @@
 //! What a clock reports about itself.
 
-use std::fmt::Write;
-
 use serde::Serialize;
 use tunic_attest::policy::ClockSource;
+use tunic_protocol::metrics::{by_label, plain};
 
 use crate::{Fault, SECOND};
 
@@ -81,21 +80,13 @@ impl Health {
             ("uncertainty_seconds", "How wrong the trusted time can be", uncertainty),
         ];
         let mut text = String::new();
-        let mut add = |name: &str, kind: &str, help: &str, series: &[(String, i128)]| {
-            let name = format!("tunic_clock_{name}");
-            writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}").ok();
-            for (labels, value) in series {
-                writeln!(text, "{name}{labels} {value}").ok();
-            }
-        };
         for (name, help, value) in gauges {
-            value.inspect(|value| add(name, "gauge", help, &[(String::new(), *value)]));
+            text += &plain(&format!("tunic_clock_{name}"), help, value);
         }
-        let label = |(source, count): (_, u32)| (format!("{{source=\"{source}\"}}"), count.into());
-        let tampering = self.tampering.by_source().map(label);
-        add("tampering_total", "counter", "Times that a source was caught out", &tampering);
-        let faults = [(String::new(), self.faults.into())];
-        add("faults_total", "counter", "Readings and Roughtime answers that failed", &faults);
-        text
+        let help = "Times that a source was caught out";
+        text +=
+            &by_label("tunic_clock_tampering_total", help, "source", self.tampering.by_source());
+        let help = "Readings and Roughtime answers that failed";
+        text + &plain("tunic_clock_faults_total", help, Some(self.faults))
     }
 }

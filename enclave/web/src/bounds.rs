@@ -7,19 +7,11 @@
 //! - Put a link among the files. The host follows it, not Gramine, so it leads only to what the
 //!   host can read. On `native`, where that includes the key, one that leads there is refused.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use tunic_node::layout;
-use tunic_node::platform::PlatformKind;
-
-use crate::configuration::UPLOADS;
-
-/// Whether visitors may have the file with this path in a site. Names such as `.git` and `.env`
-/// are not for them, and neither is `..`.
-pub fn is_public(name: &Path) -> bool {
-    name.iter().all(|part| !part.as_bytes().starts_with(b".") || part == ".well-known")
-}
+use tunic_protocol::{PlatformKind, layout};
+use tunic_web_settings::configuration::UPLOADS;
+use tunic_web_settings::{is_public, paths};
 
 /// The bounds of one node.
 pub struct Bounds {
@@ -33,7 +25,7 @@ impl Bounds {
     pub fn new(folder: &Path, kind: PlatformKind) -> Self {
         let keys = [folder.join(layout::WORK).join("keys"), folder.join(layout::SEALED)];
         Self {
-            open: [layout::SITE, UPLOADS].map(|name| folder.join(name)),
+            open: [paths::SITE, UPLOADS].map(|name| folder.join(name)),
             keys: (kind == PlatformKind::Native).then_some(keys),
         }
     }

@@ -1,4 +1,4 @@
-//! The web server's settings, key and certificates. `preload` joins them to lighttpd.
+//! The web server's key and certificates, and the hooks in `preload` that join them to lighttpd.
 //!
 //! A hostile host can:
 //! - Write any `web.toml`. Only addresses and numbers pass from it into lighttpd's configuration.
@@ -10,17 +10,18 @@
 mod bounds;
 mod certificate;
 mod chain;
-mod configuration;
+pub mod gauge;
 pub mod headers;
 pub mod log;
-pub mod memory;
+// A test program that held these symbols would replace its own C library.
+#[cfg(not(test))]
+mod preload;
+mod program;
 mod server;
-mod settings;
 
-pub use bounds::{Bounds, is_public};
-pub use configuration::lighttpd_conf;
+pub use bounds::Bounds;
+pub use program::WebProgram;
 pub use server::Server;
-pub use settings::{Service, Settings};
 
 /// The host's clock, in seconds since 1970. The node asks the trusted one where a policy says so.
 pub fn now() -> u64 {

@@ -24,7 +24,7 @@ const KNOWN: [(&str, Severity, &str); 8] = [
     ("[note] sockets enabled again", Severity::Notice, "Taking new connections again"),
 ];
 
-/// A line of the log, in the shape of tor's.
+/// A line of the log.
 pub fn line(severity: Severity, message: &str, now: u64) -> String {
     let severity = match severity {
         Severity::Error => "err",

@@ -12,11 +12,13 @@ use openssl::pkey::PKey;
 use openssl::ssl::{NameType, SslRef};
 use tunic_attest::text::utc;
 use tunic_attest::{Evidence, Hex, tls};
-use tunic_node::{Secret, Severity, WebServer, files, layout};
+use tunic_node::{Severity, files};
+use tunic_protocol::metrics::plain;
+use tunic_web_settings::{Settings, configuration, lighttpd_conf, paths};
 
 use crate::certificate::{self, Key};
 use crate::chain::{Chain, MAX_CHAIN_LEN};
-use crate::{Settings, configuration, log};
+use crate::log;
 
 /// Seconds by which a CA's clock may be ahead of ours.
 const CLOCK_SKEW: u64 = 300;
@@ -56,7 +58,7 @@ impl Server {
         let certificate = certificate::self_signed(&key, &settings.names)?;
         let placeholder = [certificate.to_pem()?, key.private_key_to_pem_pkcs8()?].concat();
         self.publish(configuration::PLACEHOLDER, &placeholder)?;
-        let conf = crate::lighttpd_conf(&settings) + configuration::OWN_MODULE;
+        let conf = lighttpd_conf(&settings) + configuration::OWN_MODULE;
         self.publish(configuration::FILE, conf.as_bytes())?;
         files::make_folder(&self.folder.join(configuration::UPLOADS))?;
         Ok(configuration::FILE)
@@ -91,7 +93,7 @@ impl Server {
         };
         let certificate = certificate::with_evidence(self.key()?, evidence)?;
         lock(&self.shown).evidence = Some((evidence.clone(), certificate.clone().into()));
-        self.publish(layout::EVIDENCE_CERTIFICATE, &certificate.to_pem()?)
+        self.publish(paths::EVIDENCE_CERTIFICATE, &certificate.to_pem()?)
     }
 
     /// Tells the host whether the tunnel is up. Its other counters would show single clients.
@@ -128,8 +130,8 @@ impl Server {
             let is_early = begins > soon && in_force.begins()? <= soon && in_force.expires()? > now;
             ensure!(!is_early, "it is valid only from {}; reload then", utc(begins));
         }
-        if name != layout::CHAIN_OUT {
-            self.publish(layout::CHAIN_OUT, &chain.to_pem()?)?;
+        if name != paths::CHAIN_OUT {
+            self.publish(paths::CHAIN_OUT, &chain.to_pem()?)?;
         }
         lock(&self.shown).certified = Some(chain);
         log::write(Severity::Notice, &format!("The certificate expires at {}.", utc(expires)));
@@ -138,37 +140,29 @@ impl Server {
 
     fn publish_metrics(&self) -> Result<()> {
         let expires = lock(&self.shown).certified.as_ref().map(Chain::expires).transpose()?;
-        let gauge = |name: &str, help: &str, value: u64| {
-            let name = format!("tunic_web_certificate_{name}");
-            format!("# HELP {name} {help}\n# TYPE {name} gauge\n{name} {value}\n")
-        };
-        let mut text = gauge("self_signed", "Whether no CA has signed", expires.is_none().into());
-        text.extend(expires.map(|at| gauge("expiry_timestamp_seconds", "When it expires", at)));
+        let help = "Whether no CA has signed";
+        let mut text =
+            plain("tunic_web_certificate_self_signed", help, Some(u8::from(expires.is_none())));
+        text +=
+            &plain("tunic_web_certificate_expiry_timestamp_seconds", "When it expires", expires);
         text += &lock(&self.shown).tunnel;
-        self.publish(layout::METRICS, text.as_bytes())
-    }
-}
-
-impl WebServer for &'static Server {
-    fn log(&self, severity: Severity, message: &str) {
-        log::write(severity, message);
+        self.publish(paths::METRICS, text.as_bytes())
     }
 
-    fn new_key(&self) -> Result<Secret> {
-        Ok(certificate::new_key()?.private_key_to_pkcs8()?.into())
-    }
-
-    fn use_key(&self, key: &[u8]) -> Result<()> {
+    /// Takes the key, and shows it to nobody yet.
+    pub fn use_key(&self, key: &[u8]) -> Result<()> {
         let key = PKey::private_key_from_pkcs8(key)?;
         ensure!(self.key.get_or_init(|| key.clone()).public_eq(&key), "the key cannot change");
         Ok(())
     }
 
-    fn key_digest(&self) -> Option<Hex<32>> {
+    /// The digest of that key's public half.
+    pub fn key_digest(&self) -> Option<Hex<32>> {
         Some(tls::key_digest(&self.key.get()?.public_key_to_der().ok()?))
     }
 
-    fn configure(&self, settings: &[u8]) -> Result<()> {
+    /// Applies a `web.toml`. After an error the previous one is still in force.
+    pub fn configure(&self, settings: &[u8]) -> Result<()> {
         let mut in_force = lock(&self.settings);
         let checked = Settings::parse(settings).and_then(|new| {
             in_force.iter().try_for_each(|running| new.may_replace(running)).map(|()| new)
@@ -177,19 +171,20 @@ impl WebServer for &'static Server {
         Ok(())
     }
 
-    fn certify(&self) -> Result<()> {
+    /// Shows the key, which is sealed by now: asks for a certificate, and takes the host's chain.
+    pub fn certify(&self) -> Result<()> {
         let Some(Settings { names, .. }) = lock(&self.settings).clone() else { return Ok(()) };
         let key = self.key()?;
-        self.publish(layout::CSR, &certificate::request(key, &names)?.to_pem()?)?;
+        self.publish(paths::CSR, &certificate::request(key, &names)?.to_pem()?)?;
         let self_signed = certificate::self_signed(key, &names)?.into();
         let is_starting = lock(&self.shown).self_signed.replace(self_signed).is_none();
 
-        let offered = || self.take_chain(layout::CHAIN_IN).context("chain.pem is refused");
+        let offered = || self.take_chain(paths::CHAIN_IN).context("chain.pem is refused");
         if !is_starting {
             return offered().and_then(|()| self.publish_metrics());
         }
         // A bad chain must not keep a server from coming back with the one that it had.
-        let earlier = self.take_chain(layout::CHAIN_OUT).context("the earlier chain is refused");
+        let earlier = self.take_chain(paths::CHAIN_OUT).context("the earlier chain is refused");
         for error in [earlier, offered()].into_iter().filter_map(Result::err) {
             log::write(Severity::Warn, &format!("{error:#}"));
         }
@@ -199,15 +194,13 @@ impl WebServer for &'static Server {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::LazyLock;
-
     use super::*;
 
     #[test]
     fn a_server_takes_no_second_key() {
-        static SERVER: LazyLock<Server> = LazyLock::new(|| Server::new(Path::new("unused")));
-        let server: &'static Server = &SERVER;
-        let [first, second] = [(); 2].map(|()| server.new_key().unwrap());
+        let server = Server::new(Path::new("unused"));
+        let [first, second] =
+            [(); 2].map(|()| certificate::new_key().unwrap().private_key_to_pkcs8().unwrap());
         server.use_key(&first).unwrap();
         assert_eq!(server.use_key(&second).unwrap_err().to_string(), "the key cannot change");
         server.use_key(&first).unwrap();

@@ -1,28 +1,29 @@
-//! A report in Prometheus' text format. Names are checked as they are read, so none needs escaping.
+//! A report in Prometheus' text format.
 
 use std::collections::BTreeMap;
 
 use tunic_attest::{Check, TunnelKey};
+use tunic_protocol::metrics::family;
 
 use crate::interface::Traffic;
 use crate::judge::Judged;
 use crate::report::Report;
 
 /// The labels that follow `interface`, and a value.
-type Samples = Vec<(String, u64)>;
+type Samples<'a> = Vec<(Vec<(&'a str, &'a str)>, u64)>;
 
-pub fn render(report: &Report, traffic: &BTreeMap<TunnelKey, Traffic>, now: u64) -> String {
-    let one = |value: Option<u64>| Samples::from_iter(value.map(|value| (String::new(), value)));
-    let label = |node: &Judged| format!(",node=\"{}\"", node.name);
+pub fn render<'a>(report: &'a Report, traffic: &BTreeMap<TunnelKey, Traffic>, now: u64) -> String {
+    let one = |value: Option<u64>| Samples::from_iter(value.map(|value| (Vec::new(), value)));
+    let label = |node: &'a Judged| vec![("node", node.name.as_str())];
     let nodes = || report.nodes.iter();
     let seen = |pick: fn(&Traffic) -> u64| -> Samples {
         nodes().filter_map(|node| Some((label(node), pick(traffic.get(&node.key?)?)))).collect()
     };
-    let info = |node: &Judged| {
+    let info = |node: &'a Judged| {
         let (verdict, check) = (node.verdict.name(), node.check.map_or("", Check::name));
-        (format!("{},verdict=\"{verdict}\",check=\"{check}\"", label(node)), 1)
+        (vec![("node", node.name.as_str()), ("verdict", verdict), ("check", check)], 1)
     };
-    let has_peer = |node: &Judged| (label(node), node.key.is_some().into());
+    let has_peer = |node: &'a Judged| (label(node), node.key.is_some().into());
     let collateral_expires = nodes().filter_map(|node| node.valid_until).min();
 
     let families = [
@@ -38,13 +39,9 @@ pub fn render(report: &Report, traffic: &BTreeMap<TunnelKey, Traffic>, now: u64)
         ("sent_bytes_total", "Bytes to a peer", seen(|it| it.sent)),
     ];
     let mut text = String::new();
-    for (name, help, samples) in families.iter().filter(|(_, _, samples)| !samples.is_empty()) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let name = format!("tunic_gateway_{name}");
-        text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
-        for (labels, value) in samples {
-            text += &format!("{name}{{interface=\"{}\"{labels}}} {value}\n", report.interface);
-        }
+    for (name, help, mut samples) in families {
+        samples.iter_mut().for_each(|it| it.0.insert(0, ("interface", &report.interface)));
+        text += &family(&format!("tunic_gateway_{name}"), help, name.ends_with("_total"), samples);
     }
     text
 }

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use ring::digest::{SHA256, digest};
 use tunic_attest::{Measurement, tls};
 use tunic_common::files;
-use tunic_node::platform::{PlatformKind, executable};
-use tunic_node::{PROGRAM, layout};
+use tunic_protocol::{PlatformKind, layout};
+use tunic_torrc::PROGRAM;
 
 use crate::doctor::sgx::DEVICE;
 use crate::process::output_of;
@@ -29,6 +29,11 @@ const MRENCLAVE_IN_SIGSTRUCT: std::ops::Range<usize> = 960..992;
 pub fn prefix() -> Result<PathBuf> {
     let program = std::env::current_exe()?;
     Ok(program.ancestors().nth(2).context("cannot tell where tunic is installed")?.into())
+}
+
+/// Where an image keeps the executable of `program`, which is named as policies name it.
+fn executable(program: &str) -> &'static str {
+    if program == PROGRAM { tunic_torrc::EXECUTABLE } else { tunic_web_settings::EXECUTABLE }
 }
 
 /// The stand-in for SGX. A build has it, and no package does.
@@ -135,7 +140,12 @@ impl Image {
              `make install-gramine build`"
         );
         if !platform.is_signed() {
-            return platform.simulated_measurement(self.name(), &self.program(), &self.0);
+            return platform.simulated_measurement(
+                self.name(),
+                executable(self.name()),
+                &self.program(),
+                &self.0,
+            );
         }
         let Ok(sigstruct) = fs::read(self.sigstruct(platform)) else {
             let scratch = tempfile::tempdir()?;

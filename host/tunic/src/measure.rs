@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 use tunic_attest::{Measurement, tls};
 use tunic_common::{Outcome, print_report, say};
-use tunic_node::PROGRAM;
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
+use tunic_torrc::PROGRAM;
 
 use crate::image::Image;
 

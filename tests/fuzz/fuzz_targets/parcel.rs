@@ -2,7 +2,7 @@
 #![no_main]
 
 use tunic_fuzz::{RELAY, seed};
-use tunic_node::parcel::Parcel;
+use tunic_protocol::parcel::Parcel;
 
 fn valid() -> Vec<u8> {
     let evidence = RELAY.evidence.as_bytes();

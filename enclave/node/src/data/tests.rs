@@ -4,6 +4,12 @@ use tempfile::TempDir;
 
 use super::*;
 
+const RULES: DataRules = DataRules {
+    lasting: &["state", "key-pinning-journal"],
+    caches: &[("", "cached-"), ("stats/", "")],
+    loss: "it picks new guards",
+};
+
 /// A node's disk, and the memory of the enclave that runs now.
 struct Run {
     scratch: TempDir,
@@ -15,7 +21,7 @@ impl Run {
     fn on(scratch: TempDir) -> Self {
         let working = scratch.path().join("working");
         files::remove(&working);
-        let mut data = Data::new(scratch.path().join("saved"));
+        let mut data = Data::new("test", RULES, scratch.path().join("saved"));
         let mut notices = data.load();
         notices.extend(data.check_out(working).unwrap());
         Self { scratch, data, notices }
@@ -97,7 +103,7 @@ fn a_cut_during_each_save_in_turn_costs_only_that_save() {
 }
 
 #[test]
-fn without_a_whole_snapshot_tor_starts_afresh_and_the_operator_is_told() {
+fn without_a_whole_snapshot_the_program_starts_afresh_and_the_operator_is_told() {
     let mut run = Run::first();
     run.replace("state", "one");
     run.replace("state", "two");

@@ -4,127 +4,129 @@
 //! point leaves the identity with at least one node.
 
 use anyhow::{Context, Result, bail, ensure};
-use tunic_attest::{
-    Claims, Evidence, ExpectVoucher, LocalProof, Offer, Origin, Passphrase, Policy, Role,
-    SignedPolicy, Statement, Verifier,
-};
+use serde::{Deserialize, Serialize};
+use tunic_attest::{Claims, Evidence, LocalProof, Offer, Origin, Passphrase, Policy, Statement};
+use tunic_attest::{ExpectVoucher, SignedPolicy, Verifier};
+use tunic_protocol::parcel::{self, Contents, Parcel, Receiver};
+use tunic_protocol::{Files, Identity, Secret, Stage};
 
-use crate::files::{self, Files, Secret};
-use crate::mailbox::Setup;
-use crate::parcel::{self, Contents, Parcel, Receiver, State};
-use crate::vault::Vault;
-use crate::{Stage, Tor, clock, keys, layout};
+use crate::{Import, Program, Vault, clock, files, tunnel};
 
-/// `statement`, with the claims that all of a node's evidence has.
-pub fn claims_of(vault: &Vault, policy_version: u64, statement: Statement) -> Result<Claims> {
+/// All that a successor needs.
+#[derive(Serialize, Deserialize)]
+struct State<Handed> {
+    origin: Origin,
+    identity: Identity,
+    policy: Secret,
+    keys: Files,
+    data: Files,
+    passphrase: Option<Passphrase>,
+    tunnel_key: Option<tunnel::Key>,
+    #[serde(flatten)]
+    handed: Handed,
+}
+
+/// The node's claims, with `statement` among them.
+pub fn claims(
+    vault: &Vault<impl Program>,
+    policy_version: u64,
+    statement: Statement,
+) -> Result<Claims> {
     let record = vault.record();
     let origin = match &record.origin {
         Some(origin) => origin.clone(),
         None => vault.birth(policy_version)?,
     };
-    let Setup { role, root } = record.setup;
-    let claims = Claims::new(role, root, policy_version, origin, statement);
+    let claims = Claims::new(vault.role(), record.setup.root, policy_version, origin, statement);
     Ok(Claims { clock: clock::health().map(|health| health.source), ..claims })
 }
 
-/// The claims for the key that opens this node's next parcel.
-pub fn offer(vault: &Vault, policy: Option<&Policy>) -> Result<Claims> {
-    let (key, role) =
-        (parcel::receive_key(&vault.record().receive_seed), vault.record().setup.role);
-    let givers = policy.map(|policy| policy.builds(role.program(), 0)).unwrap_or_default();
-    let offer = Offer {
+/// The offer of the key that opens this node's next parcel.
+pub fn offer<P: Program>(vault: &Vault<P>, policy: Option<&Policy>) -> Result<Statement> {
+    let receive_key = parcel::receive_key(&vault.record().receive_seed);
+    let givers = policy.map(|policy| policy.builds(P::NAME, 0)).unwrap_or_default();
+    Ok(Statement::Offer(Offer {
         receiver: vault.record().identity.relay.map(|relay| relay.ed25519),
-        receive_key: key,
-        local_proof: Some(LocalProof::new(&*vault.platform, role, &key, givers)?),
+        receive_key,
+        local_proof: Some(LocalProof::new(&*vault.platform, vault.role(), &receive_key, givers)?),
         console_key: Some(vault.record().console_key()?.public()),
-    };
-    claims_of(vault, policy.map_or(0, |policy| policy.version), Statement::Offer(offer))
+    }))
 }
 
-/// What a successor gets.
-pub struct Given {
-    pub parcel: Parcel,
-    /// They vouch for the parcel.
-    pub claims: Claims,
-    /// How many onion keys may not go to it.
-    pub keys_withheld: usize,
-}
-
-/// This node's state, for the successor that made `offer`.
-pub fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> Result<Given> {
+/// This node's state for the successor that made `offer`.
+pub fn give<P: Program>(
+    vault: &Vault<P>,
+    program: &P,
+    offer: &Evidence,
+    verifier: &Verifier,
+    now: u64,
+) -> Result<Parcel> {
     let record = vault.record();
-    let successor = Receiver::verify(offer, record.setup.role, verifier, now)
-        .context("the successor is refused")?;
+    let receiver =
+        Receiver::verify(offer, vault.role(), verifier, now).context("the successor is refused")?;
+    let successor = receiver.attested();
     let mut origin = record.origin.clone().context("this node has no identity to give")?;
-    origin.was_on(successor.attested.fmspc, successor.attested.cpu_svn);
-    let build = successor.build_on_this_cpu(&*vault.platform)?;
-    let (onion_keys, withheld) = record.confined.split_for(build.as_ref());
-    let mut stored = vault.as_stored(vault.keys())?;
-    // Where release 0.1.0 has put its key, and looks for it after a rollback.
-    let unlabelled = onion_keys.iter().rfind(|key| key.label.is_none());
-    stored.extend(unlabelled.map(|key| (keys::NTOR_KEY.into(), key.file.clone())));
-    let state = State {
+    origin.was_on(successor.fmspc, successor.cpu_svn);
+    // Our own CPU vouches that no other build can open the parcel. This rests on no policy.
+    let Offer { local_proof, receive_key, .. } = &successor.bound;
+    let build = match local_proof {
+        Some(proof) => proof.holder(&*vault.platform, vault.role(), receive_key)?,
+        None => None,
+    };
+    let mut keys = vault.as_stored(vault.keys())?;
+    let handed = program.hand_confined(&record.confined, build.as_ref(), &mut keys);
+    receiver.seal(&Contents::State(State {
         origin,
         identity: record.identity.clone(),
         policy: verifier.policy().as_bytes().to_vec().into(),
-        keys: stored,
-        onion_keys,
-        data: vault.lasting_data()?,
+        keys,
+        data: vault.data.lasting()?,
         passphrase: record.passphrase,
-        tunnel_key: record.tunnel_key.clone().map(|key| key.via(&successor.attested, u64::MAX)),
-    };
-    let parcel = successor.seal(&Contents::State(Box::new(state)))?;
-    let voucher = Statement::Voucher { parcel_digest: parcel.digest() };
-    let claims = claims_of(vault, verifier.policy().policy().version, voucher)?;
-    Ok(Given { parcel, claims, keys_withheld: withheld.len() })
+        tunnel_key: record.tunnel_key.clone().map(|key| key.via(successor, u64::MAX)),
+        handed,
+    }))
 }
 
-/// What came of a parcel.
-pub enum Taken {
-    /// It is committed.
-    Committed,
-    /// It holds an identity that tor has yet to load. Nothing is committed.
-    Identity(Files),
-}
-
-/// Opens `parcel` and acts on it.
-pub fn take(
-    vault: &mut Vault,
+/// Opens `parcel` and commits what it holds. An imported identity is only returned, with its
+/// services, as the program has yet to load it.
+pub fn take<P: Program>(
+    vault: &mut Vault<P>,
+    program: &P,
     parcel: &Parcel,
     verifier: Option<&Verifier>,
-    tor: Option<&dyn Tor>,
     now: u64,
-) -> Result<Taken> {
-    match parcel.open(&vault.record().receive_seed)? {
+) -> Result<Option<(Files, Vec<String>)>> {
+    let import = match parcel.open(&vault.record().receive_seed)? {
         Contents::State(state) => {
             let verifier = verifier.context("a node needs a policy to take over from another")?;
-            take_state(vault, parcel, *state, verifier, now)?;
-            Ok(Taken::Committed)
-        }
-        Contents::Import { keys, .. } if keys.keys().all(|name| keys::is_family_key(name)) => {
-            take_family_keys(vault, keys)?;
-            Ok(Taken::Committed)
+            return take_state(vault, parcel, state, verifier, now).map(|()| None);
         }
         Contents::Import { keys, passphrase } => {
-            let tor = tor.context("a TLS key is born inside, and cannot be imported")?;
-            take_identity(vault, keys, passphrase, tor).map(Taken::Identity)
+            program.import(vault, keys, passphrase.unwrap_or_default())?
+        }
+    };
+    match import {
+        Import::Addition(added) => add_keys(vault, added).map(|()| None),
+        Import::Identity { keys, services } => {
+            let is_unborn = vault.record().stage == Stage::Unborn;
+            ensure!(is_unborn, "this node has an identity already; use a new folder");
+            Ok(Some((keys, services)))
         }
     }
 }
 
-fn take_state(
-    vault: &mut Vault,
+fn take_state<P: Program>(
+    vault: &mut Vault<P>,
     parcel: &Parcel,
-    mut state: State,
+    mut state: State<P::Handed>,
     verifier: &Verifier,
     now: u64,
 ) -> Result<()> {
     let mut record = vault.record().clone();
     // Anyone can encrypt to an offer, so the parcel's origin rests on the giver's evidence.
     let evidence = parcel.evidence.as_ref().context("no enclave vouches for this parcel")?;
-    let giver = verifier
-        .verify(evidence, &parcel::peer_in(&record.setup.role, ExpectVoucher(parcel.digest())), now)
-        .context("the predecessor is refused")?;
+    let voucher = parcel::peer_in(&record.setup.role, ExpectVoucher(parcel.digest()));
+    let giver = verifier.verify(evidence, &voucher, now).context("the predecessor is refused")?;
     verifier
         .policy()
         .succeeds(&SignedPolicy::verify(&state.policy, &record.setup.root)?)
@@ -141,10 +143,9 @@ fn take_state(
         *policy_version = verifier.policy().policy().version.min(*policy_version);
     }
     state.origin.was_on(giver.fmspc, giver.cpu_svn);
-    // tor obeys other files in its data directory too, such as an authority's `approved-routers`.
-    state.data.retain(|name, _| keys::LASTING_DATA.contains(&name.as_str()));
-    record.confined.retire_current();
-    record.confined.retire(state.onion_keys);
+    // A program may obey other files among its data too.
+    state.data.retain(|name, _| P::DATA.lasting.contains(&name.as_str()));
+    P::retire_confined(&mut record.confined, state.handed);
     record.stage = Stage::Dormant;
     record.origin = Some(state.origin);
     record.identity = state.identity;
@@ -153,63 +154,17 @@ fn take_state(
     let tunnel_key =
         state.tunnel_key.map(|key| key.via(&giver, verifier.policy().policy().version));
     record.tunnel_key = tunnel_key.or(record.tunnel_key);
-    record.receive_seed = Secret::random(32)?;
+    record.receive_seed = Secret::random::<32>();
     vault.install(record, state.keys, &state.data)
 }
 
-/// A family key only says who runs a relay, so it leaves the identity's origin alone.
-fn take_family_keys(vault: &mut Vault, family_keys: Files) -> Result<()> {
-    let mut record = vault.record().clone();
-    ensure!(record.identity.relay.is_some(), "a family key needs a relay with an identity");
+fn add_keys(vault: &mut Vault<impl Program>, added: Files) -> Result<()> {
     ensure!(!vault.is_locked(), "a standby under a passphrase gets its keys from its original");
-    let mut keys = vault.keys().clone();
-    keys.extend(family_keys.clone());
-    record.receive_seed = Secret::random(32)?;
+    let (mut record, mut keys) = (vault.record().clone(), vault.keys().clone());
+    keys.extend(added.clone());
+    record.receive_seed = Secret::random::<32>();
     vault.commit(record, keys)?;
-    files::write_all(&vault.folder.join(layout::WORK), &family_keys)
-}
-
-fn take_identity(
-    vault: &Vault,
-    mut keys: Files,
-    passphrase: Option<Secret>,
-    tor: &dyn Tor,
-) -> Result<Files> {
-    let record = vault.record();
-    ensure!(
-        record.stage == Stage::Unborn,
-        "this node has an identity already, and only family keys can be added; use a new folder"
-    );
-
-    if let Some(encrypted) = keys.remove(keys::ENCRYPTED_MASTER_KEY) {
-        let work = vault.folder.join(layout::WORK);
-        let (locked, unlocked) = (work.join("locked"), work.join("unlocked"));
-        files::write(&locked, &encrypted)?;
-        ensure!(
-            tor.unlock_master_key(&locked, &passphrase.unwrap_or_default(), &unlocked),
-            "the passphrase does not open the master key"
-        );
-        keys.extend(files::read(&unlocked, files::SMALL)?.map(|k| (keys::MASTER_KEY.into(), k)));
-    }
-
-    let is_relay_key = |name: &str| {
-        [keys::RSA_IDENTITY, keys::MASTER_KEY, keys::MASTER_PUBLIC_KEY, keys::NTOR_KEY]
-            .contains(&name)
-            || keys::is_family_key(name)
-    };
-    let is_onion_key = |name: &str| {
-        matches!(keys::onion_file(name), Some((_, keys::ONION_SECRET_KEY | keys::ONION_IS_PRIVATE)))
-    };
-    let fits = match record.setup.role {
-        Role::Relay | Role::Bridge => {
-            [keys::RSA_IDENTITY, keys::MASTER_KEY].iter().all(|name| keys.contains_key(*name))
-                && keys.keys().all(|name| is_relay_key(name))
-        }
-        Role::Onion => keys.keys().all(|name| is_onion_key(name)),
-        Role::Authority | Role::Client | Role::Web => false,
-    };
-    ensure!(fits, "these keys do not make an identity for the {} role", record.setup.role);
-    Ok(keys)
+    files::write_all(&vault.work_folder(), &added)
 }
 
 #[cfg(test)]

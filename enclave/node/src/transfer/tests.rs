@@ -1,64 +1,99 @@
 //! Parcels that no honest `tunic` would make.
 
-use std::path::Path;
-
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 use tunic_attest::platform::Simulated;
 use tunic_attest::*;
+use tunic_protocol::mailbox::Setup;
+use tunic_protocol::{PlatformKind, layout};
 use tunic_signing::{Drafting, PolicyKey};
 use tunic_simulation::Vendor;
-use tunic_torrc::Entry;
 
 use super::*;
-use crate::confined::tests::{holding, label, made, served};
-use crate::mailbox::Setup;
-use crate::platform::PlatformKind;
-use crate::{Identity, PROGRAM, RelayIdentity, Severity, TorKeys, inputs};
+use crate::passphrase::Lock;
+use crate::{DataRules, Keys, Severity, inputs};
 
 const NOW: u64 = 1_800_000_000;
 const BUILD: Measurement = Measurement([7; 32]);
 
-/// No parcel here gets as far as tor.
-struct NoTor;
+type Vault = crate::Vault<Stub>;
 
-impl Tor for NoTor {
+/// A program that never runs. It takes any import: as an addition if that has one key.
+struct Stub;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Handed {
+    to: Option<Measurement>,
+}
+
+impl Program for Stub {
+    const NAME: &str = Role::Relay.program();
+    const EXECUTABLE: &str = "";
+    const DATA: DataRules = DataRules { lasting: &["lasting"], caches: &[], loss: "" };
+    const ON_NEW_MICROCODE: &str = "";
+    type Settings = ();
+    type Valid = ();
+    /// Whether the keys are retired.
+    type Confined = bool;
+    type Handed = Handed;
+
     fn log(&self, _: Severity, _: &str) {}
-    fn lex(&self, _: &[u8]) -> Vec<Entry> {
+    fn read_settings(_: &Vault) -> Result<()> {
         unreachable!()
     }
-    fn validate(&self, _: &str) -> Result<(), String> {
+    fn validate(&self, _: &Vault, _: &Policy, (): &(), _: u64) -> Result<()> {
         unreachable!()
     }
-    fn configure(&self, _: &str) -> Result<(), String> {
+    fn apply(&mut self, _: &Vault, (): &()) -> Result<()> {
         unreachable!()
     }
-    fn keys(&self) -> TorKeys {
+    fn place_keys(&mut self, _: &Vault, _: &Files) -> Result<()> {
         unreachable!()
     }
-    fn rotate_onion_key(&self) -> bool {
+    fn load_keys(&mut self, _: &Vault, _: Option<&Policy>, _: &[String], _: u64) -> Result<()> {
         unreachable!()
     }
-    fn serve_retired_keys(&self, _: &[[u8; 32]]) {}
-    fn onion_key_grace_period(&self) -> u64 {
-        0
-    }
-    fn unlock_master_key(&self, _: &Path, _: &[u8], _: &Path) -> bool {
+    fn keys(&mut self, _: &Vault) -> Result<Keys<bool>> {
         unreachable!()
     }
+    fn evidence(&self, _: &Vault, _: bool) -> Result<NodeEvidence> {
+        unreachable!()
+    }
+    fn import(&self, _: &Vault, keys: Files, _: Secret) -> Result<Import> {
+        Ok(match keys.len() {
+            1 => Import::Addition(keys),
+            _ => Import::Identity { keys, services: Vec::new() },
+        })
+    }
+    fn retire_confined(is_retired: &mut bool, _: Handed) {
+        *is_retired = true;
+    }
+    fn hand_confined(&self, _: &bool, build: Option<&Measurement>, _: &mut Files) -> Handed {
+        Handed { to: build.copied() }
+    }
+}
+
+fn issue(vault: &Vault, policy_version: u64, statement: Statement) -> Result<Evidence> {
+    Ok(Evidence::issue(&*vault.platform, &claims(vault, policy_version, statement)?)?)
 }
 
 fn offer(vault: &Vault, policy_version: u64) -> Result<Evidence> {
     let mut policy = Policy::new(policy_version, NOW, NOW + 1000);
-    policy.accept(PROGRAM, BUILD);
-    Ok(Evidence::issue(&*vault.platform, &super::offer(vault, Some(&policy))?)?)
+    policy.accept(Stub::NAME, BUILD);
+    issue(vault, policy_version, super::offer(vault, Some(&policy))?)
+}
+
+fn vouch(giver: &Vault, mut parcel: Parcel) -> Result<Parcel> {
+    let voucher = Statement::Voucher { parcel_digest: parcel.digest() };
+    parcel.evidence = Some(issue(giver, 1, voucher)?);
+    Ok(parcel)
 }
 
 fn give(vault: &Vault, offer: &Evidence, verifier: &Verifier, now: u64) -> Result<Parcel> {
-    let Given { mut parcel, claims, .. } = super::give(vault, offer, verifier, now)?;
-    parcel.evidence = Some(Evidence::issue(&*vault.platform, &claims)?);
-    Ok(parcel)
+    vouch(vault, super::give(vault, &Stub, offer, verifier, now)?)
+}
+
+fn take(taker: &mut Vault, parcel: &Parcel, verifier: &Verifier) -> Result<()> {
+    super::take(taker, &Stub, parcel, Some(verifier), NOW).map(drop)
 }
 
 struct World {
@@ -75,7 +110,7 @@ impl World {
 
     fn verifier(&self, version: u64) -> Verifier {
         let mut policy = Policy::new(version, NOW, NOW + 1000);
-        policy.accept(PROGRAM, BUILD);
+        policy.accept(Stub::NAME, BUILD);
         policy.set_simulated_root(self.vendor.root_der());
         Verifier::new(self.key.sign_alone(&policy).unwrap(), self.vendor.collateral(NOW))
     }
@@ -117,13 +152,13 @@ impl World {
             identity: Identity::default(),
             policy: verifier.policy().as_bytes().to_vec().into(),
             keys: Files::new(),
-            data: ["sr-state", "approved-routers"].map(|it| (it.into(), vec![1].into())).into(),
+            data: ["lasting", "planted"].map(|it| (it.into(), vec![1].into())).into(),
             passphrase: None,
             tunnel_key: None,
-            onion_keys: Vec::new(),
+            handed: Handed::default(),
         };
         let receiver = Receiver::verify(&offer(taker, 1).unwrap(), Role::Relay, &verifier, NOW);
-        receiver.unwrap().seal(&Contents::State(Box::new(state))).unwrap()
+        receiver.unwrap().seal(&Contents::State(state)).unwrap()
     }
 
     /// Why `taker` does not import files of these names.
@@ -132,8 +167,8 @@ impl World {
         let (offer, role) = (offer(taker, 1).unwrap(), taker.record().setup.role);
         let receiver = Receiver::verify(&offer, role, &self.verifier(1), NOW).unwrap();
         let keys = names.iter().map(|&name| (name.into(), Secret::default())).collect();
-        let parcel = receiver.seal(&Contents::Import { keys, passphrase: None }).unwrap();
-        take(taker, &parcel, None, Some(&NoTor), NOW).err().expect("it was taken").to_string()
+        let parcel = receiver.seal(&Contents::<()>::Import { keys, passphrase: None }).unwrap();
+        take(taker, &parcel, &self.verifier(1)).unwrap_err().to_string()
     }
 }
 
@@ -146,7 +181,7 @@ fn born(policy_version: u64, model: u8, level: u8) -> Origin {
 
 #[track_caller]
 fn assert_refused(taker: &mut Vault, parcel: &Parcel, verifier: &Verifier, words: &str) {
-    let error = take(taker, parcel, Some(verifier), Some(&NoTor), NOW).err().unwrap();
+    let error = take(taker, parcel, verifier).err().unwrap();
     assert!(format!("{error:#}").contains(words), "{error:#}");
     assert_eq!(taker.record().stage, Stage::Unborn);
 }
@@ -161,19 +196,16 @@ fn state_counts_only_with_evidence_for_that_very_parcel() {
     let genuine = give(&giver, &offer(&taker, 1).unwrap(), &verifier, NOW).unwrap();
     forged.evidence = genuine.evidence.clone();
     assert_refused(&mut taker, &forged, &verifier, "for another parcel");
-    assert!(take(&mut taker, &genuine, Some(&verifier), Some(&NoTor), NOW).is_ok());
+    assert!(take(&mut taker, &genuine, &verifier).is_ok());
 }
 
 #[test]
 fn even_an_accepted_predecessor_plants_no_file_in_the_data_directory() {
     let world = World::new();
     let (giver, mut taker) = (world.giver(born(1, 0, 5)), world.vault("taker", world.cpu(1, 5)));
-    let mut parcel = world.forge(&taker);
-    let claims =
-        claims_of(&giver, 1, Statement::Voucher { parcel_digest: parcel.digest() }).unwrap();
-    parcel.evidence = Some(Evidence::issue(&*giver.platform, &claims).unwrap());
-    take(&mut taker, &parcel, Some(&world.verifier(1)), Some(&NoTor), NOW).unwrap();
-    assert_eq!(taker.lasting_data().unwrap().keys().collect::<Vec<_>>(), ["sr-state"]);
+    let parcel = vouch(&giver, world.forge(&taker)).unwrap();
+    take(&mut taker, &parcel, &world.verifier(1)).unwrap();
+    assert_eq!(taker.data.lasting().unwrap().keys().collect::<Vec<_>>(), ["lasting"]);
 }
 
 #[test]
@@ -189,7 +221,7 @@ fn the_tunnel_key_travels_with_a_record_of_where_it_has_been() {
     assert_eq!(before.origin, born(9, 0, 5));
 
     let parcel = give(&giver, &offer(&taker, 1).unwrap(), &verifier, NOW).unwrap();
-    take(&mut taker, &parcel, Some(&verifier), Some(&NoTor), NOW).unwrap();
+    take(&mut taker, &parcel, &verifier).unwrap();
     let mut origin = born(1, 0, 5);
     origin.was_on(Vendor::fmspc(1), Vendor::cpu_svn(6));
     assert_eq!(claim(&mut taker, &verifier), Tunnel { origin, ..before });
@@ -197,52 +229,44 @@ fn the_tunnel_key_travels_with_a_record_of_where_it_has_been() {
 
 /// An operator who signs their own policy can list any build, and have it claim anything.
 #[test]
-fn a_listed_build_gets_no_onion_key_with_anothers_proof_or_with_its_own() {
+fn a_listed_build_passes_for_no_other_with_anothers_proof_or_with_its_own() {
     const EVIL: Measurement = Measurement([6; 32]);
     let world = World::new();
     let cpu = world.vendor.new_cpu(0, 5);
     let on_cpu = |name, build| world.vault(name, Simulated::new(cpu.clone(), build));
     let (mut giver, honest, evil) = (on_cpu("a", BUILD), on_cpu("b", BUILD), on_cpu("c", EVIL));
-    let mut confined = holding(10, label(&[7], None));
-    confined.retire_unlabelled(&made(9));
-    giver.update(|it| (it.origin, it.confined) = (Some(Origin::Imported), confined)).unwrap();
+    giver.update(|record| record.origin = Some(Origin::Imported)).unwrap();
 
     let mut policy = world.verifier(1).policy().policy().clone();
-    policy.accept(PROGRAM, EVIL);
+    policy.accept(Stub::NAME, EVIL);
     let signed = world.key.sign_alone(&policy).unwrap();
     let verifier = Verifier::new(signed, world.vendor.collateral(NOW));
-    let keys_for = |taker: &Vault, prover: &Vault| {
-        let [mut claims, proven] =
-            [taker, prover].map(|it| super::offer(it, Some(&policy)).unwrap());
-        let (Statement::Offer(own), Statement::Offer(proven)) =
-            (&mut claims.statement, proven.statement)
-        else {
-            unreachable!()
-        };
-        own.local_proof = proven.local_proof;
-        let offer = Evidence::issue(&*taker.platform, &claims).unwrap();
-        let parcel = give(&giver, &offer, &verifier, NOW).unwrap();
-        let Ok(Contents::State(state)) = parcel.open(&taker.record().receive_seed) else {
-            unreachable!()
-        };
-        let files = state.onion_keys.iter().map(|key| &key.file).chain(state.keys.values());
-        files.map(|file| file[0]).collect::<Vec<_>>()
+    let build_of = |taker: &Vault, prover: &Vault| {
+        let offers = [taker, prover].map(|it| super::offer(it, Some(&policy)).unwrap());
+        let [Statement::Offer(own), Statement::Offer(proven)] = offers else { unreachable!() };
+        let offer = Statement::Offer(Offer { local_proof: proven.local_proof, ..own });
+        let parcel = give(&giver, &issue(taker, 1, offer).unwrap(), &verifier, NOW).unwrap();
+        let opened = parcel.open::<State<Handed>>(&taker.record().receive_seed);
+        let Ok(Contents::State(state)) = opened else { unreachable!() };
+        state.handed.to
     };
-    assert_eq!(keys_for(&honest, &honest), [9, 10, 9]);
-    assert_eq!(keys_for(&evil, &evil), [9, 9]);
-    assert_eq!(keys_for(&evil, &honest), [9, 9]);
+    assert_eq!(build_of(&honest, &honest), Some(BUILD));
+    assert_eq!(build_of(&evil, &evil), Some(EVIL));
+    assert_eq!(build_of(&evil, &honest), None);
 }
 
 #[test]
-fn new_microcode_retires_the_short_term_keys_with_their_label() {
+fn new_microcode_and_a_handover_each_retire_the_short_term_keys() {
     let world = World::new();
     let mut cpu = world.vendor.new_cpu(0, 4);
-    let mut vault = world.vault("node", Simulated::new(cpu.clone(), BUILD));
-    vault.update(|record| record.confined = holding(10, label(&[7], None))).unwrap();
+    assert!(!world.vault("node", Simulated::new(cpu.clone(), BUILD)).record().confined);
     world.vendor.set_tcb_level(&mut cpu, 9);
-    let confined = world.vault("node", Simulated::new(cpu, BUILD)).record().confined.clone();
-    assert!(confined.label().is_none() && confined.files().is_empty());
-    assert_eq!(served(&confined), [10]);
+    assert!(world.vault("node", Simulated::new(cpu, BUILD)).record().confined);
+
+    let (giver, mut taker) = (world.giver(born(1, 0, 5)), world.vault("taker", world.cpu(1, 5)));
+    let parcel = give(&giver, &offer(&taker, 1).unwrap(), &world.verifier(1), NOW).unwrap();
+    take(&mut taker, &parcel, &world.verifier(1)).unwrap();
+    assert!(taker.record().confined);
 }
 
 #[test]
@@ -264,7 +288,7 @@ fn an_origin_is_no_better_than_what_both_sides_have_verified() {
     let (giver, mut taker) = (world.giver(born(9, 0, 9)), world.vault("taker", world.cpu(1, 6)));
     let verifier = world.verifier(2);
     let parcel = give(&giver, &offer(&taker, 2).unwrap(), &verifier, NOW).unwrap();
-    assert!(take(&mut taker, &parcel, Some(&verifier), Some(&NoTor), NOW).is_ok());
+    assert!(take(&mut taker, &parcel, &verifier).is_ok());
 
     let mut expected = born(2, 0, 5);
     expected.was_on(Vendor::fmspc(1), Vendor::cpu_svn(6));
@@ -285,62 +309,12 @@ fn a_record_sealed_under_old_microcode_cannot_claim_a_birth_under_new() {
 }
 
 #[test]
-fn an_import_brings_identity_keys_and_nothing_else() {
+fn an_import_replaces_no_identity_and_joins_no_locked_keys() {
     let world = World::new();
-    let (mut taker, verifier) = (world.vault("taker", world.cpu(0, 5)), world.verifier(1));
-    let receiver =
-        Receiver::verify(&offer(&taker, 1).unwrap(), Role::Relay, &verifier, NOW).unwrap();
-    for names in [
-        &[keys::RSA_IDENTITY][..],
-        &[keys::RSA_IDENTITY, keys::MASTER_KEY, "keys/ed25519_signing_secret_key"],
-        &["keys/../../output/x.secret_family_key"],
-    ] {
-        let keys = names.iter().map(|&name| (name.into(), Secret::default())).collect();
-        let parcel = receiver.seal(&Contents::Import { keys, passphrase: None }).unwrap();
-        assert_refused(&mut taker, &parcel, &verifier, "do not make an identity");
-    }
-}
-
-#[test]
-fn an_onion_service_imports_only_its_secret_keys_and_an_authority_or_a_client_none() {
-    let world = World::new();
-    let onion_key = "onion/shop/hs_ed25519_secret_key";
-    for (role, names) in [
-        (Role::Onion, [onion_key, "onion/shop/hostname"]),
-        (Role::Onion, [onion_key, keys::MASTER_KEY]),
-        (Role::Authority, [keys::RSA_IDENTITY, keys::MASTER_KEY]),
-        (Role::Client, [keys::RSA_IDENTITY, keys::MASTER_KEY]),
-    ] {
-        let name = names[1].replace('/', &role.to_string());
-        let (mut taker, _) = world.open(&name, role, world.cpu(0, 5)).unwrap();
-        let said = world.import_refusal(&mut taker, &names);
-        assert!(said.contains(&format!("do not make an identity for the {role} role")), "{said}");
-    }
-}
-
-#[test]
-fn a_family_key_needs_a_relay_whose_keys_are_open() {
-    let world = World::new();
-    let (mut taker, names) = (world.vault("taker", world.cpu(0, 5)), ["keys/a.secret_family_key"]);
-    assert!(world.import_refusal(&mut taker, &names).contains("needs a relay with an identity"));
-
-    let mut record = taker.record().clone();
-    record.identity.relay =
-        Some(RelayIdentity { fingerprint: Hex([1; 20]), ed25519: Ed25519Key([2; 32]) });
-    taker.commit(record, [("locked".into(), Secret::default())].into()).unwrap();
-    assert!(world.import_refusal(&mut taker, &names).contains("under a passphrase"));
-}
-
-#[test]
-fn a_parcel_of_another_kind_or_format_is_not_read() {
-    let world = World::new();
-    let bytes = world.forge(&world.vault("taker", world.cpu(0, 5))).to_bytes();
-    assert!(Parcel::parse(&bytes).is_ok());
-    for (at, words) in [(0, "not a parcel"), (8, "unknown format")] {
-        let mut other = bytes.clone();
-        other[at] ^= 3;
-        assert!(Parcel::parse(&other).err().unwrap().to_string().contains(words));
-    }
+    let mut taker = world.giver(born(1, 0, 5));
+    assert!(world.import_refusal(&mut taker, &["a", "b"]).contains("has an identity already"));
+    taker.commit(taker.record().clone(), [("locked".into(), Secret::default())].into()).unwrap();
+    assert!(world.import_refusal(&mut taker, &["a"]).contains("under a passphrase"));
 }
 
 #[test]
@@ -348,12 +322,12 @@ fn a_key_file_that_reads_well_must_still_be_the_one_in_the_record() {
     let world = World::new();
     let cpu = world.vendor.new_cpu(0, 5);
     let mut vault = world.vault("node", Simulated::new(cpu.clone(), BUILD));
-    let key = Files::from([(keys::NTOR_KEY.into(), b"newer".to_vec().into())]);
+    let key = Files::from([("keys/key".into(), b"newer".to_vec().into())]);
     vault.commit(vault.record().clone(), key).unwrap();
     let folder = vault.folder.join(layout::SEALED).join(&vault.record().key_folder);
-    files::write(&folder.join(keys::NTOR_KEY), b"older").unwrap();
+    files::write(&folder.join("keys/key"), b"older").unwrap();
     let error = world.open("node", Role::Relay, Simulated::new(cpu, BUILD)).err().unwrap();
-    assert!(error.to_string().contains("secret_onion_key_ntor is damaged"), "{error}");
+    assert!(error.to_string().contains("keys/key is damaged"), "{error}");
 }
 
 #[test]
@@ -393,22 +367,12 @@ fn no_parcel_takes_a_lock_off_a_standby() {
     let mut standby = world.vault("standby", world.cpu(0, 5));
     let mut copy = |giver: &Vault| {
         let parcel = give(giver, &offer(&standby, 1).unwrap(), &verifier, NOW).unwrap();
-        let taken = take(&mut standby, &parcel, Some(&verifier), Some(&NoTor), NOW).map(drop);
+        let taken = take(&mut standby, &parcel, &verifier);
         (taken.is_ok(), standby.is_locked())
     };
     let mut unlocked = world.vault("unlocked", world.cpu(0, 5));
     unlocked.update(|record| record.origin = Some(born(1, 0, 5))).unwrap();
-    giver.set_lock(crate::lock::Lock::new(b"correct horse").unwrap()).unwrap();
+    giver.set_lock(Lock::new(b"correct horse")).unwrap();
     assert_eq!(copy(&giver), (true, true));
     assert_eq!(copy(&unlocked), (false, true));
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-    #[test]
-    fn random_bytes_never_open(tail in prop::collection::vec(any::<u8>(), 0..200)) {
-        let parsed = Parcel::parse(&[&b"TUNICPCL\x01\0\0"[..], &tail].concat());
-        prop_assert!(parsed.and_then(|parcel| parcel.open(&[1; 32])).is_err());
-    }
 }

@@ -15,7 +15,9 @@
 mod entry;
 mod finding;
 mod judge;
+pub mod keys;
 mod role;
+pub mod staged;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -31,3 +33,8 @@ pub use table::{Class, Rule, class_of, limits_exposure, rules};
 pub use text::{Paths, offline, quote};
 pub use tunic_role::Role;
 pub use value::{MAX_CPUS, MAX_PATH_LENGTH, is_input, onion_name};
+
+/// The name under which policies list tor.
+pub const PROGRAM: &str = Role::Relay.program();
+/// Where its image has tor.
+pub const EXECUTABLE: &str = "bin/tor";

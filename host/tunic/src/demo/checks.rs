@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::Role;
-use tunic_node::PROGRAM;
 use tunic_sample::{
     SAMPLE_COLLATERAL, SAMPLE_MEASUREMENT, SAMPLE_QUOTE, SAMPLE_STATUS, SAMPLE_TIME,
 };
+use tunic_torrc::PROGRAM;
 use tunic_trust::TrustArgs;
 use tunic_verifier::check_quote;
 use tunic_verifier::verify::{Question, relay};

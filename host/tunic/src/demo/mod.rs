@@ -8,7 +8,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::Serialize;
 use tunic_common::{Outcome, print_report};
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
 
 use crate::process::{self, Interrupted};
 use crate::progress::Progress;

@@ -20,7 +20,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde::Serialize;
 use tunic_common::{Outcome, print_report};
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
 
 use crate::image::Image;
 use finding::{Finding, State};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tunic_attest::Role;
 use tunic_common::{files, say};
-use tunic_node::PROGRAM;
+use tunic_torrc::PROGRAM;
 
 use super::folder::{Folder, MAX_TEXT_LEN, NewNode, TORRC};
 use crate::Refused;

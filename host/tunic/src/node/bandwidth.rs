@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tunic_attest::Role;
 use tunic_common::say;
-use tunic_node::layout;
-use tunic_node::mailbox::Order;
+use tunic_protocol::mailbox::Order;
+use tunic_torrc::staged;
 
 use super::folder::Folder;
 use super::run::{Version, version};
@@ -26,7 +26,7 @@ impl BandwidthFile {
         if folder.settings.setup.role != Role::Authority {
             return Ok(());
         }
-        let staged = fs::read_to_string(folder.path(layout::TORRC)).unwrap_or_default();
+        let staged = fs::read_to_string(folder.path(staged::TORRC)).unwrap_or_default();
         let now = bandwidth::original(&staged).map(|path| (path.clone(), version(&path)));
         if now == self.seen || folder.is_disk_full() {
             return Ok(());
@@ -47,7 +47,7 @@ impl BandwidthFile {
 /// Starts from the settings in force, as the operator's torrc may be half edited.
 fn renew(folder: &Folder) -> Result<()> {
     let mailbox = folder.lock_mailbox()?;
-    let staged = fs::read_to_string(folder.path(layout::TORRC))?;
+    let staged = fs::read_to_string(folder.path(staged::TORRC))?;
     let Some(original) = bandwidth::original(&staged) else { return Ok(()) };
     let Renewed { torrc, file, notice } = bandwidth::renew(&staged, &original);
     if torrc == staged {
@@ -55,9 +55,9 @@ fn renew(folder: &Folder) -> Result<()> {
     }
     folder.change_settings(|| {
         if let Some((name, content)) = file {
-            folder.stage(&format!("{}/{name}", layout::INPUT_FILES), &content)?;
+            folder.stage(&format!("{}/{name}", staged::INPUT_FILES), &content)?;
         }
-        folder.stage(layout::TORRC, torrc.as_bytes())?;
+        folder.stage(staged::TORRC, torrc.as_bytes())?;
         folder.ask_holding(mailbox.try_clone()?, Order::Reload, false).map(drop)
     })?;
     say!("tunic: {}", notice.as_deref().unwrap_or("the node has the new bandwidth file"));

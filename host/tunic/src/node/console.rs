@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use tunic_attest::{Evidence, Statement, X25519Key};
 use tunic_common::{Outcome, files, print_report, say};
-use tunic_node::layout;
-use tunic_node::mailbox::Order;
+use tunic_protocol::layout;
+use tunic_protocol::mailbox::Order;
 
 use super::folder::{Folder, MAX_TEXT_LEN, NewNode};
 use super::report;

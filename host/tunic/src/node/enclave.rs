@@ -16,9 +16,9 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tunic_common::{files, say};
-use tunic_node::layout;
-use tunic_node::mailbox::{NeedsRestart, Order, Request, Response, Status};
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
+use tunic_protocol::layout;
+use tunic_protocol::mailbox::{NeedsRestart, Order, Request, Response, Status};
 
 use super::clock::Clock;
 use super::folder::Folder;

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Collateral, PolicyRoot, Role, SignedPolicy, SimulatedCpu};
 use tunic_common::files;
-use tunic_node::mailbox::{Setup, Status};
-use tunic_node::platform::PlatformKind;
-use tunic_node::{Stage, layout};
+use tunic_protocol::PlatformKind;
+use tunic_protocol::mailbox::{Setup, Status};
+use tunic_protocol::{Stage, layout};
 use tunic_simulation::Vendor;
+use tunic_torrc::staged;
 
 use crate::Refused;
 use crate::image::{self, Image};
@@ -158,7 +159,7 @@ impl Folder {
             }
             present.map_or(Ok(()), Image::remove)?;
         }
-        for name in [layout::INPUT_FILES, layout::OUTPUT, layout::SEAL, layout::SEALED] {
+        for name in [staged::INPUT_FILES, layout::OUTPUT, layout::SEAL, layout::SEALED] {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(folder.path(name));
             made.with_context(|| format!("cannot make a node's folder in {}", path.display()))?;
         }

@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tunic_common::{Outcome, files};
-use tunic_node::mailbox::{Order, Status};
-use tunic_node::parcel::Parcel;
-use tunic_node::{Stage, layout};
+use tunic_protocol::mailbox::{Order, Status};
+use tunic_protocol::parcel::Parcel;
+use tunic_protocol::{Stage, layout};
+use tunic_torrc::staged;
+use tunic_web_settings::paths;
 
 use super::folder::{
     CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, NewNode, POLICY, TORRC, WEB_SETTINGS,
@@ -235,8 +237,8 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     give(old, &new.path(layout::OFFER_OUT), &parcel)?;
     let status = take(new, &parcel)?;
     // The chain in force, whatever has become of the operator's file.
-    if old.path(layout::CHAIN_OUT).exists() {
-        copy_text("chain", &old.path(layout::CHAIN_OUT), &new.path(layout::CHAIN_OUT))?;
+    if old.path(paths::CHAIN_OUT).exists() {
+        copy_text("chain", &old.path(paths::CHAIN_OUT), &new.path(paths::CHAIN_OUT))?;
     }
     if standby {
         return Ok(status).inspect(onion::explain_copy);
@@ -244,7 +246,7 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
     if is_current {
         new.set_private_services(&old.private_services()?)?;
         // The clients that NEW had when it last ran say nothing of today.
-        std::fs::remove_file(new.path(layout::AUTHORIZED_CLIENTS)).ok();
+        std::fs::remove_file(new.path(staged::AUTHORIZED_CLIENTS)).ok();
     }
     if status.has_passphrase {
         // Nothing retires for a successor that the owner has yet to allow and unlock.

@@ -13,8 +13,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tunic_common::{files, say};
+use tunic_protocol::metrics::plain;
 use tunic_sockets_core::packets;
-use tunic_web::Service;
+use tunic_web_settings::Service;
 
 use super::folder::Folder;
 use super::helper::Helper;
@@ -113,9 +114,8 @@ struct Record {
 impl Record {
     /// Takes each metric's name and help, and the result of its check.
     fn keep(&mut self, results: Vec<(&str, &str, Result<()>)>) {
-        let gauge = |(name, help, result): &(_, _, Result<()>)| {
-            let value = u8::from(result.is_ok());
-            format!("# HELP {name} {help}\n# TYPE {name} gauge\n{name} {value}\n")
+        let gauge = |(name, help, result): &(&str, &str, Result<()>)| {
+            plain(name, help, Some(u8::from(result.is_ok())))
         };
         let written = self.write(&results.iter().map(gauge).collect::<String>());
         let results = results.into_iter().map(|(.., result)| result).chain([written]);

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use tunic_common::Outcome;
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
 use tunic_socket_helper::{FAREWELL_TIMEOUT, READY};
 
 use super::folder::Folder;

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tunic_attest::{Evidence, Role};
 use tunic_common::{Outcome, files, say};
-use tunic_node::mailbox::Order;
-use tunic_node::parcel::{Contents, Receiver};
-use tunic_node::{Files, Secret, keys, layout};
+use tunic_protocol::mailbox::Order;
+use tunic_protocol::parcel::{Contents, Receiver};
+use tunic_protocol::{Files, Secret, layout};
+use tunic_torrc::keys;
 use tunic_trust::TrustArgs;
 
 use super::folder::{Folder, MAX_TEXT_LEN, NewNode, POLICY};

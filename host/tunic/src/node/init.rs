@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use tunic_attest::Role;
 use tunic_common::Outcome;
-use tunic_node::mailbox::{Order, Status};
+use tunic_protocol::mailbox::{Order, Status};
 
 use super::folder::{Folder, NewNode, TORRC, WEB_SETTINGS};
 use super::{console, onion, report};
@@ -54,5 +54,5 @@ fn init_with(folder: &Folder, passphrase: bool) -> Result<Status> {
     if folder.is_web() && folder.path(WEB_SETTINGS).exists() && !folder.is_running()? {
         folder.stage_settings(false)?;
     }
-    folder.ask(Order::Init { onion_services, passphrase })
+    folder.ask(Order::Init { services: onion_services, passphrase })
 }

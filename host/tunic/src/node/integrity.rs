@@ -4,8 +4,8 @@ use std::fs;
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
-use tunic_node::files::sha256;
-use tunic_node::platform::PlatformKind;
+use tunic_attest::crypto::sha256;
+use tunic_protocol::PlatformKind;
 
 use super::folder::Folder;
 use crate::image::IN_NODE;
@@ -49,7 +49,7 @@ impl Folder {
         };
         for TrustedFile { uri, sha256: listed } in &sgx.trusted_files {
             let file = uri.trim_start_matches("file:");
-            let found = fs::read(self.path(file)).map(|bytes| sha256(&bytes).to_string());
+            let found = fs::read(self.path(file)).map(|bytes| hex::encode(sha256(&[&bytes])));
             ensure!(found.is_ok(), fault(file, "is missing or unreadable"));
             ensure!(found? == *listed, fault(file, "differs from the manifest"));
         }

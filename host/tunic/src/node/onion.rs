@@ -11,8 +11,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tunic_common::{files, say, text};
-use tunic_node::mailbox::Status;
-use tunic_node::{Stage, layout};
+use tunic_protocol::Stage;
+use tunic_protocol::mailbox::Status;
+use tunic_torrc::staged;
 
 use super::folder::Folder;
 use crate::Refused;
@@ -104,13 +105,13 @@ impl Folder {
         }
         let clients: BTreeMap<_, _> = services.iter().map(|(n, it)| (n, &it.clients)).collect();
         let public = services.iter().filter(|(_, it)| it.is_declared_public).map(|(name, _)| name);
-        self.stage(layout::AUTHORIZED_CLIENTS, &serde_json::to_vec(&clients)?)?;
-        self.stage(layout::PUBLIC_SERVICES, &serde_json::to_vec(&public.collect::<Vec<_>>())?)
+        self.stage(staged::AUTHORIZED_CLIENTS, &serde_json::to_vec(&clients)?)?;
+        self.stage(staged::PUBLIC_SERVICES, &serde_json::to_vec(&public.collect::<Vec<_>>())?)
     }
 
     /// Notes which services are private, now that the staged ones are in force.
     pub(super) fn confirm_services(&self) -> Result<()> {
-        let public: Vec<String> = self.read_list(layout::PUBLIC_SERVICES)?;
+        let public: Vec<String> = self.read_list(staged::PUBLIC_SERVICES)?;
         let mut private = self.private_services()?;
         private.retain(|name, _| !public.contains(name));
         self.set_private_services(&private)
@@ -119,7 +120,7 @@ impl Folder {
     pub(super) fn private_services(&self) -> Result<Private> {
         let mut private: Private = self.read_list(PRIVATE)?;
         let staged: BTreeMap<String, BTreeMap<String, String>> =
-            self.read_list(layout::AUTHORIZED_CLIENTS)?;
+            self.read_list(staged::AUTHORIZED_CLIENTS)?;
         let with_clients = staged.into_iter().filter(|(_, clients)| !clients.is_empty());
         private.extend(with_clients.map(|(name, _)| (name, Reason::HadClients)));
         Ok(private)

@@ -12,8 +12,8 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use tunic_aesm::Aesmd;
 use tunic_common::{files, say};
-use tunic_node::layout;
-use tunic_node::quoting::{Answer, Question, TIMEOUT};
+use tunic_protocol::layout;
+use tunic_protocol::quoting::{Answer, Question, TIMEOUT};
 
 /// Answers the enclave's questions on a thread of its own, until it is dropped.
 pub struct Quoter {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use tunic_common::{Outcome, say};
-use tunic_node::mailbox::{NeedsRestart, Order};
+use tunic_protocol::mailbox::{NeedsRestart, Order};
 
 use super::folder::Folder;
 

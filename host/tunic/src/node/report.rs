@@ -7,9 +7,10 @@ use anyhow::Result;
 use serde::Serialize;
 use tunic_attest::Origin;
 use tunic_common::{Outcome, print_report};
-use tunic_node::mailbox::Status;
-use tunic_node::{Stage, layout};
+use tunic_protocol::mailbox::Status;
+use tunic_protocol::{Stage, layout};
 use tunic_verifier::tor::show_fingerprint;
+use tunic_web_settings::paths;
 
 use super::folder::Folder;
 
@@ -41,7 +42,7 @@ pub fn print(folder: &Folder, status: Status, json: bool) -> Result<Outcome> {
         fingerprint,
         dir_authority,
         evidence: evidence.filter(|_| status.stage == Stage::Active),
-        csr: fs::read_to_string(folder.path(layout::CSR)).ok(),
+        csr: fs::read_to_string(folder.path(paths::CSR)).ok(),
         status,
     };
     print_report(&report, json)?;
@@ -82,7 +83,7 @@ impl fmt::Display for Report {
             writeln!(f, "TLS key      {digest}")?;
         }
         if self.csr.is_some() {
-            writeln!(f, "request      {} in the node's folder, for a CA to sign", layout::CSR)?;
+            writeln!(f, "request      {} in the node's folder, for a CA to sign", paths::CSR)?;
         }
         // An authority's signers need both. Other nodes' evidence is in their folder.
         match (&self.dir_authority, &self.evidence) {

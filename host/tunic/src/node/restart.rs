@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tunic_common::files;
-use tunic_node::mailbox::NeedsRestart;
+use tunic_protocol::mailbox::NeedsRestart;
 
 use super::folder::Folder;
 use crate::{Refused, process};

@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use signal_hook::consts::SIGHUP;
 use tunic_common::{Outcome, say};
-use tunic_node::mailbox::{NeedsRestart, Order};
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
+use tunic_protocol::mailbox::{NeedsRestart, Order};
 
 use super::bandwidth::BandwidthFile;
 use super::clock::{Clock, TooFarAhead};

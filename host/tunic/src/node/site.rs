@@ -13,8 +13,8 @@ use libc::{O_ACCMODE, O_RDONLY, SYS_open, SYS_openat};
 use rustix::fs::{Mode, OFlags};
 use tunic_attest::text::printable;
 use tunic_common::say;
-use tunic_node::layout;
-use tunic_web::{Service, is_public};
+use tunic_web_settings::paths;
+use tunic_web_settings::{Service, is_public};
 
 use super::folder::Folder;
 use super::seccomp::{Answer, Call, Pattern};
@@ -56,7 +56,7 @@ impl Site {
             Ok(path) => self.folder.join(path),
             Err(error) => return Some(Answer::Failed(error)),
         };
-        let link = self.folder.join(layout::SITE);
+        let link = self.folder.join(paths::SITE);
         let name = path.strip_prefix(&link).ok()?;
         // Anew each time, as a deployment may switch a link on the way.
         let opened = link.canonicalize().and_then(|root| self.open(&root, name));

@@ -7,7 +7,9 @@ use anyhow::Result;
 use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Collateral, Policy, SignedPolicy};
 use tunic_common::{files, say};
-use tunic_node::layout;
+use tunic_protocol::layout;
+use tunic_torrc::staged;
+use tunic_web_settings::paths;
 
 use super::folder::{CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
 use crate::Refused;
@@ -28,7 +30,7 @@ impl Folder {
             ("policy", POLICY, layout::POLICY, SignedPolicy::MAX_LEN),
             ("collateral", COLLATERAL, layout::COLLATERAL, Collateral::MAX_LEN),
             ("simulated CPU", CPU, layout::SIMULATED_CPU, MAX_TEXT_LEN),
-            ("chain", CHAIN, layout::CHAIN_IN, MAX_TEXT_LEN),
+            ("chain", CHAIN, paths::CHAIN_IN, MAX_TEXT_LEN),
         ] {
             if self.path(from).exists() {
                 self.stage(to, &files::read(what, &self.path(from), limit)?)?;
@@ -36,7 +38,7 @@ impl Folder {
         }
         if !self.path(CHAIN).exists() {
             // One that was refused and then withdrawn is not offered again.
-            fs::remove_file(self.path(layout::CHAIN_IN)).ok();
+            fs::remove_file(self.path(paths::CHAIN_IN)).ok();
         }
         // Most hosts run no daemon, and a node that needs one says so.
         let endpoint = tunic_smm::endpoint::path();
@@ -82,10 +84,10 @@ impl Folder {
         self.check_services(&staged.services)?;
         staged.notices.iter().for_each(|notice| say!("tunic: {notice}"));
         for (name, bytes) in &staged.files {
-            self.stage(&format!("{}/{name}", layout::INPUT_FILES), bytes)?;
+            self.stage(&format!("{}/{name}", staged::INPUT_FILES), bytes)?;
         }
         self.stage_services(&staged.services)?;
-        self.stage(layout::TORRC, staged.torrc.as_bytes())
+        self.stage(staged::TORRC, staged.torrc.as_bytes())
     }
 
     /// Forgets what only earlier settings needed, now that the staged ones are in force.
@@ -93,8 +95,8 @@ impl Folder {
         if self.is_web() {
             return Ok(());
         }
-        let torrc = StagedText::parse(&fs::read(self.path(layout::TORRC))?);
-        for entry in fs::read_dir(self.path(layout::INPUT_FILES))? {
+        let torrc = StagedText::parse(&fs::read(self.path(staged::TORRC))?);
+        for entry in fs::read_dir(self.path(staged::INPUT_FILES))? {
             let entry = entry?;
             if !torrc.names_input(&entry.file_name().to_string_lossy()) {
                 fs::remove_file(entry.path())?;
@@ -107,13 +109,13 @@ impl Folder {
     /// takes to be in force.
     pub(super) fn change_settings(&self, change: impl FnOnce() -> Result<()>) -> Result<()> {
         let names = [
-            layout::AUTHORIZED_CLIENTS,
-            layout::PUBLIC_SERVICES,
-            layout::TORRC,
-            layout::WEB_SETTINGS,
+            staged::AUTHORIZED_CLIENTS,
+            staged::PUBLIC_SERVICES,
+            staged::TORRC,
+            paths::WEB_SETTINGS,
         ];
         let earlier = names.map(|name| fs::read(self.path(name)).ok());
-        let site = fs::read_link(self.path(layout::SITE)).ok();
+        let site = fs::read_link(self.path(paths::SITE)).ok();
         let Err(error) = change() else { return self.confirm_settings() };
         for (name, bytes) in names.into_iter().zip(earlier) {
             bytes.map_or(Ok(()), |bytes| self.stage(name, &bytes))?;

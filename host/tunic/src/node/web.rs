@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tunic_attest::text::printable;
 use tunic_common::{Outcome, files, print_report};
-use tunic_node::layout;
-use tunic_web::{Service, Settings};
+use tunic_protocol::layout;
+use tunic_web_settings::paths;
+use tunic_web_settings::{Service, Settings};
 
 use super::folder::{Folder, MAX_TEXT_LEN, WEB_SETTINGS};
 use crate::Refused;
@@ -47,7 +48,7 @@ impl Command {
             };
         let report = Report { ok: settings.is_some(), settings, detail };
         match report.settings.as_ref().filter(|_| lighttpd_conf) {
-            Some(settings) => print_report(&tunic_web::lighttpd_conf(settings), false)?,
+            Some(settings) => print_report(&tunic_web_settings::lighttpd_conf(settings), false)?,
             None => print_report(&report, json)?,
         }
         Ok(Outcome::of(report.ok))
@@ -88,7 +89,7 @@ struct Judged {
 impl Folder {
     /// The settings that the enclave has been given. `None` unless it is a web node.
     pub(super) fn staged_web_settings(&self) -> Result<Option<Settings>> {
-        let read = || Settings::parse(&fs::read(self.path(layout::WEB_SETTINGS))?);
+        let read = || Settings::parse(&fs::read(self.path(paths::WEB_SETTINGS))?);
         self.is_web().then(read).transpose()
     }
 
@@ -100,7 +101,7 @@ impl Folder {
         let judge = || {
             let settings = Settings::parse(&text)?;
             if is_running {
-                let running = fs::read(self.path(layout::WEB_SETTINGS))?;
+                let running = fs::read(self.path(paths::WEB_SETTINGS))?;
                 settings.may_replace(&Settings::parse(&running)?)?;
             }
             anyhow::Ok(settings)
@@ -137,11 +138,11 @@ impl Folder {
     pub fn stage_web_settings(&self, is_running: bool) -> Result<()> {
         let Judged { text, site } = self.read_web_settings(is_running)?;
         site.map_or(Ok(()), |site| self.link_site(&site))?;
-        self.stage(layout::WEB_SETTINGS, &text)
+        self.stage(paths::WEB_SETTINGS, &text)
     }
 
     pub(super) fn link_site(&self, site: &Path) -> Result<()> {
-        let link = self.path(layout::SITE);
+        let link = self.path(paths::SITE);
         let new = link.with_extension(std::process::id().to_string());
         fs::remove_file(&new).ok();
         symlink(site, &new)

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserialize;
+use tunic_protocol::metrics::family;
 
 /// How the names of a node's metrics start.
 const NODES: [&str; 2] = ["tor_", "tunic_"];
@@ -161,18 +162,10 @@ fn parse_sample(line: &str) -> Option<(&str, Labels, u64)> {
 impl fmt::Display for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (name, Family { help, is_counter, samples }) in &self.0 {
-            let kind = if *is_counter { "counter" } else { "gauge" };
-            writeln!(f, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
-            for (labels, value) in samples {
-                let pair = |(label, text): (&String, &String)| {
-                    let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-                    format!("{label}=\"{text}\"")
-                };
-                match labels.iter().map(pair).collect::<Vec<_>>().join(",") {
-                    pairs if pairs.is_empty() => writeln!(f, "{name} {value}")?,
-                    pairs => writeln!(f, "{name}{{{pairs}}} {value}")?,
-                }
-            }
+            let samples = samples.iter().map(|(labels, value)| {
+                (labels.iter().map(|(label, text)| (&**label, &**text)).collect(), value)
+            });
+            f.write_str(&family(name, help, *is_counter, samples))?;
         }
         Ok(())
     }
@@ -192,12 +185,5 @@ mod tests {
             Metrics::parse(said).to_string(),
             "# HELP tor_a A\n# TYPE tor_a counter\ntor_a{b=\"c\",type=\"OR listener\"} 2\n"
         );
-    }
-
-    #[test]
-    fn a_label_cannot_end_its_line() {
-        let mut metrics = Metrics::default();
-        metrics.gauge("tunic_a", "A", &[("contact", "\\\"} 1\nup 0")], true);
-        assert!(metrics.to_string().ends_with("tunic_a{contact=\"\\\\\\\"} 1\\nup 0\"} 1\n"));
     }
 }

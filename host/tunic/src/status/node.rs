@@ -9,8 +9,10 @@ use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Collateral, Evidence, Role, SignedPolicy, Verifier};
-use tunic_node::mailbox::Status;
-use tunic_node::{Stage, Standing, layout};
+use tunic_protocol::mailbox::Status;
+use tunic_protocol::{SelfCheck, Stage, layout};
+use tunic_torrc::staged;
+use tunic_web_settings::paths;
 
 use super::alerts::Problem;
 use super::host::{Place, contents, open_regular};
@@ -40,7 +42,7 @@ pub struct Node {
     pub fault: String,
     /// `None` if the folder is lost or damaged.
     status: Option<Status>,
-    /// The MetricsPort's. If that is silent, the node's standing as its files give it.
+    /// The MetricsPort's. If that is silent, the node's verdict on itself as its files give it.
     metrics: Metrics,
     restarts: Option<u64>,
     transport_runs: Option<bool>,
@@ -53,7 +55,7 @@ impl Node {
     pub fn observe(place: &Place, now: u64) -> Result<Self> {
         place.require_access()?;
         let status = serde_json::from_slice::<Status>(&contents(place.open(layout::STATUS))).ok();
-        let torrc = StagedText::parse(&contents(place.open(layout::TORRC)));
+        let torrc = StagedText::parse(&contents(place.open(staged::TORRC)));
 
         let stage = status.as_ref().map(|status| status.stage);
         let is_standby = stage.is_some_and(|stage| stage != Stage::Active) && !place.is_enabled();
@@ -65,14 +67,14 @@ impl Node {
             },
         };
         // A web server has no MetricsPort, and leaves its few metrics in a file.
-        let left = || String::from_utf8_lossy(&contents(place.open(layout::METRICS))).into();
+        let left = || String::from_utf8_lossy(&contents(place.open(paths::METRICS))).into();
         let mut metrics = Metrics::parse(&said.unwrap_or_else(left));
         if state == State::Up {
             metrics.extend(&Metrics::parse_only(BACK_END_UP, &health(place)), |_| {});
         }
         if metrics.sum("tunic_attested").is_none() {
-            let standing = status.as_ref().and_then(|status| standing(place, status, now));
-            let text = standing.map(|standing| standing.to_string()).unwrap_or_default();
+            let verdict = status.as_ref().and_then(|status| self_check(place, status, now));
+            let text = verdict.map(|verdict| verdict.metrics()).unwrap_or_default();
             metrics.extend(&Metrics::parse(&text), |_| {});
         }
         let is_client = status.as_ref().is_some_and(|status| status.setup.role == Role::Client);
@@ -225,14 +227,14 @@ fn scrape(address: SocketAddr) -> Result<String> {
 }
 
 /// What the enclave would say of itself, given the files beside it.
-fn standing(place: &Place, status: &Status, now: u64) -> Option<Standing> {
+fn self_check(place: &Place, status: &Status, now: u64) -> Option<SelfCheck> {
     // These two are signed and public, and the host's own have other owners.
     let policy = contents(open_regular(&place.policy()));
     let collateral = Collateral::parse(&contents(open_regular(&place.folder.join(COLLATERAL))));
     let policy = SignedPolicy::verify(&policy, &status.setup.root).ok()?;
     let evidence = Evidence::from_document(&contents(place.open(layout::EVIDENCE))).ok().flatten();
     let verifier = Verifier::new(policy, collateral.unwrap_or_default());
-    Some(Standing::of(
+    Some(SelfCheck::of(
         &verifier,
         status.setup.role.program(),
         &status.measurement,

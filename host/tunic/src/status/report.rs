@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tunic_attest::text::{printable, utc};
 use tunic_attest::{Measurement, Role};
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
 
 use super::alerts::{Alerts, Problem, Severity};
 use super::node::State;

@@ -11,10 +11,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use tunic_attest::{AttestationRoot, Evidence, Origin, Policy};
 use tunic_common::{files, now};
-use tunic_node::platform::PlatformKind;
-use tunic_node::{PROGRAM, layout};
+use tunic_protocol::PlatformKind;
+use tunic_protocol::layout;
 use tunic_signing::{Drafting, PolicyKey};
 use tunic_simulation::Vendor;
+use tunic_torrc::PROGRAM;
 use tunic_verifier::collateral;
 
 use super::network::{Network, Node, Temporary};

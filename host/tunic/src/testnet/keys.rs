@@ -9,7 +9,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use tunic_attest::{Role, SimulatedCpu};
 use tunic_common::files;
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
 use tunic_simulation::Vendor;
 use tunic_verifier::tor::show_fingerprint;
 

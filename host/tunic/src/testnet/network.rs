@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tunic_attest::{PolicyRoot, Role};
 use tunic_common::{files, say};
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
 
 use super::plan::Kind;
 use crate::process::{self, Process};

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tunic_attest::Role;
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
 
 #[derive(clap::Args)]
 pub struct Plan {

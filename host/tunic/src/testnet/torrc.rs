@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use tunic_attest::Role;
-use tunic_node::layout;
-use tunic_node::platform::PlatformKind;
+use tunic_protocol::PlatformKind;
+use tunic_protocol::layout;
 use tunic_torrc::quote;
 
 use super::network::{Network, Node};

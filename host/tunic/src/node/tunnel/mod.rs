@@ -11,7 +11,7 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use tunic_common::files;
-use tunic_node::layout;
+use tunic_protocol::layout;
 use tunic_sockets_core::packets;
 
 pub use settings::{Settings, TUNNEL};
@@ -24,14 +24,9 @@ use crate::Refused;
 pub const LINK: &str = "input/packets";
 
 impl Folder {
-    /// The settings in the node's `tunnel.toml`, if it has one that its build can follow.
+    /// The settings in the node's `tunnel.toml`, if it has one.
     pub fn tunnel(&self) -> Result<Option<Settings>> {
-        let settings = Settings::read(&self.path(""))?;
-        // An older enclave would overlook them, and run on the host's sockets.
-        let is_too_old = self.status().is_some_and(|status| !status.knows_tunnels);
-        let fix = format!("this node's build has no secureTCP; upgrade it, or remove its {TUNNEL}");
-        ensure!(settings.is_none() || !is_too_old, Refused(fix));
-        Ok(settings)
+        Settings::read(&self.path(""))
     }
 
     /// Takes the settings of `old`, unless this node has its own, or an identity already.

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use tunic_attest::{Evidence, Statement, TunnelKey};
 use tunic_common::{Outcome, files, print_report};
-use tunic_node::layout;
-use tunic_node::mailbox::Order;
+use tunic_protocol::layout;
+use tunic_protocol::mailbox::Order;
 
 use super::TUNNEL;
 use crate::node::folder::Folder;

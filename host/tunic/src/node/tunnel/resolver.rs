@@ -4,14 +4,14 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
 use tunic_common::say;
-use tunic_node::layout;
+use tunic_torrc::staged;
 
 use crate::node::folder::Folder;
 use crate::torrc::StagedText;
 
 pub fn warn(folder: &Folder) {
     let read = |name: &str| fs::read_to_string(folder.path(name)).unwrap_or_default();
-    let torrc = StagedText::parse(read(layout::TORRC).as_bytes());
+    let torrc = StagedText::parse(read(staged::TORRC).as_bytes());
     let is_exit = match torrc.value("ExitRelay") {
         "" | "auto" => {
             !torrc.value("ExitPolicy").is_empty() || torrc.value("ReducedExitPolicy") == "1"
@@ -19,7 +19,7 @@ pub fn warn(folder: &Folder) {
         choice => choice == "1",
     };
     let file = torrc.value("ServerDNSResolvConfFile");
-    if is_exit && !names_remote_server(&read(&format!("{}/{file}", layout::INPUT_FILES))) {
+    if is_exit && !names_remote_server(&read(&format!("{}/{file}", staged::INPUT_FILES))) {
         say!(
             "tunic: this exit will resolve no name, as secureTCP reaches no resolver on loopback; \
              name one beyond the tunnel in the ServerDNSResolvConfFile"

@@ -1,0 +1,93 @@
+//! Who a node is, as its status and its parcels say.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tunic_attest::{Ed25519Key, Hex};
+
+/// Whether a node has an identity, and may use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// It has none yet. None has been shown.
+    Unborn,
+    /// It may run.
+    Active,
+    /// A standby, or a node that has handed over. It keeps its keys and does not run.
+    Dormant,
+}
+
+/// A relay's two names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RelayIdentity {
+    /// The digest of its RSA key.
+    pub fingerprint: Hex<20>,
+    /// Its Ed25519 key.
+    pub ed25519: Ed25519Key,
+}
+
+/// The public names that a node keeps for life.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// A relay's, a bridge's or an authority's.
+    pub relay: Option<RelayIdentity>,
+    /// An authority's `v3ident`.
+    pub authority: Option<Hex<20>>,
+    /// The address of each onion service.
+    pub onion_services: BTreeMap<String, String>,
+    /// The digest of a web server's public key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls_key: Option<Hex<32>>,
+}
+
+impl Identity {
+    /// Whether this has every name of `earlier`. Only onion services can be added.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        let kept = |(name, address)| self.onion_services.get(name) == Some(address);
+        (self.relay, self.authority) == (earlier.relay, earlier.authority)
+            && self.tls_key == earlier.tls_key
+            && earlier.onion_services.iter().all(kept)
+    }
+
+    /// Whether it has an address for the service `name`.
+    pub fn has_service(&self, name: &str) -> bool {
+        self.onion_services.contains_key(name)
+    }
+
+    /// Each name in words, for a person.
+    pub fn describe(&self) -> Vec<String> {
+        let upper = |name, digest: Hex<20>| format!("{name} {}", digest.to_string().to_uppercase());
+        let mut lines = Vec::new();
+        lines.extend(self.relay.map(|relay| upper("fingerprint", relay.fingerprint)));
+        lines.extend(self.authority.map(|v3ident| upper("v3ident", v3ident)));
+        lines.extend(self.onion_services.values().map(|address| format!("onion {address}")));
+        lines.extend(self.tls_key.map(|digest| format!("TLS key {digest}")));
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_identity_can_gain_an_onion_service_but_lose_or_change_no_name() {
+        let earlier = Identity {
+            relay: Some(RelayIdentity { fingerprint: Hex([1; 20]), ed25519: Ed25519Key([2; 32]) }),
+            authority: Some(Hex([3; 20])),
+            onion_services: [("shop".into(), "a.onion".into())].into(),
+            tls_key: Some(Hex([4; 32])),
+        };
+        let continues = |change: fn(&mut Identity)| {
+            let mut later = earlier.clone();
+            change(&mut later);
+            later.continues(&earlier)
+        };
+        assert!(continues(|it| it.onion_services.extend([("blog".into(), "b.onion".into())])));
+        assert!(!continues(|it| it.onion_services.extend([("shop".into(), "b.onion".into())])));
+        assert!(!continues(|it| it.onion_services.clear()));
+        assert!(!continues(|it| it.relay = None));
+        assert!(!continues(|it| it.authority = Some(Hex([0; 20]))));
+        assert!(!continues(|it| it.tls_key = Some(Hex([0; 32]))));
+    }
+}

@@ -1,0 +1,98 @@
+//! The four platforms.
+
+use std::path::Path;
+use std::str::FromStr;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use tunic_attest::Measurement;
+use tunic_attest::platform::measure;
+
+/// Where an enclave runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PlatformKind {
+    /// Under `gramine-sgx`. The only one that protects anything.
+    Sgx,
+    /// Under the same loader, on a CPU that `tunic-emulator` stands in for.
+    Emulated,
+    /// Under `gramine-direct`, on a simulated CPU.
+    Direct,
+    /// As an ordinary process, on a simulated CPU.
+    Native,
+}
+
+impl PlatformKind {
+    /// What every output must say of a platform that protects nothing.
+    pub fn warning(self) -> Option<&'static str> {
+        match self {
+            Self::Sgx => None,
+            Self::Emulated => Some(
+                "SIMULATED: the CPU is emulated, so the evidence proves nothing, and the host can \
+                 read the enclave's memory and compute its keys",
+            ),
+            Self::Direct => Some(
+                "SIMULATED: the evidence proves nothing, and the files are encrypted under a key \
+                 that the host can compute",
+            ),
+            Self::Native => Some(
+                "SIMULATED: the evidence proves nothing, and native seals nothing: the keys lie \
+                 in plain files",
+            ),
+        }
+    }
+
+    /// Whether it runs a signed image under Gramine's SGX loader, so that its measurement is
+    /// MRENCLAVE.
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::Sgx | Self::Emulated)
+    }
+
+    /// The measurement that a simulated CPU gives the `image` of `program`. It covers `file`, which
+    /// is the image's `executable`. The libraries count under Gramine, which trusts them, and for a
+    /// program whose own code is one.
+    pub fn simulated_measurement(
+        self,
+        program: &str,
+        executable: &str,
+        file: &Path,
+        image: &Path,
+    ) -> Result<Measurement> {
+        let mut measured = vec![(executable.to_string(), file.to_path_buf())];
+        let libraries = image.join("lib");
+        if self == Self::Direct || libraries.join(format!("libtunic_{program}.so")).exists() {
+            let failure = || format!("cannot list {}", libraries.display());
+            for entry in fs::read_dir(&libraries).with_context(failure)? {
+                let path = entry.with_context(failure)?.path();
+                measured.push((path.strip_prefix(image)?.display().to_string(), path));
+            }
+        }
+        measure(&self.to_string(), &measured).context("cannot measure the program")
+    }
+}
+
+impl fmt::Display for PlatformKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sgx => "sgx",
+            Self::Emulated => "emulated",
+            Self::Direct => "direct",
+            Self::Native => "native",
+        })
+    }
+}
+
+impl FromStr for PlatformKind {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Ok(match name {
+            "sgx" => Self::Sgx,
+            "emulated" => Self::Emulated,
+            "direct" => Self::Direct,
+            "native" => Self::Native,
+            _ => bail!("not a platform; use sgx, emulated, direct or native"),
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! Where the host puts tor's settings, relative to the node's folder.
+
+/// The operator's torrc, without includes.
+pub const TORRC: &str = "input/torrc";
+/// The public files that options name.
+pub const INPUT_FILES: &str = "input/files";
+/// For each onion service, its clients' public keys by file name.
+pub const AUTHORIZED_CLIENTS: &str = "input/authorized-clients.json";
+/// The onion services that the operator has declared public.
+pub const PUBLIC_SERVICES: &str = "input/public-services.json";
