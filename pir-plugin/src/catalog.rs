@@ -10,7 +10,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Key;
-use crate::record::{MAX_DESCRIPTOR_LEN, Record};
+use crate::record::Record;
+use crate::stripe::BYTES_PER_BLOCK;
 
 /// A service pads what it encrypts to a multiple of 10,000 bytes, and sends that in base64.
 const SHORTEST_PADDED_LEN: usize = 10_000 * 4 / 3;
@@ -26,20 +27,6 @@ pub struct Upload<'a> {
     pub lifetime: u32,
     /// The text that a lookup returns.
     pub descriptor: &'a [u8],
-}
-
-/// Why an upload was not stored. The store is then as it was.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum Refusal {
-    #[error("the descriptor is empty")]
-    Empty,
-    #[error("the descriptor has {len} bytes, over the limit of {MAX_DESCRIPTOR_LEN}")]
-    TooLarge { len: usize },
-    #[error("revision {offered} is not newer than revision {held}, which is stored")]
-    Stale { held: u64, offered: u64 },
-    #[error("the descriptor needs {needed} bytes, and the memory cap is {cap}: raise the cap")]
-    NoRoom { needed: usize, cap: usize },
 }
 
 /// How full a store is. Lookups have no effect on it.
@@ -88,14 +75,13 @@ pub(crate) struct Catalog {
     last_serial: u64,
     bytes: usize,
     reserved_bytes: usize,
-    bytes_per_block: usize,
     cap: usize,
-    changes: Changes,
+    pub changes: Changes,
 }
 
 impl Catalog {
-    pub fn new(bytes_per_block: usize, cap: usize) -> Catalog {
-        Catalog { bytes_per_block, cap, ..Catalog::default() }
+    pub fn new(cap: usize) -> Catalog {
+        Catalog { cap, ..Catalog::default() }
     }
 
     pub fn usage(&self) -> Usage {
@@ -106,19 +92,14 @@ impl Catalog {
         !self.changes.removed.is_empty() || !self.changes.added.is_empty()
     }
 
-    pub fn take_changes(&mut self) -> Changes {
-        std::mem::take(&mut self.changes)
-    }
-
-    /// Returns the number of descriptors that were evicted.
-    pub fn insert(&mut self, upload: Upload, record: Record, now: u64) -> Result<usize, Refusal> {
+    /// As [`Store::insert`](crate::Store::insert), for an upload of a valid length.
+    pub fn insert(&mut self, upload: Upload, record: Record, now: u64) -> Option<usize> {
         let Upload { key, revision, lifetime, descriptor } = upload;
-        if let Some(held) = self.entries.get(&key).filter(|held| held.revision >= revision) {
-            return Err(Refusal::Stale { held: held.revision, offered: revision });
+        if self.entries.get(&key).is_some_and(|held| held.revision >= revision) {
+            return None;
         }
-        let bytes = record.len() * self.bytes_per_block;
-        let room_for_others =
-            self.cap.checked_sub(bytes).ok_or(Refusal::NoRoom { needed: bytes, cap: self.cap })?;
+        let bytes = record.len() * BYTES_PER_BLOCK;
+        let room_for_others = self.cap.checked_sub(bytes)?;
 
         self.remove(&key);
         let others = self.entries.len();
@@ -140,32 +121,25 @@ impl Catalog {
         self.by_expiry.insert((expires, key));
         self.bytes += bytes;
         self.changes.added.insert(key, record);
-        Ok(evicted)
+        Some(evicted)
     }
 
-    /// Returns the bytes freed, as the next does.
-    pub fn expire(&mut self, now: u64) -> usize {
-        let expired = self.by_expiry.iter().take_while(|(expires, _)| *expires <= now);
-        let expired: Vec<Key> = expired.map(|(_, key)| *key).collect();
-        expired.iter().map(|key| self.remove(key)).sum()
-    }
-
-    pub fn set_cap(&mut self, cap: usize) -> usize {
-        self.cap = cap;
-        self.shrink_to(cap)
-    }
-
-    fn shrink_to(&mut self, limit: usize) -> usize {
-        let before = self.bytes;
-        while self.bytes > limit {
-            let Some((_, next)) = self.by_rank.pop_first() else { break };
-            self.remove(&next);
+    pub fn trim(&mut self, cap: usize, now: u64) {
+        while let Some(&(_, key)) = self.by_expiry.first().filter(|(expires, _)| *expires <= now) {
+            self.remove(&key);
         }
-        before - self.bytes
+        self.cap = cap;
+        self.shrink_to(cap);
     }
 
-    fn remove(&mut self, key: &Key) -> usize {
-        let Some(entry) = self.entries.remove(key) else { return 0 };
+    fn shrink_to(&mut self, limit: usize) {
+        while let Some((_, &key)) = self.by_rank.first_key_value().filter(|_| self.bytes > limit) {
+            self.remove(&key);
+        }
+    }
+
+    fn remove(&mut self, key: &Key) {
+        let Some(entry) = self.entries.remove(key) else { return };
         self.by_rank.remove(&(entry.rank, entry.serial));
         self.by_expiry.remove(&(entry.expires, *key));
         self.bytes -= entry.bytes;
@@ -175,6 +149,5 @@ impl Catalog {
         if self.changes.added.remove(key).is_none() {
             self.changes.removed.push(*key);
         }
-        entry.bytes
     }
 }

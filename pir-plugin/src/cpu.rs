@@ -94,15 +94,6 @@ impl Kernel {
         Kernel::available().pop().unwrap_or(Kernel(Isa::Portable))
     }
 
-    /// `portable`, `avx2` or `avx512`.
-    pub fn name(self) -> &'static str {
-        match self.0 {
-            Isa::Portable => "portable",
-            Isa::Avx2 => "avx2",
-            Isa::Avx512 => "avx512",
-        }
-    }
-
     /// ORs into `out` each block whose mask is set. Reads them all.
     pub(crate) fn gather(self, out: &mut Block, blocks: [&Block; GROUP], masks: &[Mask; GROUP]) {
         match self.0 {

@@ -6,17 +6,16 @@
 //! them. `docs/oblivious-store.md` has the whole argument.
 //!
 //! ```
-//! use tunic_pir_plugin::{Mode, Store, Upload, decode_reply};
+//! use tunic_pir_plugin::{Store, Tuning, Upload, decode_reply};
 //!
-//! let store = Store::new(Mode::Auto, 256 << 20);
+//! let store = Store::new(Tuning::default(), 256 << 20);
 //! let upload = Upload { key: [7; 32], revision: 1, lifetime: 10_800, descriptor: b"hs-descriptor 3" };
-//! store.insert(upload, 1_700_000_000)?;
+//! assert!(store.insert(upload, 1_700_000_000).is_some());
 //!
 //! let replies = store.lookup(&[[7; 32], [8; 32]]);
 //! assert_eq!(replies[0].as_bytes().len(), replies[1].as_bytes().len());
-//! assert_eq!(decode_reply(replies[0].as_bytes())?, Some(upload.descriptor));
-//! assert_eq!(decode_reply(replies[1].as_bytes())?, None);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! assert_eq!(decode_reply(replies[0].as_bytes()), Some(upload.descriptor));
+//! assert_eq!(decode_reply(replies[1].as_bytes()), Some(&b""[..]));
 //! ```
 
 #![deny(unsafe_code)]
@@ -32,12 +31,10 @@ pub mod secret;
 mod store;
 mod stripe;
 
-pub use catalog::{Refusal, Upload, Usage};
+pub use catalog::{Upload, Usage};
 pub use cpu::Kernel;
-pub use record::{
-    BLOCK_LEN, Block, MAX_DESCRIPTOR_LEN, MalformedReply, REPLY_LEN, Reply, decode_reply,
-};
-pub use store::{MAX_BATCH, Mode, Store};
+pub use record::{BLOCK_LEN, Block, MAX_DESCRIPTOR_LEN, REPLY_LEN, Reply, decode_reply};
+pub use store::{MAX_BATCH, Store};
 pub use stripe::Tuning;
 
 /// An onion service's blinded public key.

@@ -70,30 +70,12 @@ impl Reply {
     }
 }
 
-/// Why bytes are not the reply to a private lookup.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum MalformedReply {
-    /// The reply is cut short or too long.
-    #[error("the reply has {0} bytes, not {REPLY_LEN}")]
-    Size(usize),
-    /// The header names more bytes than follow it.
-    #[error("the reply claims a descriptor of {0} bytes, over the limit of {MAX_DESCRIPTOR_LEN}")]
-    Length(usize),
-    /// Something follows the descriptor.
-    #[error("the reply's padding is not zero")]
-    Padding,
-}
-
-/// The descriptor in a reply, if the HSDir had one. This is for the client, and is not oblivious.
-pub fn decode_reply(reply: &[u8]) -> Result<Option<&[u8]>, MalformedReply> {
-    let (header, rest) = reply
-        .split_first_chunk::<HEADER_LEN>()
-        .filter(|_| reply.len() == REPLY_LEN)
-        .ok_or(MalformedReply::Size(reply.len()))?;
-    let len = u32::from_be_bytes(*header) as usize;
-    let (descriptor, padding) = rest.split_at_checked(len).ok_or(MalformedReply::Length(len))?;
-    if padding.iter().any(|&byte| byte != 0) {
-        return Err(MalformedReply::Padding);
-    }
-    Ok((len > 0).then_some(descriptor))
+/// The descriptor in a reply, which is empty if the HSDir had none. `None` if the reply has the
+/// wrong size, claims more bytes than it has, or is padded with anything but zeros.
+///
+/// This is for the client, and is not oblivious.
+pub fn decode_reply(reply: &[u8]) -> Option<&[u8]> {
+    let (header, rest) = reply.split_first_chunk().filter(|_| reply.len() == REPLY_LEN)?;
+    let (descriptor, padding) = rest.split_at_checked(u32::from_be_bytes(*header) as usize)?;
+    padding.iter().all(|&byte| byte == 0).then_some(descriptor)
 }

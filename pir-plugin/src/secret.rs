@@ -9,11 +9,11 @@ use crate::Key;
 use crate::cpu::opaque;
 pub use crate::cpu::{classify, declassify};
 
-/// A secret truth value: all ones or all zeros.
+/// A secret truth value: all ones or all zeros. The default is false.
 ///
 /// A compiler that knew this might turn a selection back into a branch. So every mask comes from
 /// one function, which hides its result from the optimiser.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub(crate) struct Mask(u64);
 

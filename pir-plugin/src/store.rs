@@ -11,35 +11,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::catalog::{Catalog, Changes};
 use crate::record::{MAX_BLOCKS, encode};
-use crate::stripe::{CROSSOVER, Stripe};
-use crate::{Key, MAX_DESCRIPTOR_LEN, Refusal, Reply, Tuning, Upload, Usage};
+use crate::stripe::Stripe;
+use crate::{Key, MAX_DESCRIPTOR_LEN, Reply, Tuning, Upload, Usage};
 
 /// The most lookups that share a pass of the scan. Their blocks fit a core's own cache.
 pub const MAX_BATCH: usize = 32;
 /// How much one call of [`Store::maintain`] does, and so how long it keeps lookups waiting.
 const MAINTENANCE_STEPS: usize = 16;
-
-/// Which engine answers lookups.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
-    /// The faster one for the store's size.
-    #[default]
-    Auto,
-    /// The linear scan, which needs the least memory and no randomness.
-    Scan,
-    /// Circuit ORAM, however small the store.
-    Oram,
-}
-
-impl From<Mode> for Tuning {
-    fn from(mode: Mode) -> Tuning {
-        Tuning::new(match mode {
-            Mode::Auto => Some(CROSSOVER),
-            Mode::Scan => None,
-            Mode::Oram => Some(1),
-        })
-    }
-}
 
 /// Descriptors by blinded public key. Times are in seconds, on any one clock.
 ///
@@ -53,38 +31,28 @@ pub struct Store {
 
 impl Store {
     /// An empty store, whose [`Usage::bytes`] never exceeds `memory_cap`.
-    pub fn new(mode: Mode, memory_cap: usize) -> Store {
-        Store::with_tuning(mode.into(), memory_cap)
-    }
-
-    /// The same with settings of one's own.
-    pub fn with_tuning(tuning: Tuning, memory_cap: usize) -> Store {
+    pub fn new(tuning: Tuning, memory_cap: usize) -> Store {
         Store {
-            catalog: Mutex::new(Catalog::new(tuning.bytes_per_block(), memory_cap)),
+            catalog: Mutex::new(Catalog::new(memory_cap)),
             stripes: Mutex::new(std::array::from_fn(|_| Stripe::new(tuning))),
             unsettled: AtomicBool::new(false),
         }
     }
 
-    /// Stores a descriptor, unless one of the same or a later revision is there. Returns how
-    /// many others were evicted to make room for it.
-    pub fn insert(&self, upload: Upload, now: u64) -> Result<usize, Refusal> {
-        let record = match upload.descriptor.len() {
-            0 => return Err(Refusal::Empty),
-            len if len > MAX_DESCRIPTOR_LEN => return Err(Refusal::TooLarge { len }),
-            _ => encode(upload.descriptor),
-        };
+    /// Stores a descriptor, and returns how many others were evicted to make room for it.
+    ///
+    /// Returns `None`, and changes nothing, if it is empty, longer than [`MAX_DESCRIPTOR_LEN`] or
+    /// too large for the whole cap, or if one of the same or a later revision is there.
+    pub fn insert(&self, upload: Upload, now: u64) -> Option<usize> {
+        let has_valid_len = (1..=MAX_DESCRIPTOR_LEN).contains(&upload.descriptor.len());
+        let record = has_valid_len.then(|| encode(upload.descriptor))?;
         lock(&self.catalog).insert(upload, record, now)
     }
 
-    /// Drops the descriptors whose lifetime has passed since their upload. Returns the bytes freed.
-    pub fn expire(&self, now: u64) -> usize {
-        lock(&self.catalog).expire(now)
-    }
-
-    /// Evicts descriptors until the rest fit a new cap. Returns the bytes freed.
-    pub fn set_memory_cap(&self, cap: usize) -> usize {
-        lock(&self.catalog).set_cap(cap)
+    /// Drops the descriptors whose lifetime has passed since their upload, and then evicts others
+    /// until the rest fit `memory_cap`, which holds from now on.
+    pub fn trim(&self, memory_cap: usize, now: u64) {
+        lock(&self.catalog).trim(memory_cap, now);
     }
 
     /// How full the store is.
@@ -126,17 +94,16 @@ impl Store {
         replies
     }
 
-    /// How many blocks the scan has, and how many the ORAMs have. It waits as a lookup does.
-    pub fn blocks_by_engine(&self) -> (usize, usize) {
-        let stripes = lock(&self.stripes);
-        let in_oram = stripes.iter().map(Stripe::in_oram).sum();
-        (stripes.iter().map(Stripe::len).sum::<usize>() - in_oram, in_oram)
+    /// For each stripe, how many blocks the scan has and how many the ORAM has. It waits as a
+    /// lookup does.
+    pub fn blocks_by_engine(&self) -> [(usize, usize); MAX_BLOCKS] {
+        lock(&self.stripes).each_ref().map(Stripe::lens)
     }
 
     /// Brings the stripes up to date, and lends them.
     fn with_stripes(&self, work: impl FnOnce(&mut [Stripe])) {
         let mut stripes = lock(&self.stripes);
-        let Changes { removed, added } = lock(&self.catalog).take_changes();
+        let Changes { removed, added } = std::mem::take(&mut lock(&self.catalog).changes);
         for key in &removed {
             stripes.iter_mut().for_each(|stripe| stripe.remove(key));
         }
@@ -159,12 +126,12 @@ mod tests {
 
     #[test]
     fn the_public_side_does_not_wait_for_a_lookup() {
-        let store = Store::new(Mode::Auto, usize::MAX);
+        let store = Store::new(Tuning::default(), usize::MAX);
         let upload = Upload { key: [1; 32], revision: 1, lifetime: 60, descriptor: b"text" };
         // If one of these calls took the lock that a lookup holds, it would never return.
         store.with_stripes(|_| {
-            assert_eq!(store.insert(upload, 0), Ok(0));
-            assert_eq!(store.expire(59) + store.set_memory_cap(1 << 20), 0);
+            assert_eq!(store.insert(upload, 0), Some(0));
+            store.trim(1 << 20, 59);
             assert_eq!(store.usage().descriptors, 1);
             assert!(store.wants_maintenance());
         });
@@ -173,7 +140,7 @@ mod tests {
 
     #[test]
     fn changes_that_nobody_collects_stay_within_the_cap() {
-        let store = Store::new(Mode::Scan, 10 * Tuning::from(Mode::Scan).bytes_per_block());
+        let store = Store::new(Tuning::default(), 10 * crate::stripe::BYTES_PER_BLOCK);
         for number in 0..=u8::MAX {
             let upload = Upload { key: [number; 32], revision: 1, lifetime: 60, descriptor: b"x" };
             store.insert(upload, 0).unwrap();
@@ -181,7 +148,7 @@ mod tests {
                 store.maintain();
             }
         }
-        let changes = lock(&store.catalog).take_changes();
+        let changes = &lock(&store.catalog).changes;
         assert_eq!((changes.removed.len(), changes.added.len()), (10, 10));
     }
 }

@@ -5,63 +5,55 @@
 //! engines, so it is right and oblivious at every stage. Which engine has a block follows from
 //! uploads alone.
 //!
-//! There is one remedy for an ORAM that is too large or has a fault: hand all its blocks back to
+//! There is one remedy for an ORAM that is too large or spoilt: hand all its blocks back to
 //! the scan, and let maintenance build another, with new leaves.
 
 use std::sync::Arc;
 
-use crate::oram::{Oram, STASH};
-use crate::scan::Scan;
-use crate::{Block, Kernel, Key};
+use crate::oram::{BUCKET, Oram, STASH};
+use crate::rows::Rows;
+use crate::{Block, Kernel, Key, scan};
 
 /// The size of a stripe from which the ORAM answers a lookup faster than the scan.
-pub(crate) const CROSSOVER: usize = 400;
+const CROSSOVER: usize = 400;
 /// A tree with more slots than this for each block is rebuilt. One that has just grown has 3.2,
 /// so a stripe must lose a fifth of its blocks first.
 const MAX_SLOTS_PER_BLOCK: usize = 4;
+/// The most memory that a block takes: itself, its share of a tree, and a generous 512 bytes for
+/// the rows of the indexes, the tags and the allocator's headers.
+pub(crate) const BYTES_PER_BLOCK: usize = (1 + MAX_SLOTS_PER_BLOCK) * size_of::<Block>() + 512;
 
-/// The settings behind a [`Mode`](crate::Mode). Tests and benchmarks vary them.
+/// How a store runs. tor takes the default; tests and benchmarks vary it.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     /// The instruction set.
     pub kernel: Kernel,
-    /// The number of blocks from which a stripe uses an ORAM, if it ever does.
-    pub oram_from: Option<usize>,
+    /// The number of blocks from which a stripe uses an ORAM.
+    pub oram_from: usize,
     /// Slots in each stash.
     pub stash: usize,
 }
 
-impl Tuning {
-    pub(crate) fn new(oram_from: Option<usize>) -> Tuning {
-        Tuning { kernel: Kernel::best(), oram_from, stash: STASH }
-    }
-
-    /// The most memory that a block takes: itself, and its share of a tree.
-    pub(crate) fn bytes_per_block(&self) -> usize {
-        // Generous for the rows of the indexes, the tags and the allocator's headers.
-        const BOOKKEEPING: usize = 512;
-        let copies = 1 + self.oram_from.map_or(0, |_| MAX_SLOTS_PER_BLOCK);
-        copies * size_of::<Block>() + BOOKKEEPING
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning { kernel: Kernel::best(), oram_from: CROSSOVER, stash: STASH }
     }
 }
 
 pub(crate) struct Stripe {
     tuning: Tuning,
-    scan: Scan,
+    scan: Rows<Arc<Block>>,
     oram: Option<Oram>,
 }
 
 impl Stripe {
     pub fn new(tuning: Tuning) -> Stripe {
-        Stripe { tuning, scan: Scan::new(tuning.kernel), oram: None }
+        Stripe { tuning, scan: Rows::new(), oram: None }
     }
 
-    pub fn len(&self) -> usize {
-        self.scan.len() + self.in_oram()
-    }
-
-    pub fn in_oram(&self) -> usize {
-        self.oram.as_ref().map_or(0, Oram::len)
+    /// How many blocks the scan has, and how many the ORAM has.
+    pub fn lens(&self) -> (usize, usize) {
+        (self.scan.all().len(), self.oram.as_ref().map_or(0, Oram::len))
     }
 
     /// Adds a block under a key that the stripe does not have.
@@ -85,7 +77,7 @@ impl Stripe {
             // The scan then answers the whole batch. A block ORed in twice stays the same.
             self.dissolve_oram();
         }
-        self.scan.read(keys, &mut outs);
+        scan::read(self.tuning.kernel, self.scan.all(), keys, &mut outs);
         outs
     }
 
@@ -110,17 +102,17 @@ impl Stripe {
     }
 
     fn has_blocks_to_move(&self) -> bool {
-        let pays = self.tuning.oram_from.is_some_and(|from| self.len() >= from);
-        self.scan.len() > 0 && (pays || self.oram.is_some())
+        let (in_scan, _) = self.lens();
+        in_scan > 0 && (in_scan >= self.tuning.oram_from || self.oram.is_some())
     }
 
     fn oram_is_too_large(&self) -> bool {
-        let (Some(oram), Some(from)) = (&self.oram, self.tuning.oram_from) else { return false };
+        let Some(oram) = &self.oram else { return false };
+        let Tuning { oram_from, stash, .. } = self.tuning;
+        let len = self.scan.all().len() + oram.len();
         // The margin keeps a stripe near the crossover from going back and forth.
-        self.len() < from - from / 4
-            || oram.slots()
-                > MAX_SLOTS_PER_BLOCK * self.len()
-                    + self.tuning.stash.next_multiple_of(crate::oram::BUCKET)
+        len < oram_from - oram_from / 4
+            || oram.slots() > MAX_SLOTS_PER_BLOCK * len + stash.next_multiple_of(BUCKET)
     }
 
     fn dissolve_oram(&mut self) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use proptest::prelude::*;
 use proptest::sample::select;
 use tunic_pir_plugin::{
-    BLOCK_LEN, Kernel, Key, MAX_DESCRIPTOR_LEN, Mode, Refusal, Store, Tuning, Upload, decode_reply,
+    BLOCK_LEN, Kernel, Key, MAX_DESCRIPTOR_LEN, Store, Tuning, Upload, decode_reply,
 };
 
 const SERVICES: u8 = 40;
@@ -78,21 +78,11 @@ impl Model {
         before - self.0.len()
     }
 
-    fn upload(
-        &mut self,
-        service: u8,
-        mut new: Held,
-        cap: usize,
-        unit: usize,
-    ) -> Result<usize, Refusal> {
+    fn upload(&mut self, service: u8, mut new: Held, cap: usize) -> Option<usize> {
         let (len, needed) = (new.descriptor.len(), blocks(&new.descriptor));
         match self.0.get(&service) {
-            _ if len == 0 => Err(Refusal::Empty),
-            _ if len > 50_000 => Err(Refusal::TooLarge { len }),
-            Some(old) if old.revision >= new.revision => {
-                Err(Refusal::Stale { held: old.revision, offered: new.revision })
-            }
-            _ if needed > cap => Err(Refusal::NoRoom { needed: needed * unit, cap: cap * unit }),
+            _ if len == 0 || len > 50_000 || needed > cap => None,
+            Some(old) if old.revision >= new.revision => None,
             _ => {
                 self.0.remove(&service);
                 let evicted = self.shrink_to(cap - needed);
@@ -100,7 +90,7 @@ impl Model {
                 let reserved: usize = reserved.map(|held| blocks(&held.descriptor)).sum();
                 new.reserved = len >= 13_333 && reserved + needed <= cap / 2;
                 self.0.insert(service, new);
-                Ok(evicted)
+                Some(evicted)
             }
         }
     }
@@ -110,7 +100,8 @@ impl Model {
         assert_eq!(replies.len(), services.len());
         for (service, reply) in services.iter().zip(replies) {
             let expected = self.0.get(service).map(|held| &held.descriptor[..]);
-            assert!(decode_reply(reply.as_bytes()) == Ok(expected), "private reply for {service}");
+            let private = decode_reply(reply.as_bytes());
+            assert!(private == Some(expected.unwrap_or_default()), "private reply for {service}");
             assert!(reply.reveal() == expected, "plain reply for {service}");
         }
     }
@@ -118,18 +109,16 @@ impl Model {
 
 /// What the store charges for a block.
 fn unit(tuning: Tuning) -> usize {
-    let store = Store::with_tuning(tuning, usize::MAX);
+    let store = Store::new(tuning, usize::MAX);
     let upload = Upload { key: key(0), revision: 0, lifetime: 1, descriptor: b"x" };
-    assert_eq!(store.insert(upload, 0), Ok(0));
+    assert_eq!(store.insert(upload, 0), Some(0));
     store.usage().bytes
 }
 
 fn compare(tuning: Tuning, operations: Vec<Operation>) {
     let (unit, mut cap, mut now) = (unit(tuning), 100, 1_700_000_000);
-    let (store, mut model) = (Store::with_tuning(tuning, cap * unit), Model::default());
+    let (store, mut model) = (Store::new(tuning, cap * unit), Model::default());
     for (turn, operation) in operations.into_iter().enumerate() {
-        let before = model.blocks();
-        let freed = |model: &Model| (before - model.blocks()) * unit;
         match operation {
             Operation::Upload { service, revision, lifetime, len } => {
                 let descriptor: Vec<u8> = (0..len).map(|at| (at + at / 251 + turn) as u8).collect();
@@ -138,18 +127,18 @@ fn compare(tuning: Tuning, operations: Vec<Operation>) {
                 let outcome = store.insert(upload, now);
                 let expires = now + u64::from(lifetime);
                 let new = Held { revision, expires, turn, reserved: false, descriptor };
-                assert_eq!(outcome, model.upload(service, new, cap, unit));
+                assert_eq!(outcome, model.upload(service, new, cap));
             }
             Operation::Lookup(services) => model.check(&store, &services),
             Operation::Expire { after } => {
                 now += after;
                 model.0.retain(|_, held| held.expires > now);
-                assert_eq!(store.expire(now), freed(&model));
+                store.trim(cap * unit, now);
             }
             Operation::Cap { blocks } => {
                 cap = blocks;
                 model.shrink_to(cap);
-                assert_eq!(store.set_memory_cap(cap * unit), freed(&model));
+                store.trim(cap * unit, now);
             }
             Operation::Maintain => store.maintain(),
         }
@@ -169,21 +158,21 @@ proptest! {
 
     #[test]
     fn the_scan(kernel in select(Kernel::available()), operations in operations()) {
-        compare(Tuning { kernel, ..Mode::Scan.into() }, operations);
+        compare(Tuning { kernel, oram_from: usize::MAX, ..Tuning::default() }, operations);
     }
 
     #[test]
     fn the_oram(kernel in select(Kernel::available()), operations in operations()) {
-        compare(Tuning { kernel, ..Mode::Oram.into() }, operations);
+        compare(Tuning { kernel, oram_from: 1, ..Tuning::default() }, operations);
     }
 
     #[test]
     fn a_store_that_changes_engines(from in 2..20usize, operations in operations()) {
-        compare(Tuning { oram_from: Some(from), ..Mode::Auto.into() }, operations);
+        compare(Tuning { oram_from: from, ..Tuning::default() }, operations);
     }
 
     #[test]
     fn an_oram_whose_stash_is_too_small(stash in 0..=4usize, operations in operations()) {
-        compare(Tuning { stash, ..Mode::Oram.into() }, operations);
+        compare(Tuning { stash, oram_from: 1, ..Tuning::default() }, operations);
     }
 }

@@ -7,12 +7,12 @@ use std::{ptr, slice};
 
 use base64ct::{Base64Unpadded, Encoding};
 use tunic_attest::{Attested, Check, Refusal};
-use tunic_pir_plugin::{Key, Mode, Reply, Store, Upload, decode_reply};
+use tunic_pir_plugin::{Key, Reply, Store, Tuning, Upload, decode_reply};
 
 use crate::ffi::Text;
 
 /// It holds nothing until `tunic_store_trim` has given it a limit.
-static STORE: LazyLock<Store> = LazyLock::new(|| Store::new(Mode::Auto, 0));
+static STORE: LazyLock<Store> = LazyLock::new(|| Store::new(Tuning::default(), 0));
 static EVICTIONS: AtomicUsize = AtomicUsize::new(0);
 
 /// `tunic_store_usage_t`.
@@ -46,14 +46,13 @@ extern "C" fn tunic_store_insert(
 ) -> bool {
     let descriptor = descriptor.bytes().unwrap_or_default();
     let evicted = STORE.insert(Upload { key: *key, revision, lifetime, descriptor }, now);
-    evicted.map(|count| EVICTIONS.fetch_add(count, Ordering::Relaxed)).is_ok()
+    evicted.map(|count| EVICTIONS.fetch_add(count, Ordering::Relaxed)).is_some()
 }
 
 /// Drops what has expired, and then what exceeds `limit` bytes.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_store_trim(limit: usize, now: u64) {
-    STORE.expire(now);
-    STORE.set_memory_cap(limit);
+    STORE.trim(limit, now);
 }
 
 #[unsafe(no_mangle)]
@@ -127,8 +126,7 @@ extern "C" fn tunic_reply_free(_: Box<Reply>) {}
 unsafe extern "C" fn tunic_reply_decode(body: *const u8, len: &mut usize) -> *const u8 {
     // SAFETY: the caller passes `len` readable bytes.
     let body = unsafe { slice::from_raw_parts(body, *len) };
-    let Ok(descriptor) = decode_reply(body) else { return ptr::null() };
-    let descriptor = descriptor.unwrap_or(&body[..0]);
+    let Some(descriptor) = decode_reply(body) else { return ptr::null() };
     *len = descriptor.len();
     descriptor.as_ptr()
 }

@@ -54,6 +54,7 @@ pub struct Layout {
 }
 
 /// One stop of an eviction: the whole stash, or a bucket of the path.
+#[derive(Default)]
 struct Stop {
     buckets: std::ops::Range<usize>,
     /// The slot whose block may go deepest, counted from the stop's first.
@@ -188,26 +189,19 @@ impl Layout {
         let (mut goal, mut source) = (0, 0);
         let mut stops = Vec::with_capacity(self.depth as usize + 2);
         for (index, buckets) in (0..).zip(std::iter::once(0..self.stash_buckets).chain(path)) {
-            let (mut best, mut deepest, mut vacancy, mut has_vacancy) = (0, 0, 0, Mask::NO);
-            for (slot, tag) in (0..).zip(self.buckets[buckets.clone()].as_flattened()) {
-                let (reach, empty) = (reach(tag), tag.is_empty());
-                let deeper = Mask::less(best, reach);
-                (best, deepest) = (deeper.select(reach, best), deeper.select(slot, deepest));
-                (vacancy, has_vacancy) = (empty.select(slot, vacancy), has_vacancy | empty);
-            }
             let level_above = 1 << index >> 2;
             let reachable = Mask::less(level_above, goal);
-            let (gives, receives) = (Mask::NO, Mask::NO);
-            stops.push(Stop {
-                buckets,
-                deepest,
-                vacancy,
-                has_vacancy,
-                reachable,
-                source,
-                gives,
-                receives,
-            });
+            let mut stop = Stop { buckets, reachable, source, ..Stop::default() };
+            let mut best = 0;
+            for (slot, tag) in (0..).zip(self.buckets[stop.buckets.clone()].as_flattened()) {
+                let (reach, empty) = (reach(tag), tag.is_empty());
+                let deeper = Mask::less(best, reach);
+                best = deeper.select(reach, best);
+                stop.deepest = deeper.select(slot, stop.deepest);
+                stop.vacancy = empty.select(slot, stop.vacancy);
+                stop.has_vacancy = stop.has_vacancy | empty;
+            }
+            stops.push(stop);
 
             let deeper = Mask::less(goal, best);
             (goal, source) = (deeper.select(best, goal), deeper.select(index, source));

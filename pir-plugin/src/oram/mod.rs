@@ -27,16 +27,10 @@ pub const STASH: usize = 64;
 /// Evictions after each block that enters the stash.
 pub const EVICTIONS: usize = 2;
 
-/// Why an ORAM must be given up. [`Oram::into_rows`] still returns all that was put into it.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
-    /// A block found no room in the stash.
-    #[error("the stash overflowed")]
-    Overflow,
-    /// There is no new leaf to be had.
-    #[error("there is no randomness")]
-    NoRandomness,
-}
+/// The stash overflowed, or there was no randomness for a leaf, so the ORAM must be given up.
+/// [`Oram::into_rows`] still returns all that was put into it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Spoilt;
 
 /// A row of the key index, which is also the position map. It is a 300th of a block, so a pass
 /// over all rows is cheap at any size that an HSDir reaches, and the map needs no recursion.
@@ -95,15 +89,15 @@ impl Oram {
     }
 
     /// Adds or replaces a block.
-    pub fn insert(&mut self, key: Key, block: Arc<Block>) -> Result<(), Fault> {
+    pub fn insert(&mut self, key: Key, block: Arc<Block>) -> Result<(), Spoilt> {
         self.remove(&key);
         self.hand.0.copy_from_slice(&block.0);
-        // The index comes first, so that a fault does not lose the block.
+        // The index comes first, so that a failure does not lose the block.
         self.last_id += 1;
-        let row =
-            self.index.insert(key, Row { tag: Tag { id: self.last_id, leaf: 0 }, original: block });
-        row.tag.leaf = random_leaf()?;
-        let tag = row.tag;
+        let tag = Tag { id: self.last_id, leaf: 0 };
+        let Row { tag, .. } = self.index.insert(key, Row { tag, original: block });
+        tag.leaf = random_leaf()?;
+        let tag = *tag;
         self.put_back(tag)
     }
 
@@ -116,8 +110,8 @@ impl Oram {
     }
 
     /// ORs the key's block, if it has one, into `out`. Returns the leaf that this showed to the
-    /// host. After a fault, `out` has gained either that block or nothing.
-    pub fn read(&mut self, wanted: &Key, out: &mut Block) -> Result<u32, Fault> {
+    /// host. After a failure, `out` has gained either that block or nothing.
+    pub fn read(&mut self, wanted: &Key, out: &mut Block) -> Result<u32, Spoilt> {
         let fresh = random_leaf()?;
         let (mut id, mut leaf) = (0, u64::from(random_leaf()?));
         for (key, Row { tag, .. }) in self.index.iter_mut() {
@@ -151,8 +145,8 @@ impl Oram {
     }
 
     /// Stashes the block in hand, and evicts.
-    fn put_back(&mut self, tag: Tag) -> Result<(), Fault> {
-        let mut moves = self.layout.stash(tag).ok_or(Fault::Overflow)?;
+    fn put_back(&mut self, tag: Tag) -> Result<(), Spoilt> {
+        let mut moves = self.layout.stash(tag).ok_or(Spoilt)?;
         for _ in 0..EVICTIONS {
             moves.append(&mut self.layout.evict());
         }
@@ -169,8 +163,8 @@ fn empty_bucket() -> Box<[Block; BUCKET]> {
 
 /// Each leaf comes straight from the system, which under SGX is the CPU. With a seeded generator,
 /// whoever learnt the seed later could match past leaves to past lookups.
-fn random_leaf() -> Result<u32, Fault> {
-    let random = ring::rand::generate(&SystemRandom::new()).map_err(|_| Fault::NoRandomness)?;
+fn random_leaf() -> Result<u32, Spoilt> {
+    let random = ring::rand::generate(&SystemRandom::new()).map_err(|_| Spoilt)?;
     let mut leaf = u32::from_ne_bytes(random.expose());
     classify(&mut leaf);
     Ok(leaf)

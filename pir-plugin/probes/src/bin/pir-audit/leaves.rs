@@ -11,6 +11,7 @@ use tunic_pir_probes::key;
 use crate::leaky::LeakyStore;
 
 const SERVICES: usize = 64;
+const SPOILT: &str = "the stash overflowed, or there is no randomness";
 
 enum Event {
     Lookup(usize),
@@ -33,15 +34,15 @@ pub fn run(subject: &str, workload: &str, count: usize) -> Result<Value> {
         while oram.is_full() {
             oram.grow();
         }
-        oram.insert(key(number), block.clone())?;
+        oram.insert(key(number), block.clone()).ok().context(SPOILT)?;
     }
 
     let (leaves, mut out) = (oram.leaves(), Block::ZERO);
     let show = |event| match (subject, event) {
-        ("oram", Event::Lookup(number)) => Ok(oram.read(&key(number), &mut out)?),
+        ("oram", Event::Lookup(number)) => oram.read(&key(number), &mut out).ok().context(SPOILT),
         ("oram", Event::Upload(number)) => {
             let shown = oram.remove(&key(number)).context("a block is lost")?;
-            oram.insert(key(number), block.clone())?;
+            oram.insert(key(number), block.clone()).ok().context(SPOILT)?;
             Ok(shown)
         }
         ("leaky", Event::Lookup(number) | Event::Upload(number)) => {

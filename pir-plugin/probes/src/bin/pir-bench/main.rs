@@ -25,8 +25,8 @@ fn serve(ready: Value, mut obey: impl FnMut(&str, usize) -> Result<Value>) -> Re
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["store", mode, records, sizes] => {
-            let mut bench = store::Bench::new(mode, records.parse()?, sizes)?;
+        ["store", engine, records, sizes] => {
+            let mut bench = store::Bench::new(engine, records.parse()?, sizes)?;
             serve(bench.describe(), |verb, count| bench.obey(verb, count))
         }
         ["scan", records] => {

@@ -4,16 +4,14 @@ use std::arch::is_x86_feature_detected;
 use std::hint::black_box;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
-use tunic_pir_plugin::scan::Scan;
-use tunic_pir_plugin::{BLOCK_LEN, Block, Kernel, Key, MAX_BATCH};
-use tunic_pir_probes::key;
+use tunic_pir_plugin::{BLOCK_LEN, Block, Kernel, Key, MAX_BATCH, scan};
+use tunic_pir_probes::{kernel_name, key};
 
 pub struct Bench {
     /// In the order of the scan, which is not that of their addresses.
     rows: Vec<(Key, Arc<Block>)>,
-    scans: Vec<(&'static str, Scan)>,
 }
 
 impl Bench {
@@ -21,18 +19,12 @@ impl Bench {
         let row = |number| (key(number), Arc::new(Block([number as u8 | 1; BLOCK_LEN])));
         let mut rows: Vec<_> = (0..records).map(row).collect();
         rows.sort_by_key(|row| row.0);
-        let filled = |kernel: Kernel| {
-            let mut scan = Scan::new(kernel);
-            rows.iter().for_each(|(key, block)| scan.insert(*key, block.clone()));
-            (kernel.name(), scan)
-        };
-        let scans = Kernel::available().into_iter().map(filled).collect();
-        Bench { rows, scans }
+        Bench { rows }
     }
 
     pub fn describe(&self) -> Value {
-        let kernels: Vec<_> = self.scans.iter().map(|scan| scan.0).collect();
-        json!({ "kernels": kernels, "best": Kernel::best().name(), "batch": MAX_BATCH })
+        let kernels: Vec<_> = Kernel::available().into_iter().map(kernel_name).collect();
+        json!({ "kernels": kernels, "best": kernel_name(Kernel::best()), "batch": MAX_BATCH })
     }
 
     pub fn obey(&self, verb: &str, count: usize) -> Result<Value> {
@@ -49,11 +41,10 @@ impl Bench {
     }
 
     fn scan(&self, kernel: &str, queries: usize) -> Result<()> {
-        let (_, scan) =
-            self.scans.iter().find(|scan| scan.0 == kernel).context("no such kernel")?;
+        let kernel = tunic_pir_probes::kernel(kernel)?;
         let keys: Vec<Key> = self.rows.iter().take(queries).map(|row| row.0).collect();
         let mut outs = vec![Block::ZERO; keys.len()];
-        scan.read(&keys, &mut outs);
+        scan::read(kernel, &self.rows, &keys, &mut outs);
         ensure!(outs.iter().zip(&self.rows).all(|(out, row)| *out == *row.1), "a block is wrong");
         Ok(())
     }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
-use tunic_pir_plugin::{Key, MAX_BATCH, Mode, REPLY_LEN, Store};
-use tunic_pir_probes::{key, settle, upload};
+use tunic_pir_plugin::{Key, MAX_BATCH, REPLY_LEN, Store};
+use tunic_pir_probes::{key, settle, tuning, upload};
 
 /// The most lookups in a second that the paper's HSDir saw.
 const PEAK_RATE: u32 = 213;
@@ -22,13 +22,7 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub fn new(mode: &str, records: usize, sizes: &str) -> Result<Bench> {
-        let mode = match mode {
-            "auto" => Mode::Auto,
-            "scan" => Mode::Scan,
-            "oram" => Mode::Oram,
-            _ => bail!("there is no mode {mode}"),
-        };
+    pub fn new(engine: &str, records: usize, sizes: &str) -> Result<Bench> {
         let len: fn(usize) -> usize = match sizes {
             "16k" => |_| 16 << 10,
             // The paper's three classes, each at its upper end.
@@ -39,7 +33,7 @@ impl Bench {
             },
             _ => bail!("there are no sizes {sizes}"),
         };
-        let store = Store::new(mode, usize::MAX);
+        let store = Store::new(tuning(engine)?, usize::MAX);
         (0..records).try_for_each(|number| upload(&store, number, len(number), 0))?;
         settle(&store);
         Ok(Bench { store, keys: (0..records).map(key).collect(), len, turn: 0 })
