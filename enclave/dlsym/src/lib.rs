@@ -2,6 +2,8 @@
 
 #![no_std]
 
+pub mod host_clock;
+
 /// Defines each function as a call to the next library's of that name, which must exist and have
 /// that signature. The crate that uses this must depend on `libc`.
 ///

@@ -11,7 +11,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use libc::{CLOCK_MONOTONIC, clockid_t};
 use tunic_attest::{Policy, Role};
-use tunic_trusted_path::{ClientKey, Clock, Fault, Firmware, Health, SECOND, host_clock};
+use tunic_dlsym::host_clock;
+use tunic_trusted_path::{ClientKey, Clock, Fault, Firmware, Health, SECOND};
 
 use crate::inputs;
 
@@ -78,7 +79,7 @@ pub(crate) fn follow(folder: &Path, policy: &Policy, role: Role) -> Result<bool>
             same.clock.measured().appraise(path)?;
             return Ok(false);
         }
-        let firmware = Firmware::attach(inputs::daemon(folder)?, path, ClientKey::generate()?)?;
+        let firmware = Firmware::attach(inputs::daemon(folder)?, path, ClientKey::generate())?;
         let mut clock = Clock::start(firmware, terms.clone(), policy.issued)?;
         let mut running = running();
         *running = Some(match &*running {

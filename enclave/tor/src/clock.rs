@@ -11,8 +11,9 @@ use libc::{
     CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE, CLOCK_MONOTONIC_RAW, CLOCK_REALTIME,
     CLOCK_REALTIME_COARSE, CLOCK_TAI, clockid_t, time_t, timespec, timeval,
 };
+use tunic_dlsym::host_clock;
 use tunic_node::clock::{self, Since};
-use tunic_trusted_path::{SECOND, host_clock};
+use tunic_trusted_path::SECOND;
 
 /// `None` while the clock is off, and for the clocks that count CPU time.
 #[inline]

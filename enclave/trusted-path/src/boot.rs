@@ -8,13 +8,12 @@
 //! An OS that appends a key of its own makes the real key part of the measurement, which no
 //! policy lists.
 
-use ring::digest::SHA256;
 use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
+use tunic_attest::crypto::sha256;
 use tunic_attest::policy::TrustedPath;
 use tunic_attest::{Hex, Reader};
 
 use crate::Fault;
-use crate::crypto::digest;
 use crate::fault::check;
 
 /// TPM_GENERATED_VALUE and TPM_ST_ATTEST_QUOTE. A restricted key signs nothing from outside the
@@ -62,18 +61,11 @@ pub struct ModuleKey(pub(crate) [u8; 32]);
 
 /// How policies name the TPM whose quoting key is `point`.
 pub fn tpm_key_name(point: &[u8; 65]) -> Hex<32> {
-    Hex(digest(&SHA256, &[point]))
+    Hex(sha256(&[point]))
 }
 
 impl BootReport {
-    /// The report as the daemon sends it.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let len = (self.quote.len() as u16).to_be_bytes();
-        let events = self.events.as_flattened();
-        [&self.tpm_key[..], &len, &self.quote, &self.signature, &self.module_key, events].concat()
-    }
-
-    /// The reverse.
+    /// Reads the report as the daemon sends it.
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
         let read = |mut reader: Reader| {
             let report = Self {
@@ -98,16 +90,14 @@ impl BootReport {
         check(quoted_nonce == nonce, Fault::Quote("is not over our nonce"))?;
 
         let (last, before) = self.events.split_last().ok_or(Fault::Log("is empty"))?;
-        let extend = |pcr: [u8; 32], event: &Event| digest(&SHA256, &[&pcr, &event[..32]]);
+        let extend = |pcr: [u8; 32], event: &Event| sha256(&[&pcr, &event[..32]]);
         let firmware = before.iter().fold([0; 32], extend);
         check(
-            digest(&SHA256, &[&extend(firmware, last)]) == pcr_digest,
+            sha256(&[&extend(firmware, last)]) == pcr_digest,
             Fault::Log("does not add up to the quoted PCR 2; something else has extended it"),
         )?;
-        check(
-            last[..32] == digest(&SHA256, &[KEY_LABEL, &self.module_key]),
-            Fault::Log("does not end with the module's key"),
-        )?;
+        let key_event = sha256(&[KEY_LABEL, &self.module_key]);
+        check(last[..32] == key_event, Fault::Log("does not end with the module's key"))?;
 
         Ok(Measured {
             tpm_key: tpm_key_name(&self.tpm_key),

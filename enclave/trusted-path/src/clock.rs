@@ -4,17 +4,17 @@
 //! Roughtime server one step on, so a renewal of the anchor never waits for the network. A read
 //! that cannot be vouched for does not return a time: it waits, and in the end fails.
 
+use tunic_attest::crypto::random;
 use tunic_attest::policy::{ClockSource, ClockTerms};
 
 use crate::boot::Measured;
-use crate::crypto::random;
 use crate::fault::check;
 use crate::firmware::BRIEF;
 use crate::interpolation::{Interpolation, WINDOW};
 use crate::operation::Reading;
 use crate::roughtime::Question;
 use crate::timeline::Anchor;
-use crate::{Call, Fault, Firmware, Health, SECOND, Tampering};
+use crate::{Call, Fault, Firmware, Health, SECOND};
 
 /// The longest that an anchor serves before a server is asked again.
 const RENEWAL_INTERVAL: u64 = 60 * 60 * SECOND;
@@ -93,24 +93,21 @@ impl Clock {
     /// The time from a new reading.
     pub fn renew(&mut self) -> Result<u64, Fault> {
         self.interpolation.expire();
-        let (began, mut failures, mut cause) = (self.firmware.host.counter(), 0, None);
+        let (began, earlier_faults, mut failures) = (self.firmware.host.counter(), self.faults, 0);
         // At the start, every server has its turn on top of that.
         let turns = if self.anchor.is_none() { self.terms.roughtime.len() as u64 } else { 0 };
         let max_outage = u64::from(self.terms.max_outage) * SECOND + turns * ANSWER_TIMEOUT;
         loop {
-            let faults = self.faults;
             match self.attempt() {
                 Ok(time) => return Ok(time),
                 Err(fault @ Fault::Backwards(_)) => return Err(fault),
                 Err(Fault::Unanchored) => {}
                 Err(fault) => self.note(fault),
             }
-            if self.faults > faults {
-                cause.clone_from(&self.last_fault);
-            }
             failures += 1;
             let waited = self.firmware.host.counter().abs_diff(began);
             if failures >= LEAST_FAILURES && waited >= max_outage {
+                let cause = self.last_fault.clone().filter(|_| self.faults > earlier_faults);
                 return Err(cause.unwrap_or(Fault::Unanchored));
             }
             // A session that was only displaced is back at the second attempt.
@@ -145,14 +142,14 @@ impl Clock {
             anchor_age: anchor.age(now),
             max_anchor_age: self.max_anchor_age(),
             uncertainty: anchor.uncertainty(now),
-            tampering: Tampering {
-                rtc: now.rtc_faults.saturating_add(anchor.belies_rtc().into()),
-                hpet: now.hpet_faults.saturating_sub(first.hpet_faults),
-                pm: now.pm_faults.saturating_sub(first.pm_faults),
-                tsc: now.breaks,
-                roughtime: self.contradictions,
-                counter: self.stalls,
-            },
+            tampering: [
+                ("rtc", now.rtc_faults.saturating_add(anchor.belies_rtc().into())),
+                ("hpet", now.hpet_faults.saturating_sub(first.hpet_faults)),
+                ("pm", now.pm_faults.saturating_sub(first.pm_faults)),
+                ("tsc", now.breaks),
+                ("roughtime", self.contradictions),
+                ("counter", self.stalls),
+            ],
             faults: self.faults,
             last_fault: self.last_fault.clone(),
             simulated: self.measured().simulated,
@@ -168,10 +165,8 @@ impl Clock {
 
         self.settle(&answer).unwrap_or_else(|fault| self.note(fault));
         if self.may_use_rtc() {
-            match Anchor::from_rtc(&self.reading, self.not_before) {
-                Ok(anchor) => self.anchor = Some(anchor),
-                Err(fault) => self.note(fault),
-            }
+            let anchor = Anchor::from_rtc(&self.reading, self.not_before);
+            self.anchor = anchor.map_err(|fault| self.note(fault)).ok();
         }
         self.ask_if_due().unwrap_or_else(|fault| self.note(fault));
         let anchor = self.sound_anchor().ok_or(Fault::Unanchored)?;
@@ -224,7 +219,7 @@ impl Clock {
         if self.inquiry.pending.is_none() {
             return Vec::new();
         }
-        self.firmware.host.call(&Call::CollectTime, BRIEF).unwrap_or_else(|fault| {
+        self.firmware.host.call(Call::CollectTime, &[], BRIEF).unwrap_or_else(|fault| {
             self.inquiry.pending = None;
             self.note(fault);
             Vec::new()
@@ -260,11 +255,12 @@ impl Clock {
             return Ok(());
         }
         let server = &servers[attempts % servers.len()];
-        let question = Question::new(server.key, &random()?);
+        let question = Question::new(server.key, &random());
         self.inquiry.asked_at = Some(self.reading.elapsed);
         self.inquiry.attempts += 1;
-        let call = Call::AskTime { address: &server.address, packet: question.packet() };
-        self.firmware.host.call(&call, BRIEF)?;
+        let len = (server.address.len() as u16).to_be_bytes();
+        let body = [&len, server.address.as_bytes(), question.packet()].concat();
+        self.firmware.host.call(Call::AskTime, &body, BRIEF)?;
         self.inquiry.pending = Some((question, self.reading));
         Ok(())
     }

@@ -1,15 +1,12 @@
 //! A client's key, and the primitives that Noise gets.
 
-use ring::digest::{Algorithm, Context};
-use ring::rand::{SecureRandom, SystemRandom};
 use snow::params::{CipherChoice, DHChoice, HashChoice};
 use snow::resolvers::{CryptoResolver, RingResolver};
 use snow::types::{Cipher, Dh, Hash, Random};
 use tunic_attest::X25519Key;
+use tunic_attest::crypto::random;
 use x25519_dalek::{X25519_BASEPOINT_BYTES, x25519};
 use zeroize::Zeroizing;
-
-use crate::Fault;
 
 /// The X25519 key by which the module knows a client.
 #[derive(Clone)]
@@ -17,8 +14,8 @@ pub struct ClientKey(pub Zeroizing<[u8; 32]>);
 
 impl ClientKey {
     /// A new key.
-    pub fn generate() -> Result<Self, Fault> {
-        Ok(Self(Zeroizing::new(random()?)))
+    pub fn generate() -> Self {
+        Self(Zeroizing::new(random()))
     }
 
     /// Its public half.
@@ -27,21 +24,8 @@ impl ClientKey {
     }
 }
 
-pub fn random() -> Result<[u8; 32], Fault> {
-    let mut bytes = [0; 32];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| Fault::Cryptography)?;
-    Ok(bytes)
-}
-
-/// The first 32 bytes of the digest of the parts, joined.
-pub fn digest(algorithm: &'static Algorithm, parts: &[&[u8]]) -> [u8; 32] {
-    let mut context = Context::new(algorithm);
-    parts.iter().for_each(|part| context.update(part));
-    let digest = context.finish();
-    std::array::from_fn(|index| digest.as_ref()[index])
-}
-
-/// `ring`, which has no X25519 for a lasting key, and the X25519 that parcels use.
+/// `ring`, which has no X25519 for a lasting key, and the X25519 that parcels use. snow's own would
+/// add a second copy of the curve to the image, and does not wipe its keys.
 pub struct Primitives;
 
 impl CryptoResolver for Primitives {

@@ -11,8 +11,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tunic_attest::Hex;
 use tunic_attest::text::printable;
+use tunic_dlsym::host_clock;
 
-use crate::{Call, Fault, Host, host_clock};
+use crate::{Call, Fault, Host};
 
 /// The rest is the answer.
 pub const DONE: u8 = 0;
@@ -43,7 +44,7 @@ impl Daemon {
         Self { endpoint, connection: None }
     }
 
-    fn exchange(&mut self, call: &Call, patience: Duration) -> io::Result<Vec<u8>> {
+    fn exchange(&mut self, call: &[u8], patience: Duration) -> io::Result<Vec<u8>> {
         let (mut stream, timeout) = match self.connection.take() {
             Some(connection) => connection,
             None => (BufReader::new(connect(&self.endpoint)?), Duration::ZERO),
@@ -51,7 +52,7 @@ impl Daemon {
         if timeout != patience {
             stream.get_ref().set_read_timeout(Some(patience))?;
         }
-        send(stream.get_mut(), &call.to_bytes())?;
+        send(stream.get_mut(), call)?;
         let answer = receive(&mut stream)?;
         self.connection = Some((stream, patience));
         Ok(answer)
@@ -59,8 +60,8 @@ impl Daemon {
 }
 
 impl Host for Daemon {
-    fn call(&mut self, call: &Call, patience: Duration) -> Result<Vec<u8>, Fault> {
-        let answer = self.exchange(call, patience).map_err(|error| {
+    fn call(&mut self, call: Call, body: &[u8], patience: Duration) -> Result<Vec<u8>, Fault> {
+        let answer = self.exchange(&[&[call as u8], body].concat(), patience).map_err(|error| {
             Fault::Daemon(format!("`tunic smm daemon` does not answer ({error}); is it running?"))
         })?;
         match answer.split_first() {
@@ -106,17 +107,13 @@ fn connect(endpoint: &Endpoint) -> io::Result<TcpStream> {
         sin_addr: libc::in_addr { s_addr: Ipv4Addr::LOCALHOST.to_bits().to_be() },
         sin_zero: [0; 8],
     };
+    let checked = |result| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
     // SAFETY: the descriptor is new, so nothing else owns it, and the address has that size.
     let mut stream = unsafe {
         let fd = libc::syscall(libc::SYS_socket, libc::AF_INET, kind, 0) as libc::c_int;
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        let socket = OwnedFd::from_raw_fd(fd);
-        if libc::connect(fd, (&raw const address).cast(), size_of_val(&address) as _) < 0 {
-            return Err(io::Error::last_os_error());
-        }
+        let socket = OwnedFd::from_raw_fd(checked(fd)?);
+        checked(libc::connect(fd, (&raw const address).cast(), size_of_val(&address) as _))?;
         TcpStream::from(socket)
     };
     stream.set_nodelay(true)?;

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use tunic_attest::X25519Key;
+use tunic_attest::crypto::random;
 use tunic_attest::policy::TrustedPath;
 use zeroize::Zeroizing;
 
 use crate::boot::{BootReport, Measured, ModuleKey};
-use crate::crypto::random;
 use crate::operation::{MAX_DATA_LEN, Operation, Reading};
-use crate::session::{Frame, Handshake, Session, Standing};
+use crate::session::{Frame, Session, Welcome};
 use crate::{Call, ClientKey, Fault, Host};
 
 /// For what the module answers at once.
@@ -32,8 +31,8 @@ pub struct Firmware {
 impl Firmware {
     /// What a fresh quote says of this boot, before any policy has judged it.
     pub fn measure(host: &mut dyn Host) -> Result<Measured, Fault> {
-        let nonce = random()?;
-        BootReport::parse(&host.call(&Call::Attest(nonce), SLOW)?)?.verify(&nonce)
+        let nonce = random();
+        BootReport::parse(&host.call(Call::Attest, &nonce, SLOW)?)?.verify(&nonce)
     }
 
     /// Refuses any firmware or TPM that `terms` do not list. The module's key dies with the boot,
@@ -53,19 +52,19 @@ impl Firmware {
     }
 
     /// What the module says of this client.
-    pub fn standing(&mut self) -> Result<Standing, Fault> {
+    pub fn welcome(&mut self) -> Result<Welcome, Fault> {
         let session = self.take_session()?;
-        Ok(self.session.insert(session).standing)
+        Ok(self.session.insert(session).welcome)
     }
 
     /// Reads the timers.
     pub fn read_clock(&mut self) -> Result<Reading, Fault> {
-        Reading::parse(&self.ask(Operation::Clock, &[], BRIEF)?)
+        Reading::parse(&self.ask(Operation::Clock, &[])?)
     }
 
     /// Plays the melody, and reads a line while the OS stands still.
     pub fn input(&mut self, seconds: u8) -> Result<Zeroizing<Vec<u8>>, Fault> {
-        self.ask(Operation::Input, &[seconds], SLOW + Duration::from_secs(seconds.into()))
+        self.ask(Operation::Input, &[seconds])
     }
 
     /// Plays the melody, and writes lines of printable ASCII to the serial port.
@@ -74,70 +73,40 @@ impl Firmware {
             let mut pieces = page.chunks(MAX_DATA_LEN - 1).peekable();
             while let Some(piece) = pieces.next() {
                 let more = u8::from(pieces.peek().is_some());
-                self.ask(Operation::Print, &[&[more], piece].concat(), SLOW)?;
+                self.ask(Operation::Print, &[&[more], piece].concat())?;
             }
         }
         Ok(())
     }
 
-    /// Makes `owner` the machine's owner, with a melody of notes in Hz.
-    pub fn enrol(&mut self, owner: X25519Key, melody: &[u16]) -> Result<(), Fault> {
-        let notes = melody.iter().flat_map(|note| note.to_le_bytes());
-        let data = Zeroizing::new(owner.0.into_iter().chain(notes).collect::<Vec<_>>());
-        self.ask(Operation::Enrol, &data, SLOW).map(drop)
-    }
-
-    /// Lets `client` use the keyboard and the serial port.
-    pub fn allow(&mut self, client: X25519Key) -> Result<(), Fault> {
-        self.ask(Operation::Allow, &client.0, SLOW).map(drop)
-    }
-
-    /// Undoes [`Self::allow`].
-    pub fn revoke(&mut self, client: X25519Key) -> Result<(), Fault> {
-        self.ask(Operation::Revoke, &client.0, SLOW).map(drop)
-    }
-
-    /// The clients that are allowed.
-    pub fn allowed(&mut self) -> Result<Vec<X25519Key>, Fault> {
-        let mut clients = Vec::new();
-        for place in 0..8 {
-            let key = self.ask(Operation::List, &[place], SLOW)?;
-            clients.extend(key[..].try_into().ok().map(X25519Key));
-        }
-        Ok(clients)
-    }
-
     /// Frees the session's place in the module, and with it the module's copy of the keys.
     pub fn close(mut self) {
         if self.session.is_some() {
-            self.ask(Operation::Close, &[], BRIEF).ok();
+            self.ask(Operation::Close, &[]).ok();
         }
     }
 
-    fn ask(
-        &mut self,
-        operation: Operation,
-        data: &[u8],
-        patience: Duration,
-    ) -> Result<Zeroizing<Vec<u8>>, Fault> {
+    /// The data of the module's reply.
+    pub fn ask(&mut self, operation: Operation, data: &[u8]) -> Result<Zeroizing<Vec<u8>>, Fault> {
+        let patience = match (operation, data) {
+            (Operation::Clock | Operation::Close, _) => BRIEF,
+            (Operation::Input, &[seconds]) => SLOW + Duration::from_secs(seconds.into()),
+            _ => SLOW,
+        };
         let request = operation.request(data)?;
         // Only a session whose reply has opened goes back: after any doubt, there is a new one.
         let mut session = self.take_session()?;
-        let (pending, frame) = session.seal(&request)?;
-        let reply = pending.open(&self.exchange(frame, patience)?)?;
+        let reply = session.ask(&request, |frame| carry(&mut *self.host, frame, patience))?;
         self.session = Some(session);
         operation.reply(&reply)
     }
 
     fn take_session(&mut self) -> Result<Session, Fault> {
-        if let Some(session) = self.session.take() {
-            return Ok(session);
-        }
-        let (handshake, hello) = Handshake::begin(&self.module, &self.client)?;
-        handshake.finish(&self.exchange(hello, BRIEF)?)
+        let carry = |frame: &Frame| carry(&mut *self.host, frame, BRIEF);
+        self.session.take().map_or_else(|| Session::open(&self.module, &self.client, carry), Ok)
     }
+}
 
-    fn exchange(&mut self, frame: Frame, patience: Duration) -> Result<Frame, Fault> {
-        self.host.call(&Call::Frame(frame), patience)?.try_into().map_err(|_| Fault::Forged)
-    }
+fn carry(host: &mut dyn Host, frame: &Frame, patience: Duration) -> Result<Frame, Fault> {
+    host.call(Call::Frame, frame, patience)?.try_into().map_err(|_| Fault::Forged)
 }

@@ -1,42 +1,20 @@
 //! What a clock reports about itself.
 
-use serde::Serialize;
 use tunic_attest::policy::ClockSource;
 use tunic_protocol::metrics::{by_label, plain};
 
 use crate::{Fault, SECOND};
 
-/// How often each source of time was caught out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Tampering {
-    /// The RTC was wrong at boot, or has been set since.
-    pub rtc: u32,
-    /// The HPET disagreed. Linux resets it as it boots, so this counts from the clock's start.
-    pub hpet: u32,
-    /// The ACPI PM timer disagreed, since the clock's start.
-    pub pm: u32,
-    /// The TSC broke since boot. Each time, the clock needs a new anchor.
-    pub tsc: u32,
-    /// A signed answer contradicted the anchor.
-    pub roughtime: u32,
-    /// The host's counter hid time that had passed, so that the clock lagged until this was seen.
-    pub counter: u32,
-}
-
-impl Tampering {
-    /// The counts by name.
-    pub fn by_source(&self) -> [(&'static str, u32); 6] {
-        let Self { rtc, hpet, pm, tsc, roughtime, counter } = *self;
-        [
-            ("rtc", rtc),
-            ("hpet", hpet),
-            ("pm", pm),
-            ("tsc", tsc),
-            ("roughtime", roughtime),
-            ("counter", counter),
-        ]
-    }
-}
+/// How often each source of time was caught out, by name:
+///
+/// - `rtc`: it was wrong at boot, or has been set since.
+/// - `hpet`, `pm`: the HPET or the ACPI PM timer disagreed. Linux resets the HPET as it boots, so
+///   these count from the clock's start.
+/// - `tsc`: it broke since boot. Each time, the clock needs a new anchor.
+/// - `roughtime`: a signed answer contradicted the anchor.
+/// - `counter`: the host's counter hid time that had passed, so that the clock lagged until this
+///   was seen.
+pub type Tampering = [(&'static str, u32); 6];
 
 /// A clock's state at its newest reading.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,8 +62,7 @@ impl Health {
             text += &plain(&format!("tunic_clock_{name}"), help, value);
         }
         let help = "Times that a source was caught out";
-        text +=
-            &by_label("tunic_clock_tampering_total", help, "source", self.tampering.by_source());
+        text += &by_label("tunic_clock_tampering_total", help, "source", self.tampering);
         let help = "Readings and Roughtime answers that failed";
         text + &plain("tunic_clock_faults_total", help, Some(self.faults))
     }

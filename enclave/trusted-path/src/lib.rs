@@ -13,17 +13,16 @@
 //! | Stops or speeds up the counter | [`interpolation`]: a reading serves briefly, and few times |
 //!
 //! Those modules do no I/O. [`Firmware`] and [`Clock`] drive them through a [`Host`], and only
-//! [`daemon`] and [`host_clock`] make system calls.
+//! [`daemon`] makes system calls.
 
 pub mod boot;
-pub mod call;
+mod call;
 mod clock;
 mod crypto;
 pub mod daemon;
 mod fault;
 mod firmware;
 mod health;
-pub mod host_clock;
 pub mod interpolation;
 pub mod operation;
 pub mod roughtime;

@@ -3,8 +3,8 @@
 //! One request is under way at a time, and only the reply under its counter opens. A counter is
 //! spent when its request is sealed, so an old reply never answers a new request.
 
-use snow::{Builder, HandshakeState, StatelessTransportState};
-use tunic_attest::{Reader, X25519Key};
+use snow::{Builder, StatelessTransportState};
+use tunic_attest::X25519Key;
 use zeroize::Zeroizing;
 
 use crate::boot::ModuleKey;
@@ -29,83 +29,69 @@ const ERROR: u8 = 255;
 
 /// What the module said of a client when its session began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct Welcome {
     /// The machine's owner, once one is enrolled.
     pub owner: Option<X25519Key>,
     /// Whether the client may use the keyboard and the serial port.
     pub has_console: bool,
 }
 
-/// A session that awaits its welcome.
-pub struct Handshake(HandshakeState);
-
-/// An open session.
+/// An open session. Its methods take a function that carries a frame to the module and returns
+/// whatever came back.
 pub struct Session {
-    /// The client's standing.
-    pub standing: Standing,
+    /// What the module said of this client.
+    pub welcome: Welcome,
     noise: StatelessTransportState,
     number: u32,
     next_counter: u64,
 }
 
-/// A request that awaits its reply.
-pub struct Pending<'a> {
-    session: &'a Session,
-    counter: u64,
-}
-
-impl Handshake {
-    /// Returns the hello too.
-    pub fn begin(module: &ModuleKey, client: &ClientKey) -> Result<(Self, Frame), Fault> {
-        let begin = || -> Result<_, snow::Error> {
+impl Session {
+    /// Says hello. Only the holder of the module's key can make a welcome that passes.
+    pub fn open(
+        module: &ModuleKey,
+        client: &ClientKey,
+        carry: impl FnOnce(&Frame) -> Result<Frame, Fault>,
+    ) -> Result<Self, Fault> {
+        let mut hello = frame(HELLO, 0, 0);
+        let mut begin = || -> Result<_, snow::Error> {
             let mut noise = Builder::with_resolver(PATTERN.parse()?, Box::new(Primitives))
                 .prologue(PROLOGUE)?
                 .local_private_key(&*client.0)?
                 .remote_public_key(&module.0)?
                 .build_initiator()?;
-            let mut hello = frame(HELLO, 0, 0);
-            noise.write_message(&[0; 16], &mut hello[HEADER_LEN..])?;
-            Ok((Self(noise), hello))
+            noise.write_message(&[0; 16], &mut hello[HEADER_LEN..]).map(|_| noise)
         };
-        begin().map_err(|_| Fault::Cryptography)
-    }
+        let mut noise = begin().map_err(|_| Fault::Cryptography)?;
 
-    /// Only the holder of the module's key can have made a welcome that passes.
-    pub fn finish(mut self, welcome: &Frame) -> Result<Session, Fault> {
-        let number = u32::from_le_bytes([welcome[4], welcome[5], welcome[6], welcome[7]]);
+        let answer = carry(&hello)?;
+        let number = u32::from_le_bytes([answer[4], answer[5], answer[6], answer[7]]);
         let mut payload = [0; 64];
-        let message = message_in(welcome, WELCOME, number, 0)?;
-        self.0.read_message(message, &mut payload).map_err(|_| Fault::Forged)?;
-        let mut reader = Reader(&payload);
-        let standing = Standing {
-            owner: reader.array().filter(|key| *key != [0; 32]).map(X25519Key),
-            has_console: reader.byte() != Some(0),
-        };
-        let noise = self.0.into_stateless_transport_mode().map_err(|_| Fault::Forged)?;
-        Ok(Session { standing, noise, number, next_counter: 0 })
+        let message = message_in(&answer, WELCOME, number, 0)?;
+        noise.read_message(message, &mut payload).map_err(|_| Fault::Forged)?;
+        let owner = payload.first_chunk().filter(|key| **key != [0; 32]).copied().map(X25519Key);
+        let welcome = Welcome { owner, has_console: payload[32] != 0 };
+        let noise = noise.into_stateless_transport_mode().map_err(|_| Fault::Forged)?;
+        Ok(Self { welcome, noise, number, next_counter: 0 })
     }
-}
 
-impl Session {
-    /// Seals the next request.
-    pub fn seal(&mut self, payload: &Payload) -> Result<(Pending<'_>, Frame), Fault> {
+    /// Seals the next request, and opens the reply to it and nothing else.
+    pub fn ask(
+        &mut self,
+        payload: &Payload,
+        carry: impl FnOnce(&Frame) -> Result<Frame, Fault>,
+    ) -> Result<Payload, Fault> {
         let counter = self.next_counter;
         self.next_counter += 1;
         let mut request = frame(REQUEST, self.number, counter);
         let sealed = self.noise.write_message(counter, &**payload, &mut request[HEADER_LEN..]);
         sealed.map_err(|_| Fault::Cryptography)?;
-        Ok((Pending { session: self, counter }, request))
-    }
-}
 
-impl Pending<'_> {
-    /// Opens the reply to this request, and nothing else.
-    pub fn open(self, reply: &Frame) -> Result<Payload, Fault> {
-        let message = message_in(reply, REPLY, self.session.number, self.counter)?;
+        let reply = carry(&request)?;
+        let message = message_in(&reply, REPLY, self.number, counter)?;
         // With room for the tag, the library decrypts in place and leaves no copy behind.
         let mut opened = Zeroizing::new([0; size_of::<Frame>() - HEADER_LEN]);
-        let result = self.session.noise.read_message(self.counter, message, &mut *opened);
-        result.map_err(|_| Fault::Forged)?;
+        self.noise.read_message(counter, message, &mut *opened).map_err(|_| Fault::Forged)?;
         opened.first_chunk().copied().map(Payload::new).ok_or(Fault::Forged)
     }
 }

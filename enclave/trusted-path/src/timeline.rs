@@ -30,6 +30,11 @@ fn nanos(seconds: impl Into<i128>) -> i128 {
     seconds.into() * i128::from(SECOND)
 }
 
+/// How far the firmware's clock may stray in this time.
+fn drift(time: u64) -> i128 {
+    (time / 1_000_000 * DRIFT_PPM).into()
+}
+
 fn saturated(time: i128) -> u64 {
     time.clamp(0, i64::MAX.into()) as u64
 }
@@ -75,7 +80,7 @@ impl Anchor {
     /// refused.
     pub fn succeeding(mut self, earlier: &Self) -> Result<Self, Fault> {
         if earlier.source == ClockSource::Roughtime && earlier.holds_at(&self.set_at) {
-            let drift = earlier.drift(&self.set_at);
+            let drift = drift(earlier.age(&self.set_at));
             check(
                 self.earliest <= earlier.latest + drift && earlier.earliest - drift <= self.latest,
                 Fault::Contradiction,
@@ -103,17 +108,13 @@ impl Anchor {
     /// How wrong [`Self::time`] can be. Nothing bounds that for the RTC.
     pub fn uncertainty(&self, reading: &Reading) -> Option<u64> {
         let error = (self.start - self.earliest).max(self.latest - self.start);
-        (self.source == ClockSource::Roughtime).then(|| saturated(error + self.drift(reading)))
+        (self.source == ClockSource::Roughtime).then(|| saturated(error + drift(self.age(reading))))
     }
 
     /// Whether the RTC at boot was more than a minute from where this anchor puts it.
     pub fn belies_rtc(&self) -> bool {
-        let slack = nanos(60) + i128::from(self.set_at.elapsed / 1_000_000 * DRIFT_PPM);
+        let slack = nanos(60) + drift(self.set_at.elapsed);
         let rtc = nanos(self.set_at.rtc_at_boot);
         self.set_at.breaks == 0 && !(self.earliest - slack..=self.latest + slack).contains(&rtc)
-    }
-
-    fn drift(&self, reading: &Reading) -> i128 {
-        (self.age(reading) / 1_000_000 * DRIFT_PPM).into()
     }
 }

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use tunic_common::print_report;
+use tunic_dlsym::host_clock;
 use tunic_trust::TrustArgs;
 use tunic_trusted_path::daemon::Daemon;
 use tunic_trusted_path::interpolation::MOST_READS;
-use tunic_trusted_path::{Call, ClientKey, Clock, Fault, Firmware, Host, host_clock};
+use tunic_trusted_path::{Call, ClientKey, Clock, Fault, Firmware, Host};
 
 use crate::machine::Devices;
 use crate::{SIMULATED, daemon, terms_of};
@@ -56,7 +57,7 @@ impl Args {
         let served = machine.clone();
         std::thread::spawn(move || daemon::serve(&listener, endpoint.cookie, &served));
 
-        let attach = |host: Box<dyn Host>| Firmware::attach(host, terms, ClientKey::generate()?);
+        let attach = |host: Box<dyn Host>| Firmware::attach(host, terms, ClientKey::generate());
         let (mut mailbox, mut relayed) = (machine.client(), Daemon::new(endpoint));
         let mut direct = attach(Box::new(machine.client()))?;
         let firmware = attach(Box::new(Daemon::new(endpoint)))?;
@@ -71,11 +72,11 @@ impl Args {
         let mut samples: [Vec<u128>; 5] = Default::default();
         for _ in 0..self.rounds {
             // Whichever came first after the reads would find cold caches.
-            mailbox.call(&Call::Ping, PATIENCE).and_then(|_| direct.read_clock())?;
+            mailbox.call(Call::Ping, &[], PATIENCE).and_then(|_| direct.read_clock())?;
             let round = [
-                timed(|| mailbox.call(&Call::Ping, PATIENCE))?,
+                timed(|| mailbox.call(Call::Ping, &[], PATIENCE))?,
                 timed(|| direct.read_clock())?,
-                timed(|| relayed.call(&Call::Ping, PATIENCE))?,
+                timed(|| relayed.call(Call::Ping, &[], PATIENCE))?,
                 timed(|| clock.renew())?,
                 timed(|| interpolate(&mut clock))? / u128::from(reads),
             ];

@@ -12,8 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use subtle::ConstantTimeEq;
 use tunic_attest::Hex;
+use tunic_attest::crypto::random;
 use tunic_trusted_path::daemon::{DONE, Endpoint, FAILED, receive, send};
-use tunic_trusted_path::{Call, ClientKey};
 
 use crate::machine::{Client, Devices, Machine};
 use crate::{SIMULATED, endpoint};
@@ -71,7 +71,7 @@ pub fn listen(earlier: Option<Endpoint>) -> Result<(TcpListener, Endpoint)> {
     let listener =
         PRIVILEGED_PORTS.rev().find_map(|port| bind(port).ok()).map_or_else(|| bind(0), Ok);
     let listener = listener.context("cannot listen on 127.0.0.1; is the loopback interface up?")?;
-    let (port, cookie) = (listener.local_addr()?.port(), Hex(*ClientKey::generate()?.0));
+    let (port, cookie) = (listener.local_addr()?.port(), Hex(random()));
     Ok((listener, Endpoint { port, cookie }))
 }
 
@@ -122,9 +122,7 @@ fn refuse(stream: &mut impl Write, cause: &str) -> Result<()> {
 fn attend(mut stream: &TcpStream, mut client: Client) -> Result<()> {
     let mut reader = BufReader::new(stream);
     loop {
-        let bytes = receive(&mut reader)?;
-        let call = Call::parse(&bytes).context("the call is malformed, or from a newer release");
-        match call.and_then(|call| client.answer(&call)) {
+        match client.answer(&receive(&mut reader)?) {
             Ok(answer) => send(&mut stream, &[&[DONE], &answer[..]].concat())?,
             Err(error) => refuse(&mut stream, &format!("{error:#}"))?,
         }

@@ -4,15 +4,17 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::Result;
-use tunic_trusted_path::boot::BootReport;
-use tunic_trusted_path::{Call, Fault, Host, host_clock};
+use anyhow::{Context, Result, bail};
+use tunic_attest::Reader;
+use tunic_dlsym::host_clock;
+use tunic_trusted_path::{Call, Fault, Host};
 
 use crate::mailbox::Mailbox;
 use crate::time_relay::TimeRelay;
 use crate::tpm::QuotingKey;
 
 pub const DEFAULT_TPM: &str = "/dev/tpmrm0";
+const MALFORMED: &str = "the call is malformed, or from a newer release";
 
 #[derive(clap::Args)]
 pub struct Devices {
@@ -55,8 +57,8 @@ impl Machine {
         Client { machine: self.clone(), time: TimeRelay::default() }
     }
 
-    /// A TPM takes its time, so the mailbox stays free meanwhile.
-    fn attest(&self, nonce: &[u8; 32]) -> Result<BootReport> {
+    /// The bytes of a `BootReport`. A TPM takes its time, so the mailbox stays free meanwhile.
+    fn attest(&self, nonce: &[u8; 32]) -> Result<Vec<u8>> {
         let (tpm_key, (quote, signature)) = {
             let tpm = lock(&self.tpm);
             let mut key = QuotingKey::load(&tpm)?;
@@ -64,16 +66,28 @@ impl Machine {
         };
         let mailbox = lock(&self.mailbox);
         let (module_key, events) = (mailbox.module_key(), mailbox.events());
-        Ok(BootReport { tpm_key, quote, signature, module_key, events })
+        let len = u16::try_from(quote.len())?.to_be_bytes();
+        Ok([&tpm_key[..], &len, &quote, &signature, &module_key, events.as_flattened()].concat())
     }
 }
 
 impl Client {
-    pub fn answer(&mut self, call: &Call) -> Result<Vec<u8>> {
-        match call {
-            Call::Attest(nonce) => Ok(self.machine.attest(nonce)?.to_bytes()),
-            Call::Frame(frame) => Ok(lock(&self.machine.mailbox).exchange(frame)?.into()),
-            Call::AskTime { address, packet } => self.time.ask(address, packet).map(|()| vec![]),
+    /// `message` is a call's number and its body.
+    pub fn answer(&mut self, message: &[u8]) -> Result<Vec<u8>> {
+        let (&number, body) = message.split_first().context(MALFORMED)?;
+        let calls = [Call::Attest, Call::Frame, Call::AskTime, Call::CollectTime, Call::Ping];
+        match calls.into_iter().find(|call| *call as u8 == number).context(MALFORMED)? {
+            Call::Attest => self.machine.attest(body.try_into().ok().context(MALFORMED)?),
+            Call::Frame => {
+                let frame = body.try_into().ok().context(MALFORMED)?;
+                Ok(lock(&self.machine.mailbox).exchange(frame)?.into())
+            }
+            Call::AskTime => {
+                let mut body = Reader(body);
+                let address = body.counted().and_then(|bytes| str::from_utf8(bytes).ok());
+                self.time.ask(address.context(MALFORMED)?, body.0).map(|()| vec![])
+            }
+            Call::CollectTime | Call::Ping if !body.is_empty() => bail!(MALFORMED),
             Call::CollectTime => self.time.collect(),
             Call::Ping => lock(&self.machine.mailbox).ping().map(|()| vec![]),
         }
@@ -82,8 +96,9 @@ impl Client {
 
 /// For a client in the daemon's own process.
 impl Host for Client {
-    fn call(&mut self, call: &Call, _: Duration) -> Result<Vec<u8>, Fault> {
-        self.answer(call).map_err(|error| Fault::Daemon(format!("{error:#}")))
+    fn call(&mut self, call: Call, body: &[u8], _: Duration) -> Result<Vec<u8>, Fault> {
+        let message = [&[call as u8], body].concat();
+        self.answer(&message).map_err(|error| Fault::Daemon(format!("{error:#}")))
     }
 
     fn counter(&self) -> u64 {

@@ -11,13 +11,15 @@ use serde::Serialize;
 use tunic_attest::{Evidence, Expect, ExpectOffer, Hex, Purpose, Role, SignedPolicy, X25519Key};
 use tunic_common::{now, print_report, secret, text};
 use tunic_trust::TrustArgs;
-use tunic_trusted_path::operation::Status;
+use tunic_trusted_path::operation::{Operation, Status};
 use tunic_trusted_path::{ClientKey, Fault, Firmware};
 use zeroize::Zeroizing;
 
 use crate::{endpoint, terms_of};
 
 const KEY_LABEL: &str = "tunic-smm-owner-key-1";
+/// The places in the module's list of clients.
+const MOST_ALLOWED: u8 = 8;
 
 #[derive(clap::Args)]
 struct Owner {
@@ -95,7 +97,7 @@ impl Enrol {
         let policy = self.owner.trust.signed_policy()?;
         let melody = if self.melody.is_empty() { ask_melody()? } else { self.melody };
         ensure!((4..=16).contains(&melody.len()), "a melody has from 4 to 16 notes");
-        let is_owned = attach(&policy, &ClientKey::generate()?)?.standing()?.owner.is_some();
+        let is_owned = attach(&policy, &ClientKey::generate())?.welcome()?.owner.is_some();
         let key = if is_owned {
             load(&self.owner.key).context("the machine has an owner, and only their key can enrol")
         } else {
@@ -106,9 +108,11 @@ impl Enrol {
             require_owner(&mut firmware, &key)?;
         }
         let next = self.new_key.as_deref().map_or(Ok(key), load_or_create)?;
-        firmware.enrol(next.public(), &melody)?;
+        let notes = melody.iter().flat_map(|note| note.to_le_bytes());
+        let data = Zeroizing::new(next.public().0.into_iter().chain(notes).collect::<Vec<_>>());
+        firmware.ask(Operation::Enrol, &data)?;
         firmware.close();
-        self.owner.act(&policy, &next, |_| Ok(()))
+        self.owner.act(&policy, &next, None)
     }
 }
 
@@ -122,39 +126,52 @@ impl Allow {
             Expect { program: "tor", roles, binding: ExpectOffer, purpose: Purpose::Transfer };
         let node = verifier.verify(&evidence.context(fix)?, &expect, now());
         let console_key = node.context("the node is refused")?.bound.console_key.context(fix)?;
-        self.owner.act(verifier.policy(), &load(&self.owner.key)?, |it| it.allow(console_key))
+        let change = Some((Operation::Allow, console_key));
+        self.owner.act(verifier.policy(), &load(&self.owner.key)?, change)
     }
 }
 
 impl Revoke {
     pub(crate) fn run(self) -> Result<()> {
         let (policy, key) = (self.owner.trust.signed_policy()?, load(&self.owner.key)?);
-        self.owner.act(&policy, &key, |firmware| firmware.revoke(self.console_key))
+        self.owner.act(&policy, &key, Some((Operation::Revoke, self.console_key)))
     }
 }
 
 impl List {
     pub(crate) fn run(self) -> Result<()> {
-        self.owner.act(&self.owner.trust.signed_policy()?, &load(&self.owner.key)?, |_| Ok(()))
+        self.owner.act(&self.owner.trust.signed_policy()?, &load(&self.owner.key)?, None)
     }
 }
 
 impl Owner {
-    /// Makes a change, and reports what holds after it.
+    /// Allows or revokes a node's key, if there is a `change`, and reports what holds after it.
     fn act(
         &self,
         policy: &SignedPolicy,
         key: &ClientKey,
-        change: impl FnOnce(&mut Firmware) -> Result<(), Fault>,
+        change: Option<(Operation, X25519Key)>,
     ) -> Result<()> {
         let mut firmware = attach(policy, key)?;
         require_owner(&mut firmware, key)?;
-        change(&mut firmware)?;
+        if let Some((operation, node)) = change {
+            firmware.ask(operation, &node.0)?;
+        }
         let simulated = firmware.measured().simulated || policy.policy().is_simulated();
-        let report = Report { simulated, owner: key.public(), allowed: firmware.allowed()? };
+        let report = Report { simulated, owner: key.public(), allowed: allowed(&mut firmware)? };
         firmware.close();
         print_report(&report, self.json)
     }
+}
+
+/// The clients that may use the keyboard and the serial port.
+fn allowed(firmware: &mut Firmware) -> Result<Vec<X25519Key>> {
+    let mut clients = Vec::new();
+    for place in 0..MOST_ALLOWED {
+        let key = firmware.ask(Operation::List, &[place])?;
+        clients.extend(key[..].try_into().ok().map(X25519Key));
+    }
+    Ok(clients)
 }
 
 fn attach(policy: &SignedPolicy, key: &ClientKey) -> Result<Firmware> {
@@ -162,7 +179,7 @@ fn attach(policy: &SignedPolicy, key: &ClientKey) -> Result<Firmware> {
 }
 
 fn require_owner(firmware: &mut Firmware, key: &ClientKey) -> Result<()> {
-    let cause = match firmware.standing()?.owner {
+    let cause = match firmware.welcome()?.owner {
         Some(owner) if owner == key.public() => return Ok(()),
         Some(owner) => format!("the machine's owner is {owner}, and this key {}", key.public()),
         None => "the machine has no owner yet; run `tunic smm enrol`".into(),
@@ -182,7 +199,7 @@ fn load(path: &Path) -> Result<ClientKey> {
 
 fn load_or_create(path: &Path) -> Result<ClientKey> {
     if !path.exists() {
-        let text = Zeroizing::new(format!("{KEY_LABEL} {}\n", Hex(*ClientKey::generate()?.0)));
+        let text = Zeroizing::new(format!("{KEY_LABEL} {}\n", Hex(*ClientKey::generate().0)));
         secret::create(path, text.as_bytes())?;
     }
     load(path)

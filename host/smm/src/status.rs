@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use tunic_attest::policy::ClockSource;
 use tunic_attest::text::utc;
 use tunic_attest::{Hex, X25519Key};
@@ -38,15 +38,20 @@ struct Time {
     source: ClockSource,
     uncertainty_seconds: Option<u64>,
     host_time: u64,
+    #[serde(serialize_with = "as_map")]
     tampering: Tampering,
+}
+
+fn as_map<S: Serializer>(tampering: &Tampering, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(*tampering)
 }
 
 impl Args {
     pub(crate) fn run(self) -> Result<()> {
         let signed = self.trust.signed_policy()?;
         let terms = terms_of(&signed)?;
-        let mut firmware = Firmware::attach(endpoint::daemon()?, terms, ClientKey::generate()?)?;
-        let (boot, owner) = (firmware.measured().clone(), firmware.standing()?.owner);
+        let mut firmware = Firmware::attach(endpoint::daemon()?, terms, ClientKey::generate())?;
+        let (boot, owner) = (firmware.measured().clone(), firmware.welcome()?.owner);
         let clock = terms.clock.clone().map(|terms| {
             let clock = Clock::start(firmware, terms, signed.policy().issued)?;
             let health = clock.health().context("the clock has no anchor")?;
@@ -83,7 +88,7 @@ impl fmt::Display for Report {
         let (time, error) = (utc(clock.time), error.unwrap_or_default());
         writeln!(f, "time         {time}{error}, anchored by {}", clock.source)?;
         writeln!(f, "host's time  {}", utc(clock.host_time))?;
-        let caught = clock.tampering.by_source().into_iter().filter(|(_, count)| *count > 0);
+        let caught = clock.tampering.into_iter().filter(|(_, count)| *count > 0);
         let caught: Vec<_> = caught.map(|(source, count)| format!("{source} {count}")).collect();
         let caught = if caught.is_empty() { "none seen".into() } else { caught.join(", ") };
         writeln!(f, "tampering    {caught}")

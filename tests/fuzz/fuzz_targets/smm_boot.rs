@@ -8,9 +8,9 @@ use tunic_trusted_path::boot::BootReport;
 #[path = "../../../enclave/trusted-path/tests/trusted_path/tpm.rs"]
 mod tpm;
 
-libfuzzer_sys::fuzz_target!(init: seed(tpm::report().to_bytes()), |bytes: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: seed(tpm::to_bytes(&tpm::report())), |bytes: &[u8]| {
     let Ok(report) = BootReport::parse(bytes) else { return };
-    assert_eq!(report.to_bytes(), bytes);
+    assert_eq!(tpm::to_bytes(&report), bytes);
     if let Ok(measured) = tpm::signed(report.clone()).verify(&tpm::NONCE) {
         let sound = tpm::report();
         assert_eq!(report.module_key, sound.module_key);

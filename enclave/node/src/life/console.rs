@@ -67,7 +67,7 @@ impl<P: Program> Node<P> {
         }
         let announce = || {
             let mut firmware = self.attach()?;
-            if firmware.standing()?.has_console {
+            if firmware.welcome()?.has_console {
                 firmware.print(&self.banner()?)?;
             }
             firmware.close();
@@ -84,8 +84,8 @@ impl<P: Program> Node<P> {
         let terms = terms.context("the policy has no [trusted_path]; see docs/trusted-path.md")?;
         let key = self.vault.record().console_key()?;
         let mut firmware = Firmware::attach(inputs::daemon(&self.vault.folder)?, terms, key)?;
-        let standing = firmware.standing()?;
-        if let Some(owner) = standing.owner.filter(|_| standing.has_console) {
+        let welcome = firmware.welcome()?;
+        if let Some(owner) = welcome.owner.filter(|_| welcome.has_console) {
             let is_listed = terms.owners.is_empty() || terms.owners.contains(&owner);
             ensure!(is_listed, "the machine's owner is {owner}, whom the policy does not list");
         }
@@ -94,7 +94,7 @@ impl<P: Program> Node<P> {
 
     fn console(&self) -> Result<Firmware> {
         let mut firmware = self.attach()?;
-        ensure!(firmware.standing()?.has_console, NOT_ALLOWED);
+        ensure!(firmware.welcome()?.has_console, NOT_ALLOWED);
         Ok(firmware)
     }
 

@@ -47,7 +47,7 @@ impl<P: Program> Node<P> {
     pub(super) fn report_on_clock(&mut self, now: u64) {
         let Some(health) = clock::health() else { return };
         let logged = &mut self.logged_of_clock;
-        let counts = health.tampering.by_source().into_iter().zip(logged.tampering.by_source());
+        let counts = health.tampering.into_iter().zip(logged.tampering);
         for ((source, count), (_, before)) in counts {
             // The metric has every one; the log thins out.
             if count.checked_ilog2() > before.checked_ilog2() {

@@ -3,15 +3,15 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ring::digest::SHA256;
 use ring::rand::SystemRandom;
 use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair};
 use snow::StatelessTransportState;
+use tunic_attest::crypto::sha256;
 use tunic_attest::policy::TrustedPath;
 
 use super::*;
-use crate::boot::{BootReport, PCR_SELECTION};
-use crate::crypto::{Primitives, digest};
+use crate::boot::PCR_SELECTION;
+use crate::crypto::Primitives;
 use crate::operation::Operation;
 use crate::roughtime::Answer;
 use crate::session::Frame;
@@ -31,19 +31,13 @@ struct Machine {
 impl Machine {
     fn report(&self, nonce: &[u8]) -> Vec<u8> {
         let module_key = self.key.public().0;
-        let event = digest(&SHA256, &[b"tunic-smm-key-v1", &module_key]);
-        let pcrs = digest(&SHA256, &[&digest(&SHA256, &[&[0; 32], &event])]);
+        let event = sha256(&[b"tunic-smm-key-v1", &module_key]);
+        let pcrs = sha256(&[&sha256(&[&[0; 32], &event])]);
         let head = b"\xffTCG\x80\x18\0\0\0\x20";
         let quote = [&head[..], nonce, &[0; 25], &PCR_SELECTION, &[0, 32], &pcrs].concat();
         let signature = self.tpm.sign(&SystemRandom::new(), &quote).unwrap();
-        let report = BootReport {
-            tpm_key: self.tpm.public_key().as_ref().try_into().unwrap(),
-            quote,
-            signature: signature.as_ref().try_into().unwrap(),
-            module_key,
-            events: vec![[event, [0; 32]].concat().try_into().unwrap()],
-        };
-        report.to_bytes()
+        let (tpm_key, len) = (self.tpm.public_key().as_ref(), (quote.len() as u16).to_be_bytes());
+        [tpm_key, &len, &quote, signature.as_ref(), &module_key, &event, &[0; 32]].concat()
     }
 
     /// Welcomes the first frame, and answers each later one with the reading.
@@ -72,10 +66,10 @@ impl Machine {
 }
 
 impl Host for Machine {
-    fn call(&mut self, call: &Call, _: Duration) -> Result<Vec<u8>, Fault> {
+    fn call(&mut self, call: Call, body: &[u8], _: Duration) -> Result<Vec<u8>, Fault> {
         Ok(match call {
-            Call::Attest(nonce) => self.report(nonce),
-            Call::Frame(frame) => self.answer(*frame).unwrap().into(),
+            Call::Attest => self.report(body),
+            Call::Frame => self.answer(body.try_into().unwrap()).unwrap().into(),
             _ => unreachable!(),
         })
     }
@@ -95,12 +89,12 @@ fn start(rtc_at_boot: u64, allow_rtc: bool) -> Result<(Clock, Arc<Mutex<Reading>
     let secret = EcdsaKeyPair::generate_pkcs8(&P256, &random).unwrap();
     let tpm = EcdsaKeyPair::from_pkcs8(&P256, secret.as_ref(), &random).unwrap();
     let reading = Arc::new(Mutex::new(Reading { rtc_at_boot, ..Reading::default() }));
-    let key = ClientKey::generate()?;
+    let key = ClientKey::generate();
     let mut machine = Machine { tpm, key, session: None, reading: reading.clone(), counter: 0 };
     let Measured { firmware, tpm_key, .. } = Firmware::measure(&mut machine)?;
     let (firmware, tpm_keys) = (vec![firmware], vec![tpm_key]);
     let path = TrustedPath { firmware, tpm_keys, owners: vec![], clock: None };
-    let firmware = Firmware::attach(Box::new(machine), &path, ClientKey::generate()?)?;
+    let firmware = Firmware::attach(Box::new(machine), &path, ClientKey::generate())?;
     let terms = ClockTerms { allow_rtc, max_outage: 1, ..ClockTerms::default() };
     Ok((Clock::start(firmware, terms, 0)?, reading))
 }

@@ -1,7 +1,7 @@
 use tunic_trusted_path::Fault;
 use tunic_trusted_path::boot::BootReport;
 
-use crate::tpm::{NONCE, report, signed};
+use crate::tpm::{NONCE, report, signed, to_bytes};
 
 #[test]
 fn only_a_quote_of_pcr_2_in_the_sha_256_bank_counts() {
@@ -28,14 +28,14 @@ fn the_log_must_be_whole_and_in_order() {
 
 #[test]
 fn no_part_of_a_report_passes() {
-    let bytes = report().to_bytes();
+    let bytes = to_bytes(&report());
     let passes = |len| BootReport::parse(&bytes[..len]).and_then(|it| it.verify(&NONCE)).is_ok();
     assert_eq!((0..=bytes.len()).filter(|len| passes(*len)).collect::<Vec<_>>(), [bytes.len()]);
 }
 
 #[test]
 fn nothing_may_follow_a_report_or_its_quote() {
-    let longer = [report().to_bytes(), vec![0]].concat();
+    let longer = [to_bytes(&report()), vec![0]].concat();
     assert!(matches!(BootReport::parse(&longer), Err(Fault::Malformed(_))));
     let mut other = report();
     other.quote.push(0);

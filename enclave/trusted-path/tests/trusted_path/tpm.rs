@@ -37,3 +37,10 @@ pub fn signed(report: BootReport) -> BootReport {
         ..report
     }
 }
+
+/// The report as the daemon sends it.
+pub fn to_bytes(report: &BootReport) -> Vec<u8> {
+    let BootReport { tpm_key, quote, signature, module_key, events } = report;
+    let len = (quote.len() as u16).to_be_bytes();
+    [&tpm_key[..], &len, quote, signature, module_key, events.as_flattened()].concat()
+}
