@@ -2,7 +2,7 @@
 #![no_main]
 
 use tunic_fuzz::seed;
-use tunic_torrc::{Command, Entry, Paths, infer_role, judge};
+use tunic_torrc::{Command, Entry, Paths, Place, Role};
 
 const VALID: &str = "ORPort 9001\0DirPortFrontPage notice\0Log notice stdout\0ControlPort 0\0\
     HiddenServiceDir /a/b\0HiddenServicePort 80 unix:/c\0MaxMemInQueues 1 GB\0NumCPUs 2\0\
@@ -26,8 +26,10 @@ libfuzzer_sys::fuzz_target!(init: seed(VALID), |text: &str| {
     let [data, keys, onion, inputs, output] = ["/d", "/k", "/o", "/i", "/u"].map(String::from);
     let entries: Vec<_> = text.split('\0').map(entry).collect();
     let paths = Paths { data, keys, onion, inputs, output };
-    let Ok(effective) = judge(&entries, &[], infer_role(&entries), &paths) else { return };
-    for line in effective.text.lines() {
+    let roles = [Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client];
+    let judge = |role| Place { role, in_tunnel: false }.judge(&entries, &[], &paths).ok();
+    let passed: Vec<_> = roles.into_iter().filter_map(judge).collect();
+    for line in passed.iter().flat_map(|effective| effective.text.lines()) {
         assert!(!line.contains(char::is_control) && !line.starts_with("Control"), "{line}");
         assert!(!line.starts_with("Log ") || line == r#"Log "notice stdout""#, "{line}");
         if let Some(page) = line.strip_prefix(r#"DirPortFrontPage "/"#) {

@@ -22,77 +22,58 @@ pub struct Effective {
     pub origins: Vec<Option<usize>>,
 }
 
-/// Judges a torrc under a policy's tor options. The error holds every refusal, and nothing else.
-///
-/// An empty torrc passes in each of tor's roles. It leaves the network off in all but a client's,
-/// since the others have nothing to serve.
-pub fn judge(
-    torrc: &[Entry],
-    policy: &[Entry],
-    role: Role,
-    paths: &Paths,
-) -> Result<Effective, Vec<Finding>> {
-    try_case(torrc, policy, role, paths, false)
+/// What decides, besides the policy, which lines a node takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// Its role.
+    pub role: Role,
+    /// Whether it is on secureTCP, where it also refuses what would take links out of the tunnel.
+    pub in_tunnel: bool,
 }
 
-/// As [`judge`], for a node that has joined a tunnel. It also refuses what would take links out.
-pub fn judge_in_tunnel(
-    torrc: &[Entry],
-    policy: &[Entry],
-    role: Role,
-    paths: &Paths,
-) -> Result<Effective, Vec<Finding>> {
-    try_case(torrc, policy, role, paths, true)
-}
+impl Place {
+    /// Judges a torrc under a policy's tor options. The error holds every refusal, and no notice.
+    ///
+    /// An empty torrc passes in each of tor's roles. It leaves the network off in all but a
+    /// client's, since the others have nothing to serve.
+    pub fn judge(
+        self,
+        torrc: &[Entry],
+        policy: &[Entry],
+        paths: &Paths,
+    ) -> Result<Effective, Vec<Finding>> {
+        let role = self.role;
+        if role == Role::Web {
+            let reason = "tor does not run in the web role, whose settings go in web.toml";
+            return Err(vec![Finding::missing("", Kind::Refused, reason.into())]);
+        }
+        let mut court =
+            Court { place: self, paths, lines: vec![], onion_services: vec![], findings: vec![] };
+        court.hear(Source::Policy, policy);
+        court.hear(Source::Torrc, torrc);
+        if torrc.is_empty() && role != Role::Client {
+            court.lines.extend(text::offline_lines(role));
+            let reason = format!("an empty torrc leaves the network off in the {role} role");
+            court.findings.push(Finding::missing("", Kind::SetAside, reason));
+        } else {
+            court.require_role();
+        }
 
-fn try_case(
-    torrc: &[Entry],
-    policy: &[Entry],
-    role: Role,
-    paths: &Paths,
-    in_tunnel: bool,
-) -> Result<Effective, Vec<Finding>> {
-    if role == Role::Web {
-        let reason = "tor does not run in the web role, whose settings go in web.toml";
-        return Err(vec![Finding::missing("", Kind::Refused, reason.into())]);
+        let Court { lines, onion_services, findings, .. } = court;
+        let (refusals, notices): (Vec<_>, _) =
+            findings.into_iter().partition(|finding| finding.kind == Kind::Refused);
+        if !refusals.is_empty() {
+            return Err(refusals);
+        }
+        let origins = lines.iter().map(|line| line.origin).collect();
+        Ok(Effective { text: text::render(lines, role, paths), notices, onion_services, origins })
     }
-    let mut court = Court {
-        role,
-        in_tunnel,
-        paths,
-        lines: Vec::new(),
-        from_policy: 0,
-        onion_services: Vec::new(),
-        findings: Vec::new(),
-    };
-    court.hear(Source::Policy, policy);
-    court.from_policy = court.lines.len();
-    court.hear(Source::Torrc, torrc);
-    if torrc.is_empty() && role != Role::Client {
-        court.lines.extend(text::offline_lines(role));
-        let reason = format!("an empty torrc leaves the network off in the {role} role");
-        court.findings.push(Finding::missing("", Kind::SetAside, reason));
-    } else {
-        court.require_role();
-    }
-
-    let Court { lines, onion_services, findings, .. } = court;
-    let (refusals, notices): (Vec<_>, _) =
-        findings.into_iter().partition(|finding| finding.kind == Kind::Refused);
-    if !refusals.is_empty() {
-        return Err(refusals);
-    }
-    let origins = lines.iter().map(|line| line.origin).collect();
-    Ok(Effective { text: text::render(lines, role, paths), notices, onion_services, origins })
 }
 
 struct Court<'a> {
-    role: Role,
-    in_tunnel: bool,
+    place: Place,
     paths: &'a Paths,
     lines: Vec<Line>,
-    /// How many of the first `lines` are the policy's.
-    from_policy: usize,
     onion_services: Vec<String>,
     findings: Vec<Finding>,
 }
@@ -112,12 +93,8 @@ impl Court<'_> {
                 Verdict::Refuse(reason) => (None, Some((Kind::Refused, reason))),
             };
             let origin = (source == Source::Torrc).then_some(index);
-            self.lines.extend(value.map(|value| Line {
-                name,
-                command: entry.command,
-                value,
-                origin,
-            }));
+            let command = entry.command;
+            self.lines.extend(value.map(|value| Line { name, command, value, origin }));
             if let Some((kind, reason)) = finding {
                 self.findings.push(Finding::about(source, index, entry, kind, &reason));
             }
@@ -126,25 +103,27 @@ impl Court<'_> {
 
     fn verdict(&mut self, source: Source, rule: Rule, entry: &Entry) -> Verdict {
         let value = entry.given();
-        if let Some(verdict) = by_class(rule, value, source, self.role) {
+        if let Some(verdict) = by_class(rule, value, source, self.place.role) {
             return verdict;
         }
         if rule.is_per_service() && entry.command == Command::Clear {
             return Verdict::Refuse("`/` would clear every service; delete lines instead".into());
         }
-        let verdict = value::judge(rule.name, value, self.role, self.paths);
+        let verdict = value::judge(rule.name, value, self.place.role, self.paths);
         if matches!(verdict, Verdict::Refuse(_)) {
             return verdict;
         }
+        let objection = tunnel::objection(rule.name, value).filter(|_| self.place.in_tunnel);
         self.against_policy(rule, value)
-            .or_else(|| self.against_tunnel(rule, value))
+            .filter(|_| source == Source::Torrc)
+            .or(objection.map(|reason| Verdict::Refuse(reason.into())))
             .or_else(|| self.add_service(rule, value))
             .unwrap_or(verdict)
     }
 
     /// Keeps the torrc's hands off an option that the policy sets.
     fn against_policy(&self, rule: Rule, value: &str) -> Option<Verdict> {
-        let policy = self.lines.iter().take(self.from_policy);
+        let policy = self.lines.iter().take_while(|line| line.origin.is_none());
         let policy: Vec<_> = policy.filter(|line| line.name == rule.name).collect();
         if policy.is_empty() {
             return None;
@@ -161,11 +140,6 @@ impl Court<'_> {
         })
     }
 
-    fn against_tunnel(&self, rule: Rule, value: &str) -> Option<Verdict> {
-        let reason = tunnel::objection(rule.name, value).filter(|_| self.in_tunnel)?;
-        Some(Verdict::Refuse(reason.into()))
-    }
-
     /// Records the service that a `HiddenServiceDir` starts. Two in one folder would share a key.
     fn add_service(&mut self, rule: Rule, value: &str) -> Option<Verdict> {
         let name = value::onion_name(value).filter(|_| rule.name == "HiddenServiceDir")?;
@@ -179,10 +153,13 @@ impl Court<'_> {
     }
 
     fn require_role(&mut self) {
-        for (option, example) in role::lacking(self.role, &self.lines) {
+        let role = self.place.role;
+        for &(option, example) in role::needs(role) {
+            let lines = self.lines.iter().filter(|line| line.name == option);
+            let is_on = role::is_on(option, lines.map(|line| (line.command, line.value.as_str())));
             let explained = |found: &Finding| found.kind == Kind::Refused && found.option == option;
-            if !self.findings.iter().any(explained) {
-                let reason = format!("the {} role needs it; add `{option} {example}`", self.role);
+            if !is_on && !self.findings.iter().any(explained) {
+                let reason = format!("the {role} role needs it; add `{option} {example}`");
                 self.findings.push(Finding::missing(option, Kind::Refused, reason));
             }
         }

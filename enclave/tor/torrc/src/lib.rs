@@ -4,8 +4,8 @@
 //!
 //! - Name an option that looks inside, under any spelling: tor's own option manager resolves the
 //!   name, and an option that the table does not allow is never passed on.
-//! - Write text that two parsers read differently: the text never reaches tor. [`judge`] writes a
-//!   new one, with names from the table and every value quoted.
+//! - Write text that two parsers read differently: the text never reaches tor. [`Place::judge`]
+//!   writes a new one, with names from the table and every value quoted.
 //! - Point a path at a secret, or a secret at the host: every path is built here, from [`Paths`].
 //! - Undo the policy with `+`, `/` or a later line: no line for an option that it sets is kept.
 //! - Run under one role and attest another: the options must fit the sealed role.
@@ -27,9 +27,9 @@ mod value;
 
 pub use entry::{Command, Entry};
 pub use finding::{Finding, Kind, MAX_SHOWN, Source};
-pub use judge::{Effective, judge, judge_in_tunnel};
-pub use role::infer_role;
-pub use table::{Class, Rule, class_of, limits_exposure, rules};
+pub use judge::{Effective, Place};
+pub use role::is_on;
+pub use table::{Class, Rule, limits_exposure, rule_of, rules};
 pub use text::{Paths, offline, quote};
 pub use tunic_role::Role;
 pub use value::{MAX_CPUS, MAX_PATH_LENGTH, is_input, onion_name};

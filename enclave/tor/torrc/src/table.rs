@@ -271,13 +271,9 @@ pub fn rules() -> impl Iterator<Item = Rule> {
     })
 }
 
-pub(crate) fn rule_of(name: &str) -> Option<Rule> {
+/// The row of the option with this full name. Obsolete options need none.
+pub fn rule_of(name: &str) -> Option<Rule> {
     rules().find(|rule| rule.name == name)
-}
-
-/// The class of the option with this full name. Obsolete options need none.
-pub fn class_of(name: &str) -> Option<Class> {
-    rule_of(name).map(|rule| rule.class)
 }
 
 /// Whether running without a line for this option could expose more than running with it.

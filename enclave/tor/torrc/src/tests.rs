@@ -2,6 +2,8 @@ use std::collections::BTreeSet;
 
 use super::*;
 
+type Judged = Result<Effective, Vec<Finding>>;
+
 const ROLES: [Role; 5] = [Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client];
 
 fn paths() -> Paths {
@@ -40,7 +42,15 @@ fn least(role: Role) -> &'static str {
     }
 }
 
-fn run(role: Role, torrc: &str, policy: &str) -> Result<Effective, Vec<Finding>> {
+fn judge(torrc: &[Entry], policy: &[Entry], role: Role, paths: &Paths) -> Judged {
+    Place { role, in_tunnel: false }.judge(torrc, policy, paths)
+}
+
+fn judge_in_tunnel(torrc: &[Entry], policy: &[Entry], role: Role, paths: &Paths) -> Judged {
+    Place { role, in_tunnel: true }.judge(torrc, policy, paths)
+}
+
+fn run(role: Role, torrc: &str, policy: &str) -> Judged {
     judge(&entries(&format!("{}{torrc}", least(role))), &entries(policy), role, &paths())
 }
 
@@ -171,6 +181,12 @@ fn the_torrc_cannot_override_extend_or_clear_the_policy() {
 }
 
 #[test]
+fn the_policy_may_give_a_list_in_several_lines() {
+    let effective = run(Role::Relay, "", "ExitPolicy accept *:80;ExitPolicy reject *:*").unwrap();
+    assert_eq!(lines_for(&effective, "ExitPolicy").len(), 2);
+}
+
+#[test]
 fn the_policy_does_not_quietly_widen_exposure() {
     assert!(refusal(Role::Relay, "ExitRelay 0", "ExitRelay 1").contains("sets it otherwise"));
     assert!(run(Role::Relay, "ExitRelay 1", "ExitRelay 1").is_ok());
@@ -199,14 +215,6 @@ fn a_role_cannot_be_switched_off() {
     }
     assert!(refusal(Role::Onion, "/HiddenServicePort", "").contains("every service"));
     assert!(judge(&entries("SocksPort 1"), &[], Role::Onion, &paths()).is_err());
-}
-
-#[test]
-fn roles_are_inferred() {
-    for role in ROLES {
-        assert_eq!(infer_role(&entries(least(role))), role);
-    }
-    assert_eq!(infer_role(&entries("ORPort 0;BridgeRelay 1;BridgeRelay 0")), Role::Client);
 }
 
 #[test]

@@ -1,15 +1,15 @@
 //! The text that tor gets.
 
-use crate::{Command, Role};
+use crate::{Command, Role, role};
 
 /// Absolute folders inside the enclave, without a final slash.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Paths {
     /// Sealed: tor's `DataDirectory`.
     pub data: String,
-    /// Sealed: tor's `KeyDirectory`.
+    /// In the enclave's memory: tor's `KeyDirectory`.
     pub keys: String,
-    /// Sealed: holds a folder for each onion service.
+    /// In the enclave's memory: holds a folder for each onion service.
     pub onion: String,
     /// Written by the host: the public files that options name.
     pub inputs: String,
@@ -57,13 +57,7 @@ pub(crate) fn offline_lines(role: Role) -> Vec<Line> {
         // documentation, because tor refuses a private one under its default authorities.
         lines.extend([("ORPort", "9001 IPv4Only"), ("Address", "192.0.2.1"), ("ExitRelay", "0")]);
         lines.extend([("PublishServerDescriptor", "0"), ("ContactInfo", "none")]);
-    }
-    if role == Role::Bridge {
-        lines.push(("BridgeRelay", "1"));
-    }
-    if role == Role::Authority {
-        lines.extend([("AuthoritativeDirectory", "1"), ("V3AuthoritativeDirectory", "1")]);
-        lines.push(("DirPort", "9030"));
+        lines.extend(role::needs(role).iter().filter(|(name, _)| *name != "ORPort"));
     }
     lines.into_iter().map(|(name, value)| Line::set(name, value)).collect()
 }

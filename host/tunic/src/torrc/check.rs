@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use tunic_attest::SignedPolicy;
 use tunic_attest::policy::PolicyFile;
 use tunic_common::files;
-use tunic_torrc::{Effective, Entry, Finding, Kind, Paths, Role, judge, judge_in_tunnel};
+use tunic_torrc::{Entry, Kind, Paths, Place, Role};
 
 use super::flatten::Torrc;
 use super::inputs::Inputs;
@@ -18,27 +18,6 @@ use super::{faults, tor};
 const SOME_AUTHORITY: &str = "DirAuthority any orport=9001 \
     v3ident=1111111111111111111111111111111111111111 192.0.2.1:9030 \
     2222222222222222222222222222222222222222";
-
-/// What decides, besides the policy, which lines a node takes.
-#[derive(Clone, Copy, Debug)]
-pub struct Place {
-    /// Its role.
-    pub role: Role,
-    /// Whether it is on secureTCP.
-    pub in_tunnel: bool,
-}
-
-impl Place {
-    pub(super) fn judge(
-        self,
-        torrc: &[Entry],
-        policy: &[Entry],
-        paths: &Paths,
-    ) -> Result<Effective, Vec<Finding>> {
-        let judge = if self.in_tunnel { judge_in_tunnel } else { judge };
-        judge(torrc, policy, self.role, paths)
-    }
-}
 
 /// The report on a torrc whose node has no policy yet.
 pub fn without_policy(tor: &Path, torrc: &Torrc, place: Place) -> Result<Report> {

@@ -4,9 +4,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use tunic_torrc::{Command, Entry, Finding, Source};
+use tunic_torrc::{Command, Entry, Finding, Place, Source};
 
-use super::check::{Place, paths_in};
+use super::check::paths_in;
 use super::verify;
 
 /// Each of tor's objections takes a bisection.

@@ -6,9 +6,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use tunic_common::{Outcome, say};
-use tunic_torrc::{Class, Entry, MAX_SHOWN, Role, class_of, limits_exposure};
+use tunic_torrc::{Class, Entry, MAX_SHOWN, Place, Role, limits_exposure, rule_of};
 
-use super::check::Place;
 use super::flatten::Torrc;
 use super::report::Placed;
 use super::{check, tor};
@@ -56,7 +55,7 @@ fn can_drop(entry: &Entry, role: Role) -> bool {
     let Some(name) = entry.option.as_deref().filter(|_| entry.error.is_none()) else {
         return false;
     };
-    match class_of(name) {
+    match rule_of(name).map(|rule| rule.class) {
         _ if limits_exposure(name) => false,
         // Without its transport a node only does less.
         _ if name.ends_with("TransportPlugin") => true,

@@ -14,6 +14,7 @@ mod migrate;
 mod options;
 mod relocate;
 mod report;
+mod role;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -26,9 +27,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tunic_common::{Outcome, print_report};
-use tunic_torrc::{Role, infer_role};
+pub use tunic_torrc::Place;
+use tunic_torrc::Role;
 
-pub use check::Place;
 pub use clients::{CLIENTS, PUBLIC, Service};
 use flatten::Torrc;
 pub use relocate::{Relocated, relocate};
@@ -40,7 +41,7 @@ pub const TUNNEL: &str = "tunnel.toml";
 
 /// The role that the torrc in `file` describes.
 pub fn role_of(tor: &Path, file: &Path) -> Result<Role> {
-    Ok(infer_role(&Torrc::read(tor, file)?.entries))
+    Ok(role::infer(&Torrc::read(tor, file)?.entries))
 }
 
 /// The onion services of the torrc in `file`, which is not judged.
@@ -89,7 +90,7 @@ impl Command {
     pub fn run(self, tor: &Path) -> Result<Outcome> {
         let read = |file: &Path, role: Option<Role>, tunnel: bool| -> Result<(Torrc, Place)> {
             let torrc = Torrc::read(tor, file)?;
-            let role = role.unwrap_or_else(|| infer_role(&torrc.entries));
+            let role = role.unwrap_or_else(|| role::infer(&torrc.entries));
             let in_tunnel = tunnel || file.with_file_name(TUNNEL).symlink_metadata().is_ok();
             Ok((torrc, Place { role, in_tunnel }))
         };

@@ -5,9 +5,8 @@ use std::path::Path;
 use std::thread::available_parallelism;
 
 use anyhow::Result;
-use tunic_torrc::{MAX_CPUS, Role};
+use tunic_torrc::{MAX_CPUS, Place, Role};
 
-use super::check::Place;
 use super::clients::Service;
 use super::flatten::Torrc;
 use super::inputs::Inputs;

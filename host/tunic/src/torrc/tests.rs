@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tunic_torrc::Role;
 
 use super::report::Report;
-use super::{Place, Staged, StagedText, stage};
+use super::{Place, Staged, StagedText, role_of, stage};
 
 struct Host {
     tor: PathBuf,
@@ -108,4 +108,18 @@ fn a_private_service_keeps_its_clients_or_does_not_start() {
     host.write("hs/blog/authorized_clients", "not a folder");
     let place = Place { role: Role::Onion, in_tunnel: false };
     assert!(stage(&host.tor, &host.write("torrc", torrc), place, &[]).is_err());
+}
+
+#[test]
+fn the_role_follows_from_the_options_that_are_on() {
+    let host = Host::new();
+    for (torrc, role) in [
+        ("ORPort 1\nBridgeRelay 1\nAuthoritativeDirectory 1", Role::Authority),
+        ("ORPort 1\nBridgeRelay 1", Role::Bridge),
+        ("HiddenServiceDir web\nORPort 1", Role::Relay),
+        ("HiddenServiceDir web", Role::Onion),
+        ("ORPort 0\nBridgeRelay 1\nBridgeRelay 0", Role::Client),
+    ] {
+        assert_eq!(role_of(&host.tor, &host.write("torrc", torrc)).unwrap(), role, "{torrc}");
+    }
 }
