@@ -61,7 +61,7 @@ PYTEST = $(if $(PLATFORM),TUNIC_TEST_PLATFORM=$(PLATFORM)) $(ISOLATED) $(PYTHON)
   --tx '$(LANES)*popen//python=scripts/loopback-only $(PYTHON)' $(if $(NO_SKIPS),--no-skips) $(PYTEST_ARGS)
 
 # The test files that need nothing beyond `make build`, and take seconds.
-QUICK := enclave_config image import links manifest policy_cli reload socket_layer torrc \
+QUICK := docs enclave_config image import links manifest policy_cli reload socket_layer torrc \
   verify_quotes
 
 check: build $(VENV) | setup-test ## The two-minute subset: the Rust tests and the quick test files

@@ -1,4 +1,4 @@
-/* Judges a node's request to attach. docs/forwarder.md has the protocol. */
+/* Judges a node's request to attach. README.md has the protocol. */
 
 #pragma once
 

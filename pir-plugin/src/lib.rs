@@ -3,7 +3,7 @@
 //! The host of an enclave sees its branches and the addresses that it touches. Here neither
 //! depends on the key of a lookup, nor on whether a descriptor has that key, nor on that
 //! descriptor's length. Uploads, expiry and eviction are public, and lookups have no effect on
-//! them. `docs/oblivious-store.md` has the whole argument.
+//! them. `pir-plugin/README.md` has the whole argument.
 //!
 //! ```
 //! use tunic_pir_plugin::{Store, Tuning, Upload, decode_reply};

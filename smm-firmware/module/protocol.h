@@ -2,7 +2,7 @@
 
 #pragma once
 
-/* The formats of docs/firmware-protocol.md. x86 is little-endian, as they are. */
+/* The formats of smm-firmware/README.md. x86 is little-endian, as they are. */
 
 #include <stdint.h>
 

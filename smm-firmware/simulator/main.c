@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 
 /* The module on a SIMULATED machine, with a file for its mailbox and swtpm for
- * its TPM. docs/firmware.md lists the commands that it reads. */
+ * its TPM. ../README.md lists the commands that it reads. */
 
 #include <bearssl.h>
 #include <err.h>

@@ -1,4 +1,4 @@
-//! The enclave's side of the trusted path to the SMM module. docs/firmware-protocol.md has the
+//! The enclave's side of the trusted path to the SMM module. smm-firmware/README.md has the
 //! formats, and docs/trusted-path.md the guarantees.
 //!
 //! Every byte passes through the host, which can forge, alter, replay, delay or drop it, and which

@@ -29,7 +29,7 @@ const NAP: Duration = Duration::from_micros(100);
 /// Above the longest wait for a line.
 const TIMEOUT: Duration = Duration::from_secs(160);
 
-/// The layout of docs/firmware-protocol.md. The module changes it under us, hence the atomics.
+/// The layout of smm-firmware/README.md. The module changes it under us, hence the atomics.
 #[repr(C)]
 struct Page {
     magic: [AtomicU64; 1],

@@ -22,7 +22,7 @@ use crate::rows::Rows;
 use crate::secret::{Mask, classify, declassify};
 use crate::{Block, Kernel, Key};
 
-/// Slots in the stash. `docs/oblivious-store.md` derives the chance that they do not suffice.
+/// Slots in the stash. `pir-plugin/README.md` derives the chance that they do not suffice.
 pub const STASH: usize = 64;
 /// Evictions after each block that enters the stash.
 pub const EVICTIONS: usize = 2;
