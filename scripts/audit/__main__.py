@@ -1,8 +1,6 @@
-"""Usage: python3 -m scripts.audit
+"""Run in a checkout, as `python3 -m scripts.audit`."""
 
-List what each image links, and write the same to build/audit.json.
-"""
-
+import argparse
 import json
 import sys
 import textwrap
@@ -11,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from subprocess import CalledProcessError
 
+from . import deny, rules
 from .images import Image, Report, measure
 from .lines import Uncountable
 from .workspace import Workspace
@@ -28,21 +27,44 @@ def show(image: Image, report: Report) -> None:
     print(textwrap.fill(text, 100, subsequent_indent="    ", break_on_hyphens=False), end="\n\n")
 
 
-def main() -> None:
-    settings = tomllib.loads(Path("audit.toml").read_text())
-    workspace = Workspace(Path.cwd())
+def list_images(workspace: Workspace, images: list[Image]) -> None:
     reports = {}
-    for name, entry in settings["images"].items():
-        image = Image(name, **entry)
+    for image in images:
         report = measure(workspace, image)
         show(image, report)
-        reports[name] = asdict(report)
+        reports[image.name] = asdict(report)
     Path("build").mkdir(exist_ok=True)
     Path("build/audit.json").write_text(json.dumps(reports, indent=2) + "\n")
 
 
+def main() -> int:
+    parser = argparse.ArgumentParser(description="List what each image links.")
+    parser.add_argument("--rules", action="store_true", help="check budgets, imports and names")
+    parser.add_argument("--deny", metavar="CARGO_DENY", help="check licences and duplicate crates")
+    arguments = parser.parse_args()
+    settings = tomllib.loads(Path("audit.toml").read_text())
+    workspace = Workspace(Path.cwd())
+    images = [Image(name, **entry) for name, entry in settings["images"].items()]
+
+    faults: list[str] = []
+    if arguments.rules:
+        faults += rules.imports(workspace, settings["shared"])
+        faults += rules.coverage(workspace, images)
+        for crate in rules.shipped(workspace):
+            faults += rules.names(crate)
+        for image in images:
+            faults += rules.budget(image, measure(workspace, image))
+    if arguments.deny:
+        faults += deny.check(Path(arguments.deny).resolve(), workspace, images)
+    if not arguments.rules and not arguments.deny:
+        list_images(workspace, images)
+    for fault in faults:
+        print(f"error: {fault}", file=sys.stderr)
+    return bool(faults)
+
+
 if __name__ == "__main__":
     try:
-        main()
+        sys.exit(main())
     except (CalledProcessError, Uncountable) as cause:
         sys.exit(f"error: {cause}")

@@ -102,7 +102,8 @@ def modules(line: str) -> list[str]:
 
 def rust_folder(folder: Path, features: Set[str]) -> int:
     """Every Rust file under a crate's `src`, but for the modules that a `cfg` leaves out."""
-    counts, left_out = {}, set()
+    counts: dict[Path, int] = {}
+    left_out: set[Path] = set()
     for file in folder.rglob("*.rs"):
         try:
             counts[file], names = rust_file(file.read_text(), features)

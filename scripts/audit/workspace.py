@@ -16,7 +16,7 @@ class Crate:
 
     name: str
     folder: Path
-    #: The names of its library and its programs.
+    #: The names of its library and its program. One in `src/bin` has the name of its source.
     targets: tuple[str, ...]
     #: What it depends on, outside its tests.
     imports: tuple[str, ...]
@@ -34,6 +34,7 @@ class Workspace:
                     target["name"]
                     for target in package["targets"]
                     if target["kind"][0] not in ("bench", "custom-build", "example", "test")
+                    and "/src/bin/" not in target["src_path"]
                 ),
                 tuple(each["name"] for each in package["dependencies"] if each["kind"] != "dev"),
             )
