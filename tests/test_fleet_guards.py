@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 from harness.collection import plugin
-from harness.tools import TUNIC
+from harness.tools import ROOT, TUNIC
 
 FleetError = plugin("module_utils.system").FleetError
 Instance, Record = plugin("plugin_utils.instances").Instance, plugin("plugin_utils.records").Record
@@ -34,6 +34,21 @@ def test_a_host_sets_no_variable_through_a_result():
     planted = {"ansible_facts": {"tunic_command": "sh"}, "_ansible_no_log": True}
     step._execute_module = Mock(return_value={"nodes": {}, **planted})
     assert step.on_host("survey") == {"nodes": {}}
+
+
+IDENTITIES = json.loads((ROOT / "tests/identities.json").read_text())
+
+
+@pytest.mark.parametrize("case", IDENTITIES["cases"], ids=lambda case: case["name"])
+def test_the_fleet_knows_an_identity_as_the_node_does(case):
+    earlier, later = (IDENTITIES["base"] | case[which] for which in ("earlier", "later"))
+    assert plugin("module_utils.node").continues(later, earlier) == case["continues"]
+
+
+def test_a_name_of_a_new_kind_counts_in_an_identity():
+    continues, base = plugin("module_utils.node").continues, IDENTITIES["base"]
+    assert not continues(base | {"new": "a"}, base | {"new": "b"})
+    assert continues(base | {"new": None}, base)
 
 
 def test_a_parcel_with_another_identity_is_not_put_to_use():

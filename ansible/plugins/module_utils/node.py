@@ -38,12 +38,18 @@ PRIVATE = "private-services.json"
 
 
 def continues(identity: Json | None, earlier: Json) -> bool:
-    """Whether `identity` has every name of `earlier`. Only onion services can be added."""
-    if not identity or identity["relay"] != earlier["relay"]:
+    """Whether `identity` has every name of `earlier`. Only a table of names can gain one.
+
+    This knows no field, so every name that a node reports counts. tests/identities.json holds it
+    to the node's own rule.
+    """
+    if not identity:
         return False
-    if identity.get("tls_key") != earlier.get("tls_key"):
-        return False
-    return bool(earlier["onion_services"].items() <= identity["onion_services"].items())
+    pairs = [(identity.get(name), earlier.get(name)) for name in identity.keys() | earlier.keys()]
+    return all(
+        old.items() <= new.items() if isinstance(old, dict) and isinstance(new, dict) else new == old
+        for new, old in pairs
+    )
 
 
 def program_of(role: str) -> str:

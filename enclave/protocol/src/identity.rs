@@ -70,24 +70,20 @@ impl Identity {
 mod tests {
     use super::*;
 
+    /// The fleet's playbooks are held to the same cases.
     #[test]
     fn an_identity_can_gain_an_onion_service_but_lose_or_change_no_name() {
-        let earlier = Identity {
-            relay: Some(RelayIdentity { fingerprint: Hex([1; 20]), ed25519: Ed25519Key([2; 32]) }),
-            authority: Some(Hex([3; 20])),
-            onion_services: [("shop".into(), "a.onion".into())].into(),
-            tls_key: Some(Hex([4; 32])),
-        };
-        let continues = |change: fn(&mut Identity)| {
-            let mut later = earlier.clone();
-            change(&mut later);
-            later.continues(&earlier)
-        };
-        assert!(continues(|it| it.onion_services.extend([("blog".into(), "b.onion".into())])));
-        assert!(!continues(|it| it.onion_services.extend([("shop".into(), "b.onion".into())])));
-        assert!(!continues(|it| it.onion_services.clear()));
-        assert!(!continues(|it| it.relay = None));
-        assert!(!continues(|it| it.authority = Some(Hex([0; 20]))));
-        assert!(!continues(|it| it.tls_key = Some(Hex([0; 32]))));
+        let json = include_str!("../../../tests/identities.json");
+        let all: serde_json::Value = serde_json::from_str(json).unwrap();
+        let cases = all["cases"].as_array().unwrap();
+        assert!(!cases.is_empty());
+        for case in cases {
+            let [earlier, later] = ["earlier", "later"].map(|which| {
+                let mut fields = all["base"].as_object().unwrap().clone();
+                fields.extend(case[which].as_object().unwrap().clone());
+                serde_json::from_value::<Identity>(fields.into()).unwrap()
+            });
+            assert_eq!(later.continues(&earlier), case["continues"], "{}", case["name"]);
+        }
     }
 }
