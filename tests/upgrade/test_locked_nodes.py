@@ -58,6 +58,12 @@ def test_locked_keys_go_to_this_build_and_back(role, tmp_path, monkeypatch):
         assert (after["origin"], after["claims"]["passphrase"]) == ("born", "since-birth")
         assert unlock_and_run(machine, new) == identity
 
+        # The keys are under Argon2id by now, and the old folder keeps those that it can open.
+        assert "which cannot open keys" in refusal("handover", new.dir, old.dir)
+        tunic("handover", "retire", new.dir)
         machine.type(PASSPHRASE)
-        tunic("handover", new.dir, old.dir)
+        tunic("handover", "promote", old.dir)
+        if role == "onion":
+            (old.dir / "shop").mkdir(exist_ok=True)
+            (old.dir / "shop/serve_publicly").touch()
         assert unlock_and_run(machine, old) == identity

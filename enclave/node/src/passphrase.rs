@@ -1,16 +1,16 @@
-//! A node's lasting keys under a passphrase.
+//! A node's lasting keys under a passphrase. docs/formats.md has the bytes.
 //!
 //! Locked keys are a set of [`Files`] like any other, with one file in place of all. So they are
 //! stored and handed over as they are, and only what needs the keys themselves needs the
 //! passphrase.
 //!
-//! ```text
-//! "TUNICLCK" | version u8 = 1 | salt 16 | nonce 12 | AES-256-GCM of the files, as JSON
-//! ```
+//! The host can watch which pages Argon2id touches, and that depends on the passphrase. It depends
+//! on the salt too, which is sealed with the keys, so the host can test no guess against it.
 
 use std::num::NonZeroU32;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use argon2::{Algorithm, Argon2, Block, Params, Version};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::pbkdf2::{self, PBKDF2_HMAC_SHA512};
 use tunic_attest::Reader;
@@ -19,15 +19,24 @@ use tunic_protocol::{Files, Secret};
 use zeroize::Zeroizing;
 
 const LOCKED: &str = "locked";
-
-const HEAD: &[u8] = b"TUNICLCK\x01";
 const SALT_LEN: usize = 16;
-/// A guess needs the sealed record too, so this is the second line of defence.
+
+/// Release 0.1.0 writes this version, under PBKDF2. It is only read.
+const VERSION_1: &[u8] = b"TUNICLCK\x01";
 const ROUNDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(210_000 - 1);
+
+const VERSION_2: &[u8] = b"TUNICLCK\x02";
+/// MiB and passes. With the lanes, RFC 9106's choice for little memory: it fits the 93 MiB that
+/// the smallest CPUs protect without paging.
+const COST: (u16, u8) = (64, 3);
+const LANES: u32 = 4;
+/// A parcel is hostile input, and must neither fill the enclave nor hold it for long.
+const MAX_COST: (u16, u8) = (1024, 16);
 
 /// The key that a passphrase gives.
 pub struct Lock {
-    salt: [u8; SALT_LEN],
+    /// The version, the cost and the salt. They are the associated data.
+    head: Vec<u8>,
     key: Zeroizing<[u8; 32]>,
 }
 
@@ -35,42 +44,72 @@ pub fn is_locked(keys: &Files) -> bool {
     keys.contains_key(LOCKED)
 }
 
+/// Whether `keys` are locked as release 0.1.0 does it, which knows no other way.
+pub fn is_version_1(keys: &Files) -> bool {
+    keys.get(LOCKED).is_some_and(|blob| blob.starts_with(VERSION_1))
+}
+
 impl Lock {
-    pub fn new(passphrase: &[u8]) -> Self {
-        Self::derive(passphrase, random())
+    pub fn new(passphrase: &[u8]) -> Result<Self> {
+        Self::derive(passphrase, COST, &random())
     }
 
-    fn derive(passphrase: &[u8], salt: [u8; SALT_LEN]) -> Self {
+    fn derive(passphrase: &[u8], (mib, passes): (u16, u8), salt: &[u8; SALT_LEN]) -> Result<Self> {
+        let is_bounded = mib <= MAX_COST.0 && passes <= MAX_COST.1;
+        ensure!(
+            is_bounded,
+            "the locked keys ask for {mib} MiB and {passes} passes, which is too much"
+        );
+        let unusable = |error| anyhow!("the locked keys' cost is unusable: {error}");
+        let params =
+            Params::new(u32::from(mib) << 10, passes.into(), LANES, None).map_err(unusable)?;
+        // The library's own memory would be freed unwiped.
+        let mut memory = Zeroizing::new(vec![Block::new(); params.block_count()]);
         let mut key = Zeroizing::new([0; 32]);
-        pbkdf2::derive(PBKDF2_HMAC_SHA512, ROUNDS, &salt, passphrase, &mut *key);
-        Self { salt, key }
+        Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
+            .hash_password_into_with_memory(passphrase, salt, &mut *key, &mut *memory)
+            .map_err(unusable)?;
+        Ok(Self { head: [VERSION_2, &mib.to_be_bytes(), &[passes], salt].concat(), key })
     }
 
     pub fn close(&self, keys: &Files) -> Result<Files> {
         let nonce: [u8; NONCE_LEN] = random();
         let mut text = Secret::from(serde_json::to_vec(keys)?);
-        let unique = Nonce::assume_unique_for_key(nonce);
-        let tag = self.cipher()?.seal_in_place_separate_tag(unique, Aad::from(HEAD), &mut text.0);
+        let (unique, head) = (Nonce::assume_unique_for_key(nonce), Aad::from(&self.head));
+        let tag = self.cipher()?.seal_in_place_separate_tag(unique, head, &mut text.0);
         let tag = tag.map_err(|_| anyhow!("cannot encrypt the keys"))?;
-        let blob = [HEAD, &self.salt, &nonce, &text, tag.as_ref()].concat();
+        let blob = [&self.head[..], &nonce, &text, tag.as_ref()].concat();
         Ok(Files::from([(LOCKED.into(), blob.into())]))
     }
 
-    /// The lock and the keys, or `None` for a wrong passphrase.
+    /// The keys and a lock of today's version, or `None` for a wrong passphrase.
     pub fn open(locked: &Files, passphrase: &[u8]) -> Result<Option<(Self, Files)>> {
         let parts = || {
-            let mut reader = Reader(locked.get(LOCKED)?.strip_prefix(HEAD)?);
-            Some((reader.array()?, reader.array()?, Secret::from(reader.0.to_vec())))
+            let mut reader = Reader(locked.get(LOCKED)?);
+            let cost = match reader.take(VERSION_2.len())? {
+                VERSION_1 => None,
+                VERSION_2 => Some((reader.be16()?, reader.byte()?)),
+                _ => return None,
+            };
+            Some((cost, reader.array()?, reader.array()?, Secret::from(reader.0.to_vec())))
         };
-        let (salt, nonce, mut text) = parts().context("the locked keys have an unknown format")?;
-        let lock = Self::derive(passphrase, salt);
-        let nonce = Nonce::assume_unique_for_key(nonce);
-        let Ok(json) = lock.cipher()?.open_in_place(nonce, Aad::from(HEAD), &mut text.0) else {
+        let (cost, salt, nonce, mut text) =
+            parts().context("the locked keys have an unknown format")?;
+        let lock = match cost {
+            Some(cost) => Self::derive(passphrase, cost, &salt)?,
+            None => {
+                let mut key = Zeroizing::new([0; 32]);
+                pbkdf2::derive(PBKDF2_HMAC_SHA512, ROUNDS, &salt, passphrase, &mut *key);
+                Self { head: VERSION_1.into(), key }
+            }
+        };
+        let (nonce, head) = (Nonce::assume_unique_for_key(nonce), Aad::from(&lock.head));
+        let Ok(json) = lock.cipher()?.open_in_place(nonce, head, &mut text.0) else {
             return Ok(None);
         };
         // serde's own message could quote a key.
         let keys = serde_json::from_slice(json).ok().context("the locked keys are malformed")?;
-        Ok(Some((lock, keys)))
+        Ok(Some((if cost.is_some() { lock } else { Self::new(passphrase)? }, keys)))
     }
 
     fn cipher(&self) -> Result<LessSafeKey> {
@@ -80,21 +119,61 @@ impl Lock {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
-    fn keys() -> Files {
+    pub const PASSPHRASE: &[u8] = b"correct horse";
+
+    pub fn keys() -> Files {
         let file = |name: &str| (name.to_string(), format!("secret {name}").into_bytes().into());
         Files::from(["keys/a", "keys/b"].map(file))
     }
 
+    /// [`keys`], as release 0.1.0's code has locked them.
+    pub fn version_1() -> Files {
+        [(LOCKED.into(), include_bytes!("../fixtures/locked-0.1.0").to_vec().into())].into()
+    }
+
+    fn cheaply_locked() -> Files {
+        Lock::derive(PASSPHRASE, (1, 1), &[7; SALT_LEN]).unwrap().close(&keys()).unwrap()
+    }
+
     #[test]
     fn only_the_passphrase_opens_unaltered_keys() {
-        let mut locked = Lock::new(b"correct horse").close(&keys()).unwrap();
+        let locked = cheaply_locked();
         assert!(is_locked(&locked) && locked.len() == 1);
-        assert!(Lock::open(&locked, b"correct horse").unwrap().unwrap().1 == keys());
+        assert!(Lock::open(&locked, PASSPHRASE).unwrap().unwrap().1 == keys());
         assert!(Lock::open(&locked, b"correct hors").unwrap().is_none());
-        locked.get_mut(LOCKED).unwrap().0[50] ^= 1;
-        assert!(Lock::open(&locked, b"correct horse").unwrap().is_none());
+        // The memory, the passes, the salt, the nonce and the text.
+        for at in [10, 11, 12, 28, 50] {
+            let mut altered = locked.clone();
+            altered.get_mut(LOCKED).unwrap().0[at] ^= 2;
+            assert!(Lock::open(&altered, PASSPHRASE).unwrap().is_none(), "{at}");
+        }
+    }
+
+    /// The expected key is from the reference implementation of Argon2.
+    #[test]
+    fn the_key_is_argon2id_at_the_documented_cost() {
+        let lock = Lock::derive(PASSPHRASE, COST, b"sixteen byte sal").unwrap();
+        assert_eq!(lock.head, b"TUNICLCK\x02\0\x40\x03sixteen byte sal");
+        let expected = "3e34b56cbdee3252bcff5feba3ebf59482797aae3987f17c0f1b8a6c967318e8";
+        assert_eq!(tunic_attest::Hex(*lock.key).to_string(), expected);
+    }
+
+    #[test]
+    fn a_cost_out_of_bounds_or_an_unknown_version_is_refused() {
+        for (head, words) in [
+            ([2, 4, 1, 1], "1025 MiB and 1 passes, which is too much"),
+            ([2, 0, 1, 17], "too much"),
+            ([2, 0, 0, 1], "cost is unusable"),
+            ([2, 0, 1, 0], "cost is unusable"),
+            ([3, 0, 1, 1], "unknown format"),
+        ] {
+            let mut locked = cheaply_locked();
+            locked.get_mut(LOCKED).unwrap().0[8..12].copy_from_slice(&head);
+            let error = Lock::open(&locked, PASSPHRASE).err().unwrap().to_string();
+            assert!(error.contains(words), "{error}");
+        }
     }
 }

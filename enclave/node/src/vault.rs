@@ -155,10 +155,14 @@ impl<P: Program> Vault<P> {
         passphrase::is_locked(&self.keys)
     }
 
-    /// Returns whether the passphrase is the right one.
+    /// Returns whether the passphrase is the right one. Keys of version 1 are then locked anew.
     pub(crate) fn unlock(&mut self, passphrase: &[u8]) -> Result<bool> {
         let Some((lock, keys)) = Lock::open(&self.keys, passphrase)? else { return Ok(false) };
+        let is_outdated = passphrase::is_version_1(&self.keys);
         (self.lock, self.keys) = (Some(lock), keys);
+        if is_outdated {
+            self.finish(self.record.clone(), self.keys.clone(), true)?;
+        }
         Ok(true)
     }
 

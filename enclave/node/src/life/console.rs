@@ -55,7 +55,7 @@ impl<P: Program> Node<P> {
         let second = self.ask(&mut console, "the new passphrase again")?;
         ensure!(second.is_some_and(|it| it == first), "the two passphrases differ; {unchanged}");
         console.close();
-        self.vault.set_lock(Lock::new(&first))
+        self.vault.set_lock(Lock::new(&first)?)
     }
 
     /// Prints who the node is, if the machine's owner has allowed it. Most nodes have no console,

@@ -10,7 +10,7 @@ use tunic_attest::{ExpectVoucher, SignedPolicy, Verifier};
 use tunic_protocol::parcel::{self, Contents, Parcel, Receiver};
 use tunic_protocol::{Files, Identity, Secret, Stage};
 
-use crate::{Import, Program, Vault, clock, files, tunnel};
+use crate::{Import, Program, Vault, clock, files, passphrase, tunnel};
 
 /// All that a successor needs.
 #[derive(Serialize, Deserialize)]
@@ -74,6 +74,12 @@ pub fn give<P: Program>(
         None => None,
     };
     let mut keys = vault.as_stored(vault.keys())?;
+    // Only release 0.1.0 offers no proof. It would take such keys in place of those that it has.
+    ensure!(
+        local_proof.is_some() || !passphrase::is_locked(&keys) || passphrase::is_version_1(&keys),
+        "the successor is release 0.1.0, which cannot open keys that a later one has locked; to go \
+         back, retire this node and promote the folder that it took over from"
+    );
     let handed = program.hand_confined(&record.confined, build.as_ref(), &mut keys);
     receiver.seal(&Contents::State(State {
         origin,

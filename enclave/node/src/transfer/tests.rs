@@ -10,6 +10,7 @@ use tunic_simulation::Vendor;
 
 use super::*;
 use crate::passphrase::Lock;
+use crate::passphrase::tests::{PASSPHRASE, keys, version_1};
 use crate::{DataRules, Keys, Severity, inputs};
 
 const NOW: u64 = 1_800_000_000;
@@ -372,7 +373,47 @@ fn no_parcel_takes_a_lock_off_a_standby() {
     };
     let mut unlocked = world.vault("unlocked", world.cpu(0, 5));
     unlocked.update(|record| record.origin = Some(born(1, 0, 5))).unwrap();
-    giver.set_lock(Lock::new(b"correct horse")).unwrap();
+    giver.set_lock(Lock::new(PASSPHRASE).unwrap()).unwrap();
     assert_eq!(copy(&giver), (true, true));
     assert_eq!(copy(&unlocked), (false, true));
+}
+
+#[test]
+fn keys_that_the_first_release_locked_are_locked_anew_whole_or_not_at_all() {
+    let world = World::new();
+    let cpu = world.vendor.new_cpu(0, 5);
+    let start = || world.vault("node", Simulated::new(cpu.clone(), BUILD));
+    let mut vault = start();
+    vault.commit(vault.record().clone(), version_1()).unwrap();
+    assert!(!vault.unlock(b"correct hors").unwrap());
+
+    // As at a power cut: the new keys are written, and the record that would name them is not.
+    let [sealed, blocked] = [layout::SEALED, "seal/record.tmp"].map(|it| vault.folder.join(it));
+    files::make_folder(&blocked).unwrap();
+    assert!(vault.unlock(PASSPHRASE).is_err());
+    assert_eq!(files::list(&sealed).unwrap().len(), 2);
+    files::remove(&blocked);
+
+    let mut vault = start();
+    assert!(vault.keys() == &version_1());
+    assert!(vault.unlock(PASSPHRASE).unwrap() && vault.keys() == &keys());
+    assert_eq!(files::list(&sealed).unwrap().len(), 1);
+
+    let mut vault = start();
+    assert!(vault.keys()["locked"].starts_with(b"TUNICLCK\x02"));
+    assert!(vault.unlock(PASSPHRASE).unwrap() && vault.keys() == &keys());
+}
+
+#[test]
+fn the_first_release_gets_only_keys_that_it_can_open() {
+    let world = World::new();
+    let (mut giver, taker) = (world.giver(born(1, 0, 5)), world.vault("taker", world.cpu(0, 5)));
+    let Ok(Statement::Offer(own)) = super::offer(&taker, None) else { unreachable!() };
+    let offer = issue(&taker, 1, Statement::Offer(Offer { local_proof: None, ..own })).unwrap();
+    let given = |giver: &Vault| give(giver, &offer, &world.verifier(1), NOW).map(drop);
+    given(&giver).unwrap();
+    giver.commit(giver.record().clone(), version_1()).unwrap();
+    given(&giver).unwrap();
+    assert!(giver.unlock(PASSPHRASE).unwrap());
+    assert!(given(&giver).unwrap_err().to_string().contains("release 0.1.0, which cannot open"));
 }
