@@ -16,7 +16,7 @@ import stem
 from harness import emulator, processes
 from harness.background import serving
 from harness.gateway import Gateway, wait_tunnel
-from harness.lab import Lab
+from harness.lab import Lab, demanding_tunnel
 from harness.namespace import Unavailable
 from harness.network import network
 from harness.node import claims_in, evidence_in
@@ -244,6 +244,19 @@ def test_a_node_gets_a_session_once_admitted_and_times_it_by_the_trusted_clock(
         machine.pass_time(600)
         wait_tunnel(node, up=False, timeout=100)
         node.stop()
+
+
+def test_a_node_serves_under_a_policy_that_lists_its_gateway_and_no_other(path, lab, tmp_path):
+    lab.sign(demanding_tunnel("relay", path.gateway.public_key))
+    gateway = Gateway(lab, path.gateway, tmp_path / "gateway")
+    node = relay_in(lab, gateway, path, "demanded", "198.51.100.12")
+    gateway.sync()
+    wait_tunnel(node.start())
+    wait_for(lambda: lab.verify("--relay", f"{node.address}:{node.or_port}")["ok"], "its evidence")
+
+    lab.sign(lambda draft: draft.replace(path.gateway.public_key, "A" * 43 + "="))
+    assert node.process.wait(60) != 0
+    assert "does not list the gateway" in refusal("run", node.dir)
 
 
 def test_a_node_is_still_carried_after_a_microcode_update(path, lab, tmp_path):

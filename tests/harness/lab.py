@@ -151,6 +151,11 @@ def listing(measurement, until=None):
     return lambda draft: f'{draft}\n[[programs.tor]]\nmeasurement = "{measurement}"\n{end}'
 
 
+def demanding_tunnel(role, *gateways):
+    """An edit that has a draft demand a tunnel in one role."""
+    return lambda draft: f'{draft}\n[tunnel]\nroles = ["{role}"]\ngateways = {list(gateways)}\n'
+
+
 def setting(name, value):
     """An edit that sets a top-level field of a draft."""
     return lambda draft: f"{name} = {value}\n" + re.sub(rf"(?m)^{name} = .*\n", "", draft)

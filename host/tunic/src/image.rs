@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use ring::digest::{SHA256, digest};
+use tunic_attest::crypto::sha256;
 use tunic_attest::{Measurement, tls};
 use tunic_common::files;
 use tunic_protocol::{PlatformKind, layout};
@@ -181,7 +181,7 @@ impl Image {
     /// Replaces the program, and brings the manifest for `platform` in line with it. Only a
     /// signed one needs Gramine's tools for that.
     pub fn replace_program(&self, program: &[u8], platform: PlatformKind) -> Result<()> {
-        let hash = |bytes: &[u8]| hex::encode(digest(&SHA256, bytes));
+        let hash = |bytes: &[u8]| hex::encode(sha256(&[bytes]));
         let old = hash(&fs::read(self.program())?);
         fs::write(self.program(), program)?;
         match platform {

@@ -5,7 +5,8 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use openssl::rsa::{Padding, Rsa};
-use openssl::sha::{sha1, sha256};
+use openssl::sha::sha1;
+use tunic_attest::crypto::sha256;
 use tunic_attest::text::{parse_utc, printable};
 use tunic_attest::{Check, Hex, Refusal, RelayKeys, X25519Key, require};
 
@@ -99,7 +100,7 @@ impl<'a> Descriptor<'a> {
         let text = &self.text[..item.arguments_start];
         let cert = Item::only(text, "identity-ed25519")?.object()?;
         let cert = Cert::verify(&cert, cert::IDENTITY_SIGNING, None)?;
-        let digest = sha256(&[ED25519_LABEL, text].concat());
+        let digest = sha256(&[ED25519_LABEL, text]);
         require!(
             cert.subject.has_signed(&digest, &item.base64::<64>()?),
             Signature,

@@ -4,7 +4,7 @@ use std::net::{IpAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use openssl::sha::sha256;
+use tunic_attest::crypto::sha256;
 use tunic_attest::{Attested, Check, ExpectKeys, Hex, Refusal};
 
 use super::{Question, RELAY_ROLES};
@@ -36,7 +36,7 @@ pub fn check(
         .connect(stream)
         .map_err(|error| anyhow!("no TLS session with {address}; is it an ORPort? ({error})"))?;
     let certificate = tls.ssl().peer_certificate().context("the relay showed no certificate")?;
-    let tls_digest = Hex(sha256(&certificate.to_der()?));
+    let tls_digest = Hex(sha256(&[&certificate.to_der()?]));
 
     let answer = link::ask(&mut tls, tls_digest, question.clamped_time());
     let verdict = answer.and_then(|answer| {

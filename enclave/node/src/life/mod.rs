@@ -13,7 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use tunic_attest::{Collateral, Origin, PlatformError, Role, SignedPolicy, Verifier};
+use tunic_attest::{
+    Check, Collateral, Origin, PlatformError, Refusal, Role, SignedPolicy, Verifier,
+};
 use tunic_protocol::mailbox::{NeedsRestart, Order, Request, Response};
 use tunic_protocol::{PlatformKind, Stage, layout};
 
@@ -182,6 +184,9 @@ impl<P: Program> Node<P> {
                 Err(error) => (Err(error), Next::Continue),
             },
         };
+        if result.as_ref().is_err_and(lacks_tunnel) {
+            return self.respond(result.map(|()| next), Next::Failed);
+        }
         if next == Next::Reloaded {
             self.awaits_reload = Some(result);
             return next;
@@ -315,6 +320,11 @@ fn respond(
         log_lines(program, Severity::Warn, &error);
     }
     result.unwrap_or(otherwise)
+}
+
+/// Whether a policy demands a tunnel that the node has not joined. It must not serve on.
+fn lacks_tunnel(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Refusal { check: Check::Tunnel, .. }))
 }
 
 fn log_lines(program: &impl Program, severity: Severity, error: &anyhow::Error) {

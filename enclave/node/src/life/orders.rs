@@ -9,7 +9,7 @@ use tunic_protocol::parcel::Parcel;
 use tunic_protocol::{Files, Stage, layout};
 
 use super::issue::Issue;
-use super::{Errand, Next, Node};
+use super::{Errand, Next, Node, lacks_tunnel};
 use crate::{Program, Record, Severity, Unavailable, clock, files, inputs, transfer};
 
 const NO_POLICY: &str = "this node has no policy; put one under its root in policy.json";
@@ -150,7 +150,8 @@ impl<P: Program> Node<P> {
     }
 
     /// Takes the host's settings. They may need its new policy, or that may need them, so the two
-    /// are tried together first. A refused policy stops no node that holds an earlier one.
+    /// are tried together first. A refused policy stops no node that holds an earlier one,
+    /// unless it demands a tunnel that the node lacks.
     fn take_settings(&mut self, now: u64) -> Result<()> {
         let settings = P::read_settings(&self.vault)?;
         let held = self.policy().cloned();
@@ -159,6 +160,7 @@ impl<P: Program> Node<P> {
             Ok(true) => return Ok(()),
             Ok(false) => {}
             Err(error) if held.is_none() || error.is::<Unavailable>() => return Err(error),
+            Err(error) if lacks_tunnel(&error) => return Err(error),
             Err(error) if error.is::<NeedsRestart>() => needs_restart = true,
             Err(error) => self.warn(&error),
         }
@@ -192,6 +194,7 @@ impl<P: Program> Node<P> {
 
     /// Puts `policy` and `settings` in force, whole or not at all.
     fn enforce(&mut self, policy: SignedPolicy, settings: &P::Settings, now: u64) -> Result<()> {
+        policy.policy().accepts_tunnel(self.vault.role(), self.tunnel.as_ref())?;
         let valid = self.program.validate(&self.vault, policy.policy(), settings, now)?;
         self.follow_clock(Some(&policy))?;
         if let Err(error) = self.apply(policy, &valid) {

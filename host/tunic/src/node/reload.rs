@@ -11,7 +11,7 @@ use super::folder::Folder;
 #[derive(clap::Args)]
 #[command(
     after_help = "It returns when the settings are in force. If any part is refused, or a port is busy, \
-    nothing changes and the node runs on."
+    nothing changes and the node runs on. It stops at a policy that demands a tunnel which it lacks."
 )]
 pub struct Args {
     /// The node's folder

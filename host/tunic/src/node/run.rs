@@ -110,6 +110,7 @@ fn supervise(
                 Ok(()) if folder.is_restarting() => say!("tunic: restarting the node"),
                 Ok(()) => say!("tunic: reloaded"),
                 Err(error) if error.is::<Interrupted>() => return Err(error),
+                Err(error) if folder.lacks_tunnel() => say!("tunic: the node stops: {error:#}"),
                 Err(error) => say!("tunic: the node runs on without this change: {error:#}"),
             }
             // A policy that has met a full disk is offered again.

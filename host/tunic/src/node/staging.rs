@@ -57,6 +57,13 @@ impl Folder {
         self.read_torrc_under(POLICY)
     }
 
+    /// Whether the staged policy demands a tunnel that the node has not joined.
+    pub fn lacks_tunnel(&self) -> bool {
+        self.policy_in(layout::POLICY).zip(self.status()).is_some_and(|(policy, status)| {
+            policy.accepts_tunnel(status.setup.role, status.tunnel.as_ref()).is_err()
+        })
+    }
+
     fn policy_in(&self, file: &str) -> Option<Policy> {
         let bytes = fs::read(self.path(file)).ok()?;
         PolicyFile::parse(&bytes).and_then(|file| file.dangerously_unverified_policy()).ok()

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, ensure};
-use ring::digest::{SHA256, digest};
+use tunic_attest::crypto::sha256;
 use tunic_common::files;
 use tunic_torrc::{Entry, Finding, Kind, Source, is_input};
 
@@ -50,7 +50,7 @@ impl Inputs {
         let kind = fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(kind.is_file(), "{} is not a regular file", path.display());
         let content = files::read("file", path, MAX_BYTES)?;
-        let name = format!("{}-{option}", hex::encode(&digest(&SHA256, &content).as_ref()[..8]));
+        let name = format!("{}-{option}", hex::encode(&sha256(&[&content])[..8]));
         if self.files.iter().all(|(known, _)| *known != name) {
             self.files.push((name.clone(), content));
         }
