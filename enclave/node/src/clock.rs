@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use libc::{CLOCK_MONOTONIC, clockid_t};
 use tunic_attest::{Policy, Role};
 use tunic_dlsym::host_clock;
-use tunic_trusted_path::{ClientKey, Clock, Fault, Firmware, Health, SECOND};
+use tunic_trusted_path::{ClientKey, Clock, Firmware, Health, PathFault, SECOND};
 
 use crate::inputs;
 
@@ -99,7 +99,7 @@ pub(crate) fn follow(folder: &Path, policy: &Policy, role: Role) -> Result<bool>
 
 /// Whether `error` comes from the daemon or a source of time, which may be back later.
 pub(crate) fn is_outage(error: &anyhow::Error) -> bool {
-    use Fault::{Daemon, Delayed, Roughtime, Rtc, Unanchored, Vague};
+    use PathFault::{Daemon, Delayed, Roughtime, Rtc, Unanchored, Vague};
     matches!(
         error.downcast_ref(),
         Some(Daemon(_) | Delayed | Roughtime(_) | Rtc(_) | Unanchored | Vague { .. })
@@ -108,7 +108,7 @@ pub(crate) fn is_outage(error: &anyhow::Error) -> bool {
 
 /// Ends as a kill would, which a node survives. The program's log and its exit handlers may ask the
 /// time, and it may have closed standard output.
-fn stop(fault: &Fault) -> ! {
+fn stop(fault: &PathFault) -> ! {
     writeln!(io::stderr(), "[err] Tunic: the trusted clock is lost: {fault}").ok();
     // SAFETY: this only ends the process.
     unsafe { libc::_exit(1) }

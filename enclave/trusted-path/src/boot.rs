@@ -13,7 +13,7 @@ use tunic_attest::crypto::sha256;
 use tunic_attest::policy::TrustedPath;
 use tunic_attest::{Hex, Reader};
 
-use crate::Fault;
+use crate::PathFault;
 use crate::fault::check;
 
 /// TPM_GENERATED_VALUE and TPM_ST_ATTEST_QUOTE. A restricted key signs nothing from outside the
@@ -66,7 +66,7 @@ pub fn tpm_key_name(point: &[u8; 65]) -> Hex<32> {
 
 impl BootReport {
     /// Reads the report as the daemon sends it.
-    pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, PathFault> {
         let read = |mut reader: Reader| {
             let report = Self {
                 tpm_key: reader.array()?,
@@ -77,27 +77,27 @@ impl BootReport {
             };
             reader.0.is_empty().then_some(report)
         };
-        read(Reader(bytes)).ok_or(Fault::Malformed("the daemon's report on the boot"))
+        read(Reader(bytes)).ok_or(PathFault::Malformed("the daemon's report on the boot"))
     }
 
     /// Steps 1 to 3.
-    pub fn verify(&self, nonce: &[u8; 32]) -> Result<Measured, Fault> {
+    pub fn verify(&self, nonce: &[u8; 32]) -> Result<Measured, PathFault> {
         UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, self.tpm_key)
             .verify(&self.quote, &self.signature)
-            .map_err(|_| Fault::Quote("is not signed by the TPM's key"))?;
+            .map_err(|_| PathFault::Quote("is not signed by the TPM's key"))?;
         let (quoted_nonce, pcr_digest) =
-            read_quote(&self.quote).ok_or(Fault::Quote("is not one of PCR 2 alone"))?;
-        check(quoted_nonce == nonce, Fault::Quote("is not over our nonce"))?;
+            read_quote(&self.quote).ok_or(PathFault::Quote("is not one of PCR 2 alone"))?;
+        check(quoted_nonce == nonce, PathFault::Quote("is not over our nonce"))?;
 
-        let (last, before) = self.events.split_last().ok_or(Fault::Log("is empty"))?;
+        let (last, before) = self.events.split_last().ok_or(PathFault::Log("is empty"))?;
         let extend = |pcr: [u8; 32], event: &Event| sha256(&[&pcr, &event[..32]]);
         let firmware = before.iter().fold([0; 32], extend);
         check(
             sha256(&[&extend(firmware, last)]) == pcr_digest,
-            Fault::Log("does not add up to the quoted PCR 2; something else has extended it"),
+            PathFault::Log("does not add up to the quoted PCR 2; something else has extended it"),
         )?;
         let key_event = sha256(&[KEY_LABEL, &self.module_key]);
-        check(last[..32] == key_event, Fault::Log("does not end with the module's key"))?;
+        check(last[..32] == key_event, PathFault::Log("does not end with the module's key"))?;
 
         Ok(Measured {
             tpm_key: tpm_key_name(&self.tpm_key),
@@ -120,9 +120,9 @@ fn read_quote(quote: &[u8]) -> Option<(&[u8], [u8; 32])> {
 
 impl Measured {
     /// Step 4.
-    pub fn appraise(&self, terms: &TrustedPath) -> Result<ModuleKey, Fault> {
-        check(terms.tpm_keys.contains(&self.tpm_key), Fault::UnlistedTpm(self.tpm_key))?;
-        check(terms.firmware.contains(&self.firmware), Fault::UnlistedFirmware(self.firmware))?;
+    pub fn appraise(&self, terms: &TrustedPath) -> Result<ModuleKey, PathFault> {
+        check(terms.tpm_keys.contains(&self.tpm_key), PathFault::UnlistedTpm(self.tpm_key))?;
+        check(terms.firmware.contains(&self.firmware), PathFault::UnlistedFirmware(self.firmware))?;
         Ok(ModuleKey(self.module_key))
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::Fault;
+use crate::PathFault;
 
 /// The machine around an enclave. Nothing that it returns is believed.
 pub trait Host: Send {
     /// Has the daemon answer `call`, and waits at most `patience`.
-    fn call(&mut self, call: Call, body: &[u8], patience: Duration) -> Result<Vec<u8>, Fault>;
+    fn call(&mut self, call: Call, body: &[u8], patience: Duration) -> Result<Vec<u8>, PathFault>;
 
     /// A counter of nanoseconds.
     fn counter(&self) -> u64;

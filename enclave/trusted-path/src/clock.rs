@@ -14,7 +14,7 @@ use crate::interpolation::{Interpolation, WINDOW};
 use crate::operation::Reading;
 use crate::roughtime::Question;
 use crate::timeline::Anchor;
-use crate::{Call, Fault, Firmware, Health, SECOND};
+use crate::{Call, Firmware, Health, PathFault, SECOND};
 
 /// The longest that an anchor serves before a server is asked again.
 const RENEWAL_INTERVAL: u64 = 60 * 60 * SECOND;
@@ -39,7 +39,7 @@ pub struct Clock {
     inquiry: Inquiry,
     first_reading: Reading,
     faults: u64,
-    last_fault: Option<Fault>,
+    last_fault: Option<PathFault>,
     contradictions: u32,
     /// The reading that is being interpolated.
     in_use: Option<Reading>,
@@ -63,7 +63,7 @@ impl Clock {
         mut firmware: Firmware,
         terms: ClockTerms,
         not_before: u64,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, PathFault> {
         let reading = firmware.read_clock()?;
         let mut clock = Self {
             firmware,
@@ -86,12 +86,12 @@ impl Clock {
 
     /// The time since 1970, when the host's counter shows `counter`. After an error, the caller
     /// must do nothing that depends on the time.
-    pub fn now(&mut self, counter: u64) -> Result<u64, Fault> {
+    pub fn now(&mut self, counter: u64) -> Result<u64, PathFault> {
         self.interpolation.read(counter).map_or_else(|| self.renew(), Ok)
     }
 
     /// The time from a new reading.
-    pub fn renew(&mut self) -> Result<u64, Fault> {
+    pub fn renew(&mut self) -> Result<u64, PathFault> {
         self.interpolation.expire();
         let (began, earlier_faults, mut failures) = (self.firmware.host.counter(), self.faults, 0);
         // At the start, every server has its turn on top of that.
@@ -100,15 +100,15 @@ impl Clock {
         loop {
             match self.attempt() {
                 Ok(time) => return Ok(time),
-                Err(fault @ Fault::Backwards(_)) => return Err(fault),
-                Err(Fault::Unanchored) => {}
+                Err(fault @ PathFault::Backwards(_)) => return Err(fault),
+                Err(PathFault::Unanchored) => {}
                 Err(fault) => self.note(fault),
             }
             failures += 1;
             let waited = self.firmware.host.counter().abs_diff(began);
             if failures >= LEAST_FAILURES && waited >= max_outage {
                 let cause = self.last_fault.clone().filter(|_| self.faults > earlier_faults);
-                return Err(cause.unwrap_or(Fault::Unanchored));
+                return Err(cause.unwrap_or(PathFault::Unanchored));
             }
             // A session that was only displaced is back at the second attempt.
             if failures > 1 {
@@ -118,7 +118,7 @@ impl Clock {
     }
 
     /// Takes the place of `earlier`, and never gives a time before one that it has given.
-    pub fn continuing(mut self, earlier: &Self) -> Result<Self, Fault> {
+    pub fn continuing(mut self, earlier: &Self) -> Result<Self, PathFault> {
         (self.interpolation, self.in_use) = (earlier.interpolation.clone(), None);
         self.renew().map(|_| self)
     }
@@ -156,7 +156,7 @@ impl Clock {
         })
     }
 
-    fn attempt(&mut self) -> Result<u64, Fault> {
+    fn attempt(&mut self) -> Result<u64, PathFault> {
         // The answer comes first, so that the reading is from after it.
         let answer = self.collect();
         let asked = self.firmware.host.counter();
@@ -169,15 +169,15 @@ impl Clock {
             self.anchor = anchor.map_err(|fault| self.note(fault)).ok();
         }
         self.ask_if_due().unwrap_or_else(|fault| self.note(fault));
-        let anchor = self.sound_anchor().ok_or(Fault::Unanchored)?;
+        let anchor = self.sound_anchor().ok_or(PathFault::Unanchored)?;
 
         // The clock stands still for an anchor that is behind, but not for long.
         let time = anchor.time(&self.reading);
         let behind = self.interpolation.latest().saturating_sub(time) / SECOND;
-        check(behind <= 2 * u64::from(self.terms.max_error), Fault::Backwards(behind))?;
+        check(behind <= 2 * u64::from(self.terms.max_error), PathFault::Backwards(behind))?;
         self.check_counter(answered);
         self.interpolation.restart(time, asked, answered);
-        self.interpolation.read(answered).ok_or(Fault::Delayed)
+        self.interpolation.read(answered).ok_or(PathFault::Delayed)
     }
 
     /// Counts a stall if the firmware has seen more time pass than the host's counter admits.
@@ -208,8 +208,8 @@ impl Clock {
             && self.inquiry.attempts >= self.terms.roughtime.len()
     }
 
-    fn note(&mut self, fault: Fault) {
-        self.contradictions += u32::from(fault == Fault::Contradiction);
+    fn note(&mut self, fault: PathFault) {
+        self.contradictions += u32::from(fault == PathFault::Contradiction);
         self.faults += 1;
         self.last_fault = Some(fault);
     }
@@ -227,13 +227,13 @@ impl Clock {
     }
 
     /// Ends the question under way, if it has its answer or has had its time.
-    fn settle(&mut self, packet: &[u8]) -> Result<(), Fault> {
+    fn settle(&mut self, packet: &[u8]) -> Result<(), PathFault> {
         let now = self.reading;
         let is_over = |(_, before): &mut (_, Reading)| {
             !packet.is_empty() || now.elapsed.abs_diff(before.elapsed) >= ANSWER_TIMEOUT
         };
         let Some((question, before)) = self.inquiry.pending.take_if(is_over) else { return Ok(()) };
-        check(!packet.is_empty(), Fault::Unanchored)?;
+        check(!packet.is_empty(), PathFault::Unanchored)?;
         let answer = question.verify(packet)?;
         let anchor = Anchor::from_roughtime(answer, &before, &now, self.terms.max_error)?;
         self.anchor = Some(self.anchor.map_or(Ok(anchor), |earlier| anchor.succeeding(&earlier))?);
@@ -241,7 +241,7 @@ impl Clock {
         Ok(())
     }
 
-    fn ask_if_due(&mut self) -> Result<(), Fault> {
+    fn ask_if_due(&mut self) -> Result<(), PathFault> {
         let Inquiry { pending, asked_at, attempts } = &self.inquiry;
         let interval = match self.max_anchor_age() {
             _ if self.sound_anchor().is_none() => QUESTION_INTERVAL,

@@ -13,7 +13,7 @@ use tunic_attest::Hex;
 use tunic_attest::text::printable;
 use tunic_dlsym::host_clock;
 
-use crate::{Call, Fault, Host};
+use crate::{Call, Host, PathFault};
 
 /// The rest is the answer.
 pub const DONE: u8 = 0;
@@ -60,17 +60,19 @@ impl Daemon {
 }
 
 impl Host for Daemon {
-    fn call(&mut self, call: Call, body: &[u8], patience: Duration) -> Result<Vec<u8>, Fault> {
+    fn call(&mut self, call: Call, body: &[u8], patience: Duration) -> Result<Vec<u8>, PathFault> {
         let answer = self.exchange(&[&[call as u8], body].concat(), patience).map_err(|error| {
-            Fault::Daemon(format!("`tunic smm daemon` does not answer ({error}); is it running?"))
+            PathFault::Daemon(format!(
+                "`tunic smm daemon` does not answer ({error}); is it running?"
+            ))
         })?;
         match answer.split_first() {
             Some((&DONE, answer)) => Ok(answer.to_vec()),
             Some((&FAILED, cause)) => {
                 let cause = printable(&String::from_utf8_lossy(cause), 300);
-                Err(Fault::Daemon(format!("`tunic smm daemon` says: {cause}")))
+                Err(PathFault::Daemon(format!("`tunic smm daemon` says: {cause}")))
             }
-            _ => Err(Fault::Malformed("the daemon's answer")),
+            _ => Err(PathFault::Malformed("the daemon's answer")),
         }
     }
 

@@ -6,7 +6,7 @@ use crate::operation::Status;
 
 /// Why a step failed. Each message is safe to log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum PathFault {
     /// The daemon is out of reach, or says that it failed.
     #[error("{0}")]
     Daemon(String),
@@ -75,6 +75,6 @@ pub enum Fault {
 }
 
 /// Fails with `fault` unless `condition` holds.
-pub(crate) fn check(condition: bool, fault: Fault) -> Result<(), Fault> {
+pub(crate) fn check(condition: bool, fault: PathFault) -> Result<(), PathFault> {
     if condition { Ok(()) } else { Err(fault) }
 }

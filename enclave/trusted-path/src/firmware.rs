@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 use crate::boot::{BootReport, Measured, ModuleKey};
 use crate::operation::{MAX_DATA_LEN, Operation, Reading};
 use crate::session::{Frame, Session, Welcome};
-use crate::{Call, ClientKey, Fault, Host};
+use crate::{Call, ClientKey, Host, PathFault};
 
 /// For what the module answers at once.
 pub(crate) const BRIEF: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ pub struct Firmware {
 
 impl Firmware {
     /// What a fresh quote says of this boot, before any policy has judged it.
-    pub fn measure(host: &mut dyn Host) -> Result<Measured, Fault> {
+    pub fn measure(host: &mut dyn Host) -> Result<Measured, PathFault> {
         let nonce = random();
         BootReport::parse(&host.call(Call::Attest, &nonce, SLOW)?)?.verify(&nonce)
     }
@@ -41,7 +41,7 @@ impl Firmware {
         mut host: Box<dyn Host>,
         terms: &TrustedPath,
         client: ClientKey,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, PathFault> {
         let measured = Self::measure(&mut *host)?;
         Ok(Self { host, module: measured.appraise(terms)?, measured, client, session: None })
     }
@@ -52,23 +52,23 @@ impl Firmware {
     }
 
     /// What the module says of this client.
-    pub fn welcome(&mut self) -> Result<Welcome, Fault> {
+    pub fn welcome(&mut self) -> Result<Welcome, PathFault> {
         let session = self.take_session()?;
         Ok(self.session.insert(session).welcome)
     }
 
     /// Reads the timers.
-    pub fn read_clock(&mut self) -> Result<Reading, Fault> {
+    pub fn read_clock(&mut self) -> Result<Reading, PathFault> {
         Reading::parse(&self.ask(Operation::Clock, &[])?)
     }
 
     /// Plays the melody, and reads a line while the OS stands still.
-    pub fn input(&mut self, seconds: u8) -> Result<Zeroizing<Vec<u8>>, Fault> {
+    pub fn input(&mut self, seconds: u8) -> Result<Zeroizing<Vec<u8>>, PathFault> {
         self.ask(Operation::Input, &[seconds])
     }
 
     /// Plays the melody, and writes lines of printable ASCII to the serial port.
-    pub fn print(&mut self, text: &str) -> Result<(), Fault> {
+    pub fn print(&mut self, text: &str) -> Result<(), PathFault> {
         for page in text.as_bytes().chunks(MAX_TEXT_LEN) {
             let mut pieces = page.chunks(MAX_DATA_LEN - 1).peekable();
             while let Some(piece) = pieces.next() {
@@ -87,7 +87,11 @@ impl Firmware {
     }
 
     /// The data of the module's reply.
-    pub fn ask(&mut self, operation: Operation, data: &[u8]) -> Result<Zeroizing<Vec<u8>>, Fault> {
+    pub fn ask(
+        &mut self,
+        operation: Operation,
+        data: &[u8],
+    ) -> Result<Zeroizing<Vec<u8>>, PathFault> {
         let patience = match (operation, data) {
             (Operation::Clock | Operation::Close, _) => BRIEF,
             (Operation::Input, &[seconds]) => SLOW + Duration::from_secs(seconds.into()),
@@ -101,12 +105,12 @@ impl Firmware {
         operation.reply(&reply)
     }
 
-    fn take_session(&mut self) -> Result<Session, Fault> {
+    fn take_session(&mut self) -> Result<Session, PathFault> {
         let carry = |frame: &Frame| carry(&mut *self.host, frame, BRIEF);
         self.session.take().map_or_else(|| Session::open(&self.module, &self.client, carry), Ok)
     }
 }
 
-fn carry(host: &mut dyn Host, frame: &Frame, patience: Duration) -> Result<Frame, Fault> {
-    host.call(Call::Frame, frame, patience)?.try_into().map_err(|_| Fault::Forged)
+fn carry(host: &mut dyn Host, frame: &Frame, patience: Duration) -> Result<Frame, PathFault> {
+    host.call(Call::Frame, frame, patience)?.try_into().map_err(|_| PathFault::Forged)
 }

@@ -3,7 +3,7 @@
 use tunic_attest::policy::ClockSource;
 use tunic_protocol::metrics::{by_label, plain};
 
-use crate::{Fault, SECOND};
+use crate::{PathFault, SECOND};
 
 /// How often each source of time was caught out, by name:
 ///
@@ -34,7 +34,7 @@ pub struct Health {
     /// How many readings and Roughtime answers failed.
     pub faults: u64,
     /// The newest of those.
-    pub last_fault: Option<Fault>,
+    pub last_fault: Option<PathFault>,
     /// The firmware is the simulator, and protects nothing.
     pub simulated: bool,
 }

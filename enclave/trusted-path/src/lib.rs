@@ -32,7 +32,7 @@ pub mod timeline;
 pub use call::{Call, Host};
 pub use clock::Clock;
 pub use crypto::ClientKey;
-pub use fault::Fault;
+pub use fault::PathFault;
 pub use firmware::Firmware;
 pub use health::{Health, Tampering};
 

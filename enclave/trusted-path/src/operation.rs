@@ -3,7 +3,7 @@
 use tunic_attest::Reader;
 use zeroize::Zeroizing;
 
-use crate::Fault;
+use crate::PathFault;
 use crate::fault::check;
 use crate::session::Payload;
 
@@ -54,8 +54,8 @@ pub enum Status {
 
 impl Operation {
     /// The payload that asks for this.
-    pub fn request(self, data: &[u8]) -> Result<Payload, Fault> {
-        check(data.len() <= MAX_DATA_LEN, Fault::Refused(Status::TooLong))?;
+    pub fn request(self, data: &[u8]) -> Result<Payload, PathFault> {
+        check(data.len() <= MAX_DATA_LEN, PathFault::Refused(Status::TooLong))?;
         let mut payload = Payload::new([0; DATA_AT + MAX_DATA_LEN]);
         (payload[0], payload[2]) = (self as u8, data.len() as u8);
         payload[DATA_AT..][..data.len()].copy_from_slice(data);
@@ -63,10 +63,10 @@ impl Operation {
     }
 
     /// The data of its reply.
-    pub fn reply(self, payload: &Payload) -> Result<Zeroizing<Vec<u8>>, Fault> {
+    pub fn reply(self, payload: &Payload) -> Result<Zeroizing<Vec<u8>>, PathFault> {
         let data = payload[DATA_AT..].get(..payload[2].into()).filter(|_| payload[0] == self as u8);
-        let data = data.ok_or(Fault::Malformed("the firmware's reply"))?;
-        Err(Fault::Refused(match payload[1] {
+        let data = data.ok_or(PathFault::Malformed("the firmware's reply"))?;
+        Err(PathFault::Refused(match payload[1] {
             0 => return Ok(data.to_vec().into()),
             2 => Status::NotAllowed,
             3 => Status::TimedOut,
@@ -98,7 +98,7 @@ pub struct Reading {
 
 impl Reading {
     /// Reads the data of a reply to [`Operation::Clock`].
-    pub fn parse(data: &[u8]) -> Result<Self, Fault> {
+    pub fn parse(data: &[u8]) -> Result<Self, PathFault> {
         let read = |mut reader: Reader| {
             Some(Self {
                 elapsed: u64::from_le_bytes(reader.array()?),
@@ -109,6 +109,6 @@ impl Reading {
                 rtc_faults: u32::from_le_bytes(reader.array()?),
             })
         };
-        read(Reader(data)).ok_or(Fault::Malformed("the firmware's reading"))
+        read(Reader(data)).ok_or(PathFault::Malformed("the firmware's reading"))
     }
 }

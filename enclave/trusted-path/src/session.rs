@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 use crate::boot::ModuleKey;
 use crate::crypto::Primitives;
 use crate::fault::check;
-use crate::{ClientKey, Fault};
+use crate::{ClientKey, PathFault};
 
 /// What the mailbox holds.
 pub type Frame = [u8; 128];
@@ -51,8 +51,8 @@ impl Session {
     pub fn open(
         module: &ModuleKey,
         client: &ClientKey,
-        carry: impl FnOnce(&Frame) -> Result<Frame, Fault>,
-    ) -> Result<Self, Fault> {
+        carry: impl FnOnce(&Frame) -> Result<Frame, PathFault>,
+    ) -> Result<Self, PathFault> {
         let mut hello = frame(HELLO, 0, 0);
         let mut begin = || -> Result<_, snow::Error> {
             let mut noise = Builder::with_resolver(PATTERN.parse()?, Box::new(Primitives))
@@ -62,16 +62,16 @@ impl Session {
                 .build_initiator()?;
             noise.write_message(&[0; 16], &mut hello[HEADER_LEN..]).map(|_| noise)
         };
-        let mut noise = begin().map_err(|_| Fault::Cryptography)?;
+        let mut noise = begin().map_err(|_| PathFault::Cryptography)?;
 
         let answer = carry(&hello)?;
         let number = u32::from_le_bytes([answer[4], answer[5], answer[6], answer[7]]);
         let mut payload = [0; 64];
         let message = message_in(&answer, WELCOME, number, 0)?;
-        noise.read_message(message, &mut payload).map_err(|_| Fault::Forged)?;
+        noise.read_message(message, &mut payload).map_err(|_| PathFault::Forged)?;
         let owner = payload.first_chunk().filter(|key| **key != [0; 32]).copied().map(X25519Key);
         let welcome = Welcome { owner, has_console: payload[32] != 0 };
-        let noise = noise.into_stateless_transport_mode().map_err(|_| Fault::Forged)?;
+        let noise = noise.into_stateless_transport_mode().map_err(|_| PathFault::Forged)?;
         Ok(Self { welcome, noise, number, next_counter: 0 })
     }
 
@@ -79,20 +79,20 @@ impl Session {
     pub fn ask(
         &mut self,
         payload: &Payload,
-        carry: impl FnOnce(&Frame) -> Result<Frame, Fault>,
-    ) -> Result<Payload, Fault> {
+        carry: impl FnOnce(&Frame) -> Result<Frame, PathFault>,
+    ) -> Result<Payload, PathFault> {
         let counter = self.next_counter;
         self.next_counter += 1;
         let mut request = frame(REQUEST, self.number, counter);
         let sealed = self.noise.write_message(counter, &**payload, &mut request[HEADER_LEN..]);
-        sealed.map_err(|_| Fault::Cryptography)?;
+        sealed.map_err(|_| PathFault::Cryptography)?;
 
         let reply = carry(&request)?;
         let message = message_in(&reply, REPLY, self.number, counter)?;
         // With room for the tag, the library decrypts in place and leaves no copy behind.
         let mut opened = Zeroizing::new([0; size_of::<Frame>() - HEADER_LEN]);
-        self.noise.read_message(counter, message, &mut *opened).map_err(|_| Fault::Forged)?;
-        opened.first_chunk().copied().map(Payload::new).ok_or(Fault::Forged)
+        self.noise.read_message(counter, message, &mut *opened).map_err(|_| PathFault::Forged)?;
+        opened.first_chunk().copied().map(Payload::new).ok_or(PathFault::Forged)
     }
 }
 
@@ -105,9 +105,9 @@ fn frame(kind: u8, session: u32, counter: u64) -> Frame {
 }
 
 /// The Noise message of a frame that has exactly the header that is due.
-fn message_in(found: &Frame, kind: u8, session: u32, counter: u64) -> Result<&[u8], Fault> {
+fn message_in(found: &Frame, kind: u8, session: u32, counter: u64) -> Result<&[u8], PathFault> {
     if found[0] == ERROR {
-        return Err(Fault::Dropped(match found[1] {
+        return Err(PathFault::Dropped(match found[1] {
             2 => "it has no such session, perhaps because 32 newer ones displaced it",
             3 => "the counter was not the next",
             4 => "it was not authentic",
@@ -116,6 +116,6 @@ fn message_in(found: &Frame, kind: u8, session: u32, counter: u64) -> Result<&[u
         }));
     }
     let (header, message) = found.split_at(HEADER_LEN);
-    check(*header == frame(kind, session, counter)[..HEADER_LEN], Fault::Forged)?;
+    check(*header == frame(kind, session, counter)[..HEADER_LEN], PathFault::Forged)?;
     Ok(message)
 }

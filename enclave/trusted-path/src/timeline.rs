@@ -9,7 +9,7 @@ use tunic_attest::policy::ClockSource;
 use crate::fault::check;
 use crate::operation::Reading;
 use crate::roughtime::Answer;
-use crate::{Fault, SECOND};
+use crate::{PathFault, SECOND};
 
 /// How fast or slow the firmware's clock may run, in parts per million.
 const DRIFT_PPM: u64 = 500;
@@ -46,8 +46,11 @@ impl Anchor {
         before: &Reading,
         after: &Reading,
         max_error: u32,
-    ) -> Result<Self, Fault> {
-        check(before.breaks == after.breaks, Fault::Roughtime("came across a break in the TSC"))?;
+    ) -> Result<Self, PathFault> {
+        check(
+            before.breaks == after.breaks,
+            PathFault::Roughtime("came across a break in the TSC"),
+        )?;
         let (midpoint, radius) = (nanos(answer.midpoint), nanos(answer.radius));
         let earliest = midpoint - radius - i128::from(after.elapsed);
         // Servers cut their time down to whole seconds.
@@ -55,21 +58,21 @@ impl Anchor {
         let error = (latest - earliest) / 2;
         check(
             (0..=nanos(max_error)).contains(&error),
-            Fault::Vague { error: saturated(error).div_ceil(SECOND), most: max_error },
+            PathFault::Vague { error: saturated(error).div_ceil(SECOND), most: max_error },
         )?;
         let source = ClockSource::Roughtime;
         Ok(Self { source, start: earliest + error, earliest, latest, set_at: *after })
     }
 
     /// From the RTC at boot. `not_before` is a time that has surely passed, in seconds.
-    pub fn from_rtc(reading: &Reading, not_before: u64) -> Result<Self, Fault> {
-        check(reading.rtc_at_boot != 0, Fault::Rtc("it held no date at boot"))?;
-        check(reading.breaks == 0, Fault::Rtc("the TSC has been tampered with since boot"))?;
+    pub fn from_rtc(reading: &Reading, not_before: u64) -> Result<Self, PathFault> {
+        check(reading.rtc_at_boot != 0, PathFault::Rtc("it held no date at boot"))?;
+        check(reading.breaks == 0, PathFault::Rtc("the TSC has been tampered with since boot"))?;
         let start = nanos(reading.rtc_at_boot);
         // The RTC counts whole seconds, and a signer's clock may be a little ahead of it.
         check(
             start + i128::from(reading.elapsed) + nanos(60) >= nanos(not_before),
-            Fault::Rtc("its date is before the policy was issued; set it, and reboot"),
+            PathFault::Rtc("its date is before the policy was issued; set it, and reboot"),
         )?;
         let source = ClockSource::Rtc;
         Ok(Self { source, start, earliest: start, latest: start, set_at: *reading })
@@ -78,12 +81,12 @@ impl Anchor {
     /// This anchor in place of an `earlier` one, moving the time no more than it must. Two answers
     /// that cannot both be true mean that a server lies or the timers were bent: the second is
     /// refused.
-    pub fn succeeding(mut self, earlier: &Self) -> Result<Self, Fault> {
+    pub fn succeeding(mut self, earlier: &Self) -> Result<Self, PathFault> {
         if earlier.source == ClockSource::Roughtime && earlier.holds_at(&self.set_at) {
             let drift = drift(earlier.age(&self.set_at));
             check(
                 self.earliest <= earlier.latest + drift && earlier.earliest - drift <= self.latest,
-                Fault::Contradiction,
+                PathFault::Contradiction,
             )?;
             self.start = earlier.start.clamp(self.earliest, self.latest);
         }

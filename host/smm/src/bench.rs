@@ -11,7 +11,7 @@ use tunic_dlsym::host_clock;
 use tunic_trust::TrustArgs;
 use tunic_trusted_path::daemon::Daemon;
 use tunic_trusted_path::interpolation::MOST_READS;
-use tunic_trusted_path::{Call, ClientKey, Clock, Fault, Firmware, Host};
+use tunic_trusted_path::{Call, ClientKey, Clock, Firmware, Host, PathFault};
 
 use crate::machine::Devices;
 use crate::{SIMULATED, daemon, terms_of};
@@ -96,7 +96,7 @@ impl Args {
     }
 }
 
-fn timed<T>(work: impl FnOnce() -> Result<T, Fault>) -> Result<u128, Fault> {
+fn timed<T>(work: impl FnOnce() -> Result<T, PathFault>) -> Result<u128, PathFault> {
     let start = Instant::now();
     work().map(|_| start.elapsed().as_nanos())
 }

@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use tunic_attest::policy::TrustedPath;
 use tunic_attest::{Refusal, SignedPolicy};
 use tunic_common::{Outcome, say};
-use tunic_trusted_path::Fault;
+use tunic_trusted_path::PathFault;
 
 const SIMULATED: &str = "SIMULATED: this firmware is a process on the host, and protects nothing";
 
@@ -70,7 +70,8 @@ impl Command {
 
 /// Whether something was checked and refused, rather than out of reach.
 fn is_verdict(error: &anyhow::Error) -> bool {
-    let is_refusal = |fault: &Fault| !matches!(fault, Fault::Daemon(_) | Fault::Unanchored);
+    let is_refusal =
+        |fault: &PathFault| !matches!(fault, PathFault::Daemon(_) | PathFault::Unanchored);
     error.is::<Refusal>() || error.downcast_ref().is_some_and(is_refusal)
 }
 

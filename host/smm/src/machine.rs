@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tunic_attest::Reader;
 use tunic_dlsym::host_clock;
-use tunic_trusted_path::{Call, Fault, Host};
+use tunic_trusted_path::{Call, Host, PathFault};
 
 use crate::mailbox::Mailbox;
 use crate::time_relay::TimeRelay;
@@ -96,9 +96,9 @@ impl Client {
 
 /// For a client in the daemon's own process.
 impl Host for Client {
-    fn call(&mut self, call: Call, body: &[u8], _: Duration) -> Result<Vec<u8>, Fault> {
+    fn call(&mut self, call: Call, body: &[u8], _: Duration) -> Result<Vec<u8>, PathFault> {
         let message = [&[call as u8], body].concat();
-        self.answer(&message).map_err(|error| Fault::Daemon(format!("{error:#}")))
+        self.answer(&message).map_err(|error| PathFault::Daemon(format!("{error:#}")))
     }
 
     fn counter(&self) -> u64 {

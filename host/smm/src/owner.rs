@@ -12,7 +12,7 @@ use tunic_attest::{Evidence, Expect, ExpectOffer, Hex, Purpose, Role, SignedPoli
 use tunic_common::{now, print_report, secret, text};
 use tunic_trust::TrustArgs;
 use tunic_trusted_path::operation::{Operation, Status};
-use tunic_trusted_path::{ClientKey, Fault, Firmware};
+use tunic_trusted_path::{ClientKey, Firmware, PathFault};
 use zeroize::Zeroizing;
 
 use crate::{endpoint, terms_of};
@@ -184,7 +184,7 @@ fn require_owner(firmware: &mut Firmware, key: &ClientKey) -> Result<()> {
         Some(owner) => format!("the machine's owner is {owner}, and this key {}", key.public()),
         None => "the machine has no owner yet; run `tunic smm enrol`".into(),
     };
-    Err(Fault::Refused(Status::NotAllowed)).context(cause)
+    Err(PathFault::Refused(Status::NotAllowed)).context(cause)
 }
 
 fn load(path: &Path) -> Result<ClientKey> {

@@ -2,7 +2,7 @@
 #![no_main]
 
 use tunic_fuzz::seed;
-use tunic_torrc::{Command, Entry, Paths, Place, Role};
+use tunic_torrc::{Command, Entry, Paths, Placement, Role};
 
 const VALID: &str = "ORPort 9001\0DirPortFrontPage notice\0Log notice stdout\0ControlPort 0\0\
     HiddenServiceDir /a/b\0HiddenServicePort 80 unix:/c\0MaxMemInQueues 1 GB\0NumCPUs 2\0\
@@ -27,7 +27,7 @@ libfuzzer_sys::fuzz_target!(init: seed(VALID), |text: &str| {
     let entries: Vec<_> = text.split('\0').map(entry).collect();
     let paths = Paths { data, keys, onion, inputs, output };
     let roles = [Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client];
-    let judge = |role| Place { role, in_tunnel: false }.judge(&entries, &[], &paths).ok();
+    let judge = |role| Placement { role, in_tunnel: false }.judge(&entries, &[], &paths).ok();
     let passed: Vec<_> = roles.into_iter().filter_map(judge).collect();
     for line in passed.iter().flat_map(|effective| effective.text.lines()) {
         assert!(!line.contains(char::is_control) && !line.starts_with("Control"), "{line}");

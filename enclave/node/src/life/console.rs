@@ -9,7 +9,7 @@ use tunic_attest::text::printable;
 use tunic_attest::{Origin, Passphrase};
 use tunic_protocol::{Secret, layout};
 use tunic_trusted_path::operation::Status;
-use tunic_trusted_path::{Fault, Firmware};
+use tunic_trusted_path::{Firmware, PathFault};
 
 use super::Node;
 use crate::passphrase::Lock;
@@ -103,7 +103,7 @@ impl<P: Program> Node<P> {
         let prompt = format!("Type {what} after the melody, within {INPUT_SECONDS} seconds.");
         self.program.log(Severity::Notice, &prompt);
         match console.input(INPUT_SECONDS) {
-            Err(Fault::Refused(status @ (Status::TimedOut | Status::TooLong))) => {
+            Err(PathFault::Refused(status @ (Status::TimedOut | Status::TooLong))) => {
                 self.program.log(Severity::Warn, &format!("No line was read: {status}."));
                 Ok(None)
             }

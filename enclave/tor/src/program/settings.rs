@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use tunic_attest::{KeyLabel, Policy};
 use tunic_node::{files, tunnel};
 use tunic_protocol::layout;
-use tunic_torrc::{Effective, MAX_SHOWN, Paths, Place, quote, staged};
+use tunic_torrc::{Effective, MAX_SHOWN, Paths, Placement, quote, staged};
 
 use super::access::Access;
 use super::{Tor, Vault};
@@ -36,7 +36,7 @@ impl Settings {
 /// Judges `torrc` under `policy` by our own rules alone. Only the policy can fail an empty one.
 pub fn judged(vault: &Vault, tor: &dyn Tor, policy: &Policy, torrc: &[u8]) -> Result<Effective> {
     let from_policy = tor.lex(policy.tor_options.join("\n").as_bytes());
-    let place = Place { role: vault.role(), in_tunnel: tunnel::is_joined() };
+    let place = Placement { role: vault.role(), in_tunnel: tunnel::is_joined() };
     place.judge(&tor.lex(torrc), &from_policy, &paths(vault)).map_err(|refusals| {
         let lines: Vec<_> = refusals.iter().take(MAX_SHOWN).map(ToString::to_string).collect();
         anyhow!("the configuration is refused:\n{}", lines.join("\n"))

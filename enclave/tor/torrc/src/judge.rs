@@ -24,14 +24,14 @@ pub struct Effective {
 
 /// What decides, besides the policy, which lines a node takes.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct Placement {
     /// Its role.
     pub role: Role,
     /// Whether it is on secureTCP, where it also refuses what would take links out of the tunnel.
     pub in_tunnel: bool,
 }
 
-impl Place {
+impl Placement {
     /// Judges a torrc under a policy's tor options. The error holds every refusal, and no notice.
     ///
     /// An empty torrc passes in each of tor's roles. It leaves the network off in all but a
@@ -71,7 +71,7 @@ impl Place {
 }
 
 struct Court<'a> {
-    place: Place,
+    place: Placement,
     paths: &'a Paths,
     lines: Vec<Line>,
     onion_services: Vec<String>,

@@ -4,7 +4,7 @@
 //!
 //! - Name an option that looks inside, under any spelling: tor's own option manager resolves the
 //!   name, and an option that the table does not allow is never passed on.
-//! - Write text that two parsers read differently: the text never reaches tor. [`Place::judge`]
+//! - Write text that two parsers read differently: the text never reaches tor. [`Placement::judge`]
 //!   writes a new one, with names from the table and every value quoted.
 //! - Point a path at a secret, or a secret at the host: every path is built here, from [`Paths`].
 //! - Undo the policy with `+`, `/` or a later line: no line for an option that it sets is kept.
@@ -27,7 +27,7 @@ mod value;
 
 pub use entry::{Command, Entry};
 pub use finding::{Finding, Kind, MAX_SHOWN, Source};
-pub use judge::{Effective, Place};
+pub use judge::{Effective, Placement};
 pub use role::is_on;
 pub use table::{Class, Rule, limits_exposure, rule_of, rules};
 pub use text::{Paths, offline, quote};

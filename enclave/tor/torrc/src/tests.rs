@@ -43,11 +43,11 @@ fn least(role: Role) -> &'static str {
 }
 
 fn judge(torrc: &[Entry], policy: &[Entry], role: Role, paths: &Paths) -> Judged {
-    Place { role, in_tunnel: false }.judge(torrc, policy, paths)
+    Placement { role, in_tunnel: false }.judge(torrc, policy, paths)
 }
 
 fn judge_in_tunnel(torrc: &[Entry], policy: &[Entry], role: Role, paths: &Paths) -> Judged {
-    Place { role, in_tunnel: true }.judge(torrc, policy, paths)
+    Placement { role, in_tunnel: true }.judge(torrc, policy, paths)
 }
 
 fn run(role: Role, torrc: &str, policy: &str) -> Judged {

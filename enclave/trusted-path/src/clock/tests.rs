@@ -66,7 +66,7 @@ impl Machine {
 }
 
 impl Host for Machine {
-    fn call(&mut self, call: Call, body: &[u8], _: Duration) -> Result<Vec<u8>, Fault> {
+    fn call(&mut self, call: Call, body: &[u8], _: Duration) -> Result<Vec<u8>, PathFault> {
         Ok(match call {
             Call::Attest => self.report(body),
             Call::Frame => self.answer(body.try_into().unwrap()).unwrap().into(),
@@ -84,7 +84,7 @@ impl Host for Machine {
 }
 
 /// A clock that has no server, on a machine that has just booted.
-fn start(rtc_at_boot: u64, allow_rtc: bool) -> Result<(Clock, Arc<Mutex<Reading>>), Fault> {
+fn start(rtc_at_boot: u64, allow_rtc: bool) -> Result<(Clock, Arc<Mutex<Reading>>), PathFault> {
     let random = SystemRandom::new();
     let secret = EcdsaKeyPair::generate_pkcs8(&P256, &random).unwrap();
     let tpm = EcdsaKeyPair::from_pkcs8(&P256, secret.as_ref(), &random).unwrap();
@@ -101,7 +101,7 @@ fn start(rtc_at_boot: u64, allow_rtc: bool) -> Result<(Clock, Arc<Mutex<Reading>
 
 #[test]
 fn the_rtc_anchors_nothing_unless_it_is_allowed() {
-    assert_eq!(start(BOOT, false).err(), Some(Fault::Unanchored));
+    assert_eq!(start(BOOT, false).err(), Some(PathFault::Unanchored));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn a_break_ends_the_anchor() {
     let (mut clock, reading) = start(BOOT, true).unwrap();
     assert_eq!(clock.renew(), Ok(BOOT * SECOND));
     reading.lock().unwrap().breaks = 1;
-    assert_eq!(clock.renew(), Err(Fault::Unanchored));
+    assert_eq!(clock.renew(), Err(PathFault::Unanchored));
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_servers_answer_grows_old_and_the_rtc_does_not_take_its_place() {
     reading.lock().unwrap().elapsed = u64::from(clock.terms.max_anchor_age) * SECOND;
     assert!(clock.renew().is_ok());
     reading.lock().unwrap().elapsed += 1;
-    assert_eq!(clock.renew(), Err(Fault::Unanchored));
+    assert_eq!(clock.renew(), Err(PathFault::Unanchored));
 }
 
 #[test]
@@ -129,5 +129,5 @@ fn the_clock_stands_still_for_an_earlier_anchor_but_not_for_long() {
     let behind = |seconds| start(BOOT - seconds, true)?.0.continuing(&earlier)?.renew();
     // The default `max_error` is 10 s, and either anchor may be that far off.
     assert_eq!(behind(20), Ok(BOOT * SECOND));
-    assert_eq!(behind(21), Err(Fault::Backwards(21)));
+    assert_eq!(behind(21), Err(PathFault::Backwards(21)));
 }

@@ -2,10 +2,10 @@
 
 use tunic_attest::Reader;
 
-use crate::Fault;
+use crate::PathFault;
 
 const MAGIC: &[u8] = b"ROUGHTIM";
-pub const MALFORMED: Fault = Fault::Roughtime("is malformed");
+pub const MALFORMED: PathFault = PathFault::Roughtime("is malformed");
 
 type Tag = [u8; 4];
 
@@ -13,7 +13,7 @@ type Tag = [u8; 4];
 pub struct Message<'a>(Vec<(Tag, &'a [u8])>);
 
 impl<'a> Message<'a> {
-    pub fn in_packet(packet: &'a [u8]) -> Result<Self, Fault> {
+    pub fn in_packet(packet: &'a [u8]) -> Result<Self, PathFault> {
         let mut reader = Reader(packet.strip_prefix(MAGIC).ok_or(MALFORMED)?);
         if word(&mut reader) == Some(reader.0.len()) {
             Self::parse(reader.0)
@@ -22,15 +22,15 @@ impl<'a> Message<'a> {
         }
     }
 
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, Fault> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, PathFault> {
         pairs(Reader(bytes)).map(Self).ok_or(MALFORMED)
     }
 
-    pub fn get(&self, tag: &Tag) -> Result<&'a [u8], Fault> {
+    pub fn get(&self, tag: &Tag) -> Result<&'a [u8], PathFault> {
         self.0.iter().find(|pair| pair.0 == *tag).map(|pair| pair.1).ok_or(MALFORMED)
     }
 
-    pub fn array<const N: usize>(&self, tag: &Tag) -> Result<[u8; N], Fault> {
+    pub fn array<const N: usize>(&self, tag: &Tag) -> Result<[u8; N], PathFault> {
         self.get(tag)?.try_into().map_err(|_| MALFORMED)
     }
 }

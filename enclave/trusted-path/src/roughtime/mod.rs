@@ -12,7 +12,7 @@ use tunic_attest::Ed25519Key;
 use tunic_attest::crypto::{prefix, sha512};
 
 use self::message::{MALFORMED, Message};
-use crate::Fault;
+use crate::PathFault;
 use crate::fault::check;
 
 /// The versions that we offer, ascending, each with the way in which its signatures spell the name.
@@ -49,7 +49,7 @@ impl Question {
     }
 
     /// Checks the datagram that came back.
-    pub fn verify(&self, packet: &[u8]) -> Result<Answer, Fault> {
+    pub fn verify(&self, packet: &[u8]) -> Result<Answer, PathFault> {
         let top = Message::in_packet(packet)?;
         // Drafts before the 14th share a version number with later ones, and have no TYPE.
         check(top.get(b"TYPE").ok().is_none_or(|kind| kind == 1u32.to_le_bytes()), MALFORMED)?;
@@ -59,30 +59,34 @@ impl Question {
 
         let version = u32::from_le_bytes(response.array(b"VER\0")?);
         let version = VERSIONS.iter().find(|(number, _)| *number == version);
-        let (_, name) = version.ok_or(Fault::Roughtime("has a version that we did not offer"))?;
+        let (_, name) =
+            version.ok_or(PathFault::Roughtime("has a version that we did not offer"))?;
         let is_signed = |key: Ed25519Key, what: &str, outer: &Message, tag| {
             let context = format!("{name} v1 {what} signature\0");
             let message = [context.as_bytes(), outer.get(tag)?].concat();
             Ok(key.has_signed(&message, &outer.array::<64>(b"SIG\0")?))
         };
         let is_certified = is_signed(self.server_key, "delegation", &certificate, b"DELE")?;
-        check(is_certified, Fault::Roughtime("is not certified by the key in the policy"))?;
+        check(is_certified, PathFault::Roughtime("is not certified by the key in the policy"))?;
         let is_sound =
             is_signed(Ed25519Key(delegation.array(b"PUBK")?), "response", &top, b"SREP")?;
-        check(is_sound, Fault::Roughtime("has a bad signature"))?;
+        check(is_sound, PathFault::Roughtime("has a bad signature"))?;
 
         let midpoint = u64::from_le_bytes(response.array(b"MIDP")?);
         let limit = |tag| delegation.array(tag).map(u64::from_le_bytes);
         let is_delegated = (limit(b"MINT")?..=limit(b"MAXT")?).contains(&midpoint);
-        check(is_delegated, Fault::Roughtime("gives a time outside its certificate"))?;
+        check(is_delegated, PathFault::Roughtime("gives a time outside its certificate"))?;
         let root = self.root_by(top.get(b"PATH")?, u32::from_le_bytes(top.array(b"INDX")?))?;
-        check(root == Some(response.array(b"ROOT")?), Fault::Roughtime("is not for our nonce"))?;
+        check(
+            root == Some(response.array(b"ROOT")?),
+            PathFault::Roughtime("is not for our nonce"),
+        )?;
         Ok(Answer { midpoint, radius: u32::from_le_bytes(response.array(b"RADI")?) })
     }
 
     /// The root to which `path` leads from our request as leaf `index`; `None` if a tree of that
     /// height has no such leaf.
-    fn root_by(&self, path: &[u8], mut index: u32) -> Result<Option<[u8; 32]>, Fault> {
+    fn root_by(&self, path: &[u8], mut index: u32) -> Result<Option<[u8; 32]>, PathFault> {
         check(path.len().is_multiple_of(32) && path.len() <= MAX_PATH_LEN, MALFORMED)?;
         let mut node = hash(&[&[0], &self.packet]);
         for sibling in path.chunks(32) {

@@ -1,4 +1,4 @@
-use tunic_trusted_path::Fault;
+use tunic_trusted_path::PathFault;
 use tunic_trusted_path::boot::BootReport;
 
 use crate::tpm::{NONCE, report, signed, to_bytes};
@@ -11,7 +11,7 @@ fn only_a_quote_of_pcr_2_in_the_sha_256_bank_counts() {
     for at in [0, 5, selection + 3, selection + 5, selection + 7, selection + 9] {
         let mut other = report();
         other.quote[at] ^= 1;
-        let refusal = Fault::Quote("is not one of PCR 2 alone");
+        let refusal = PathFault::Quote("is not one of PCR 2 alone");
         assert_eq!(signed(other).verify(&NONCE), Err(refusal), "{at}");
     }
 }
@@ -22,7 +22,7 @@ fn the_log_must_be_whole_and_in_order() {
     for spoil in spoilers {
         let mut other = report();
         spoil(&mut other.events);
-        assert!(matches!(other.verify(&NONCE), Err(Fault::Log(_))));
+        assert!(matches!(other.verify(&NONCE), Err(PathFault::Log(_))));
     }
 }
 
@@ -36,8 +36,8 @@ fn no_part_of_a_report_passes() {
 #[test]
 fn nothing_may_follow_a_report_or_its_quote() {
     let longer = [to_bytes(&report()), vec![0]].concat();
-    assert!(matches!(BootReport::parse(&longer), Err(Fault::Malformed(_))));
+    assert!(matches!(BootReport::parse(&longer), Err(PathFault::Malformed(_))));
     let mut other = report();
     other.quote.push(0);
-    assert_eq!(signed(other).verify(&NONCE), Err(Fault::Quote("is not one of PCR 2 alone")));
+    assert_eq!(signed(other).verify(&NONCE), Err(PathFault::Quote("is not one of PCR 2 alone")));
 }

@@ -1,4 +1,4 @@
-use tunic_trusted_path::Fault;
+use tunic_trusted_path::PathFault;
 
 use crate::server::{ANSWER, question, response};
 
@@ -11,9 +11,9 @@ fn a_request_is_as_long_as_servers_demand() {
 fn the_version_and_the_index_count() {
     let verify = |version, index| question().verify(&response(version, index));
     assert_eq!(verify(1, 0), Ok(ANSWER));
-    assert_eq!(verify(2, 0), Err(Fault::Roughtime("has a version that we did not offer")));
+    assert_eq!(verify(2, 0), Err(PathFault::Roughtime("has a version that we did not offer")));
     assert!(verify(0x8000_000c, 0).is_err(), "a draft's signatures have another context");
-    assert_eq!(verify(1, 1), Err(Fault::Roughtime("is not for our nonce")));
+    assert_eq!(verify(1, 1), Err(PathFault::Roughtime("is not for our nonce")));
 }
 
 #[test]
@@ -42,8 +42,8 @@ fn a_path_is_at_most_32_whole_nodes() {
         }
         question().verify(&packet)
     };
-    assert_eq!(with_path(32 * 32), Err(Fault::Roughtime("is not for our nonce")));
+    assert_eq!(with_path(32 * 32), Err(PathFault::Roughtime("is not for our nonce")));
     for len in [4, 33 * 32] {
-        assert_eq!(with_path(len), Err(Fault::Roughtime("is malformed")), "{len}");
+        assert_eq!(with_path(len), Err(PathFault::Roughtime("is malformed")), "{len}");
     }
 }

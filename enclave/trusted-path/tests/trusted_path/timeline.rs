@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use tunic_trusted_path::operation::Reading;
 use tunic_trusted_path::roughtime::Answer;
 use tunic_trusted_path::timeline::Anchor;
-use tunic_trusted_path::{Fault, SECOND};
+use tunic_trusted_path::{PathFault, SECOND};
 
 const BOOT: u64 = 1_800_000_000;
 
@@ -24,7 +24,10 @@ fn a_renewal_moves_the_time_no_more_than_it_must() {
     assert_eq!(renewed(-5), Ok((BOOT + 3599) * SECOND));
     // The two ranges are 7 s wide, and an hour's drift is 1.8 s.
     assert!(renewed(8).is_ok() && renewed(-8).is_ok());
-    assert_eq!([renewed(9), renewed(-9)], [Err(Fault::Contradiction), Err(Fault::Contradiction)]);
+    assert_eq!(
+        [renewed(9), renewed(-9)],
+        [Err(PathFault::Contradiction), Err(PathFault::Contradiction)]
+    );
 }
 
 #[test]
@@ -33,7 +36,7 @@ fn nothing_holds_across_a_break() {
     assert!(!anchor(0, 0).holds_at(&broken));
     assert!(matches!(
         Anchor::from_roughtime(answer, &at(900), &broken, 10),
-        Err(Fault::Roughtime(_))
+        Err(PathFault::Roughtime(_))
     ));
     let after = Anchor::from_roughtime(answer, &broken, &broken, 10).unwrap();
     assert_eq!(after.succeeding(&anchor(0, 0)).unwrap().time(&broken) / SECOND, BOOT);
@@ -44,7 +47,7 @@ fn the_rtc_is_held_against_the_answer_and_an_empty_one_anchors_nothing() {
     assert!(!anchor(100, 30).belies_rtc() && anchor(100, 90).belies_rtc());
     assert_eq!(Anchor::from_rtc(&at(5), BOOT).unwrap().time(&at(9)), (BOOT + 9) * SECOND);
     let empty = Reading { rtc_at_boot: 0, ..at(5) };
-    assert_eq!(Anchor::from_rtc(&empty, 0), Err(Fault::Rtc("it held no date at boot")));
+    assert_eq!(Anchor::from_rtc(&empty, 0), Err(PathFault::Rtc("it held no date at boot")));
 }
 
 proptest! {

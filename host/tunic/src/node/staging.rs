@@ -13,7 +13,7 @@ use tunic_web_settings::paths;
 
 use super::folder::{CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
 use crate::Refused;
-use crate::torrc::{self, Place, Staged, StagedText};
+use crate::torrc::{self, Placement, Staged, StagedText};
 
 /// The last staged policy that the node has accepted.
 const HELD_POLICY: &str = "input/held-policy.json";
@@ -72,7 +72,8 @@ impl Folder {
     fn read_torrc_under(&self, policy_file: &str) -> Result<Staged> {
         let options = self.policy_in(policy_file).map(|it| it.tor_options).unwrap_or_default();
         let tor = self.image()?.program();
-        let place = Place { role: self.settings.setup.role, in_tunnel: self.tunnel()?.is_some() };
+        let place =
+            Placement { role: self.settings.setup.role, in_tunnel: self.tunnel()?.is_some() };
         torrc::stage(&tor, &self.path(TORRC), place, &options)?
             .map_err(|report| Refused(report.to_string()).into())
     }

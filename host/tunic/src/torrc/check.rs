@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use tunic_attest::SignedPolicy;
 use tunic_attest::policy::PolicyFile;
 use tunic_common::files;
-use tunic_torrc::{Entry, Kind, Paths, Place, Role};
+use tunic_torrc::{Entry, Kind, Paths, Placement, Role};
 
 use super::flatten::Torrc;
 use super::inputs::Inputs;
@@ -20,7 +20,7 @@ const SOME_AUTHORITY: &str = "DirAuthority any orport=9001 \
     2222222222222222222222222222222222222222";
 
 /// The report on a torrc whose node has no policy yet.
-pub fn without_policy(tor: &Path, torrc: &Torrc, place: Place) -> Result<Report> {
+pub fn without_policy(tor: &Path, torrc: &Torrc, place: Placement) -> Result<Report> {
     let policy = match place.role {
         Role::Authority => tor::entries(tor, SOME_AUTHORITY.as_bytes())?,
         _ => Vec::new(),
@@ -29,7 +29,7 @@ pub fn without_policy(tor: &Path, torrc: &Torrc, place: Place) -> Result<Report>
 }
 
 /// The report on a torrc under the policy in `file`, whose signatures are the node's to check.
-pub fn under_policy(tor: &Path, torrc: &Torrc, place: Place, file: &Path) -> Result<Report> {
+pub fn under_policy(tor: &Path, torrc: &Torrc, place: Placement, file: &Path) -> Result<Report> {
     let policy = PolicyFile::parse(&files::read("policy", file, SignedPolicy::MAX_LEN)?)
         .and_then(|file| file.dangerously_unverified_policy())
         .with_context(|| format!("cannot use {}", file.display()))?;
@@ -41,7 +41,7 @@ pub fn under_policy(tor: &Path, torrc: &Torrc, place: Place, file: &Path) -> Res
 fn with_effective(
     tor: &Path,
     torrc: &Torrc,
-    place: Place,
+    place: Placement,
     policy: &[Entry],
     shown: &[Entry],
 ) -> Result<Report> {
@@ -58,7 +58,7 @@ pub fn check(
     torrc: &Torrc,
     inputs: &Inputs,
     policy: &[Entry],
-    place: Place,
+    place: Placement,
 ) -> Result<Report> {
     let scratch = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
     let mut findings = faults::all(tor, &inputs.entries, policy, place, scratch.path())?;

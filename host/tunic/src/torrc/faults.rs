@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use tunic_torrc::{Command, Entry, Finding, Place, Source};
+use tunic_torrc::{Command, Entry, Finding, Placement, Source};
 
 use super::check::paths_in;
 use super::verify;
@@ -17,7 +17,7 @@ pub fn all(
     tor: &Path,
     entries: &[Entry],
     policy: &[Entry],
-    place: Place,
+    place: Placement,
     scratch: &Path,
 ) -> Result<Vec<Finding>> {
     let paths = paths_in(&scratch.to_string_lossy());

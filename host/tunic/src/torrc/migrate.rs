@@ -6,14 +6,14 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use tunic_common::{Outcome, say};
-use tunic_torrc::{Class, Entry, MAX_SHOWN, Place, Role, limits_exposure, rule_of};
+use tunic_torrc::{Class, Entry, MAX_SHOWN, Placement, Role, limits_exposure, rule_of};
 
 use super::flatten::Torrc;
 use super::report::Placed;
 use super::{check, tor};
 
 /// Prints the new torrc on standard output, or nothing there if a line needs the operator.
-pub fn run(tor: &Path, torrc: &Torrc, place: Place) -> Result<Outcome> {
+pub fn run(tor: &Path, torrc: &Torrc, place: Placement) -> Result<Outcome> {
     let (role, report) = (place.role, check::without_policy(tor, torrc, place)?);
     let mut dropped = BTreeMap::new();
     let mut stuck = Vec::new();

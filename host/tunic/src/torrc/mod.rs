@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tunic_common::{Outcome, print_report};
-pub use tunic_torrc::Place;
+pub use tunic_torrc::Placement;
 use tunic_torrc::Role;
 
 pub use clients::{CLIENTS, PUBLIC, Service};
@@ -88,11 +88,11 @@ pub enum Command {
 impl Command {
     /// Runs the command, with the help of Tunic's build of tor at `tor`.
     pub fn run(self, tor: &Path) -> Result<Outcome> {
-        let read = |file: &Path, role: Option<Role>, tunnel: bool| -> Result<(Torrc, Place)> {
+        let read = |file: &Path, role: Option<Role>, tunnel: bool| -> Result<(Torrc, Placement)> {
             let torrc = Torrc::read(tor, file)?;
             let role = role.unwrap_or_else(|| role::infer(&torrc.entries));
             let in_tunnel = tunnel || file.with_file_name(TUNNEL).symlink_metadata().is_ok();
-            Ok((torrc, Place { role, in_tunnel }))
+            Ok((torrc, Placement { role, in_tunnel }))
         };
         match self {
             Self::Check { file, role, policy, tunnel, json } => {

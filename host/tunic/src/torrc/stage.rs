@@ -5,7 +5,7 @@ use std::path::Path;
 use std::thread::available_parallelism;
 
 use anyhow::Result;
-use tunic_torrc::{MAX_CPUS, Place, Role};
+use tunic_torrc::{MAX_CPUS, Placement, Role};
 
 use super::clients::Service;
 use super::flatten::Torrc;
@@ -33,7 +33,7 @@ pub struct Staged {
 pub fn stage(
     tor: &Path,
     torrc: &Path,
-    place: Place,
+    place: Placement,
     policy_options: &[String],
 ) -> Result<Result<Staged, Report>> {
     let torrc = Torrc::read(tor, torrc)?;

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tunic_torrc::Role;
 
 use super::report::Report;
-use super::{Place, Staged, StagedText, role_of, stage};
+use super::{Placement, Staged, StagedText, role_of, stage};
 
 struct Host {
     tor: PathBuf,
@@ -30,7 +30,7 @@ impl Host {
 
     fn stage(&self, role: Role, torrc: &str, policy: &[&str]) -> Result<Staged, Report> {
         let policy: Vec<_> = policy.iter().map(ToString::to_string).collect();
-        stage(&self.tor, &self.write("torrc", torrc), Place { role, in_tunnel: false }, &policy)
+        stage(&self.tor, &self.write("torrc", torrc), Placement { role, in_tunnel: false }, &policy)
             .unwrap()
     }
 }
@@ -106,7 +106,7 @@ fn a_private_service_keeps_its_clients_or_does_not_start() {
     assert!(services["blog"].clients.is_empty());
 
     host.write("hs/blog/authorized_clients", "not a folder");
-    let place = Place { role: Role::Onion, in_tunnel: false };
+    let place = Placement { role: Role::Onion, in_tunnel: false };
     assert!(stage(&host.tor, &host.write("torrc", torrc), place, &[]).is_err());
 }
 
