@@ -54,7 +54,7 @@ def pytest_runtest_setup(item):
         emulator.skip_unless_possible()
     has_mtcp = bool(os.environ.get("MTCP_DIR"))
     if item.get_closest_marker("mtcp") and not has_mtcp:
-        pytest.skip("mTCP needs MTCP_DIR: see docs/mtcp.md")
+        pytest.skip("mTCP needs MTCP_DIR: see enclave/stack/mtcp/README.md")
     if item.get_closest_marker("without_mtcp") and has_mtcp:
         pytest.skip("this build has mTCP")
 

@@ -17,7 +17,7 @@ UNSET := MTCP_DIR PYTEST_ADDOPTS TUNIC_TEST_PLATFORM TUNIC_EMULATOR_TSC
 STEP = env $(UNSET:%=-u %) $(MAKE) NO_SKIPS=1 MTCP_DIR= PLATFORM= PYTEST_ARGS=
 
 test-release: ## Run everything, and fail on any skip; needs root, Gramine and MTCP_DIR
-	@[ -n "$(MTCP_DIR)" ] || { echo "error: mTCP's tests need MTCP_DIR; see docs/mtcp.md." >&2; exit 1; }
+	@[ -n "$(MTCP_DIR)" ] || { echo "error: mTCP's tests need MTCP_DIR; see enclave/stack/mtcp/README.md." >&2; exit 1; }
 	$(STEP) test-mtcp MTCP_DIR='$(MTCP_DIR)'
 	TUNIC_TEST_CUTS=200 $(STEP) test PYTEST_ARGS='-m "not mtcp"'
 	$(STEP) test-emulated PYTEST_ARGS='-m "not mtcp"'

@@ -1,5 +1,6 @@
 """The platform `emulated`: Gramine's SGX loader and our hardware code, on a SIMULATED CPU."""
 
+import hashlib
 import re
 import subprocess
 import time
@@ -33,10 +34,14 @@ def aesmd_fault(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("image", "name"), [(IMAGE, "tor"), (WEB_IMAGE, "web")])
-def test_its_manifest_differs_from_that_of_sgx_in_the_argument_alone(lab, image, name):
+def test_its_manifest_differs_from_that_of_sgx_in_the_argument_and_the_pin_alone(lab, image, name):
     real, emulated = (it / f"{name}.manifest.sgx" for it in (image, image / "emulated"))
-    lines = zip(real.read_text().splitlines(), emulated.read_text().splitlines(), strict=True)
-    assert [(a.strip(), b.strip()) for a, b in lines if a != b] == [('"sgx",', '"emulated",')]
+    pins = [(image / f"stack/{it}.pin").read_bytes() for it in ("emulated", "sgx")]
+    assert (
+        pins[0].decode().strip() == (image / "emulated/stack/stack.sig").read_bytes()[960:992].hex()
+    )
+    text = emulated.read_text().replace(*(hashlib.sha256(pin).hexdigest() for pin in pins))
+    assert text.replace("emulated", "sgx") == real.read_text()
     assert (
         lab.measure(image) != tunic("measure", "--platform", "sgx", "--image", image).stdout.strip()
     )

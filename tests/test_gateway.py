@@ -151,15 +151,10 @@ def test_a_node_that_cannot_join_does_not_run(lab, gateway):
     assert "needs the socket helper" in failure("--no-socket-helper")
 
     # The enclave goes by the staged settings, with or without `tunic run`.
-    staged = node.dir / "input/tunnel.json"
-    settings = json.loads(staged.read_text())
     # Gramine's manifest loads the socket layer, which then refuses.
     missing = "socket layer is not loaded" if PLATFORM == "native" else "socket helper is missing"
-    for change, words in [({"mtu": 1}, "tunnel: the tunnel's MTU"), ({}, missing)]:
-        staged.write_text(json.dumps(settings | change))
-        since = len(node.log)
-        assert node.launch_bare().process.wait(120) != 0
-        assert words in node.log[since:] and "Opening" not in node.log[since:]
+    assert node.launch_bare().process.wait(120) != 0
+    assert missing in node.log and "Opening" not in node.log
     assert not is_listening(node.or_port)
 
     (node.dir / "tunnel.toml").write_text("addresses = []")

@@ -114,7 +114,7 @@ def test_the_web_servers_library_holds_none_of_tors_rules():
 
 
 def test_stripping_keeps_relocated_data_read_only_and_zeroes_the_build_id():
-    for file in [ROOT / "build/image/bin/tor", *ROOT.glob("build/image*/lib/libtunic*")]:
+    for file in [ROOT / "build/image/bin/tor", *ROOT.glob("build/image*/*/*tunic*")]:
         shown = subprocess.check_output(["readelf", "--segments", "--notes", file], text=True)
         assert "GNU_RELRO" in shown and "Build ID: 0000000000000000" in shown, file
 
@@ -156,8 +156,8 @@ def test_the_program_starts_with_what_the_manifest_fixes(ask):
         "LD_LIBRARY_PATH=/image/lib",
         "LD_PRELOAD=/image/lib/libtunic_sockets.so",
         "MALLOC_ARENA_MAX=4",
-        "TUNIC_PACKETS=/shared/packets",
         "TUNIC_SOCKETS=/shared/sockets",
+        "TUNIC_STACK=/shared/stack",
     ]
     assert ask("cwd") == "/node"
     assert ask("fds") == "65535"
@@ -169,11 +169,12 @@ def test_only_the_named_host_folders_are_visible(ask, tmp_path):
     (tmp_path / "stray").write_text("from the host")
     assert ask("list /") == "dev image node proc shared sys"
     assert ask("list /node") == "input output seal sealed work"
-    assert ask("list /image") == "bin lib"
+    assert ask("list /image") == "bin lib stack"
     assert ask("list /image/bin") == "tor"
     assert (
         ask("list /image/lib") == "ld-linux-x86-64.so.2 libc.so.6 libgcc_s.so.1 libtunic_sockets.so"
     )
+    assert ask("read /image/stack/native.pin") == f"errno {errno.EACCES}"
     assert ask("write /image/bin/tor x") == f"errno {errno.EACCES}"
 
 

@@ -1,18 +1,18 @@
-"""The shipped socket layer once it has joined a tunnel, with the test as its forwarder."""
+"""The socket layer and the image's stack, with the test as their host and forwarder."""
 
 import contextlib
 import mmap
 import os
 import random
+import signal
 import socket
 import subprocess
-import sys
 import time
 
 import pytest
 from harness import background
-from harness.layer import LIBRARY, Layer, packet_memory
-from harness.tools import ROOT, wait_for
+from harness.layer import Layer, packet_memory
+from harness.tools import IMAGE, wait_for
 
 # Places in the packet memory, in words.
 BELL_PORT, ASLEEP, IN_WRITTEN, IN_READ, OUT_WRITTEN, OUT_READ = 1, 8, 16, 24, 32, 40
@@ -92,21 +92,31 @@ def serve(end, count):
     return server
 
 
-@pytest.mark.parametrize(
-    "scene", ["refusals", "nothing_leads_around", "loopback_stays_with_the_host"]
-)
+@pytest.mark.parametrize("scene", ["nothing_leads_around", "loopback_stays_with_the_host"])
 def test_scene(end, scene):
     assert end.run(scene) == ""
 
 
-def test_a_host_that_withholds_memory_gets_no_fallback(end):
-    assert "the forwarder's memory is missing" in end.layer.run("joined.py", "try_to_join")
-    command = [sys.executable, ROOT / "tests/sockets/joined.py", "try_to_join"]
-    assert b"helper is missing" in subprocess.check_output(command, env={"LD_PRELOAD": LIBRARY})
+@pytest.mark.parametrize(
+    ("scene", "cause"),
+    [
+        (["join_with_a_weak_key"], "its TCP/IP stack has ended"),
+        (["join_late"], "before it opens a socket"),
+        (["join_without", "TUNIC_STACK"], "its TCP/IP stack is missing"),
+        (["join_without", "TUNIC_TEST_PIN"], "pins no TCP/IP stack"),
+    ],
+)
+def test_a_program_that_cannot_join_goes_no_further(end, scene, cause):
+    program = end.start(*scene)
+    assert program.wait(60) != 0 and cause in program.stderr.read()
 
 
-def test_the_shipped_library_cannot_leave_the_tunnel_out():
-    assert b"TUNIC_TEST" not in LIBRARY.read_bytes()
+def test_no_image_can_leave_the_tunnel_out_and_only_the_stack_speaks_tcp():
+    files = ["bin/tor", "lib/libtunic_sockets.so", "stack/tunic-stack"]
+    contents = [(IMAGE / file).read_bytes() for file in files]
+    assert not any(b"TUNIC_TEST" in it for it in contents)
+    for source in (b"smoltcp/src/", b"boringtun"):
+        assert [source in it for it in contents] == [False, False, True]
 
 
 def test_threads_talk_through_the_tunnel_and_the_host_sees_none_of_it(ends):
@@ -115,7 +125,7 @@ def test_threads_talk_through_the_tunnel_and_the_host_sees_none_of_it(ends):
     assert server.communicate(timeout=60) == (4 * SENT, "")
     for end in ends:
         assert end.words[OUT_WRITTEN] > 4 * 260_000 / 1420
-        for memory in (end.memory, end.layer.memory):
+        for memory in (end.memory, end.layer.memory, end.layer.link_memory):
             assert b"confidential" not in memory[:]
         both = socket.inet_aton("192.0.2.1") + socket.inet_aton("192.0.2.2")
         assert both not in end.memory[:]
@@ -136,6 +146,41 @@ def test_timers_follow_the_programs_own_clock(end, tmp_path):
     end.start("wait_for_nobody", preload_first=clock)
     # By the host's clock, one handshake is tried every five seconds.
     wait_for(lambda: end.words[OUT_WRITTEN] > 50, "handshakes", timeout=60)
+
+
+def test_the_stack_takes_no_packets_while_its_program_hangs(end):
+    def send_junk():
+        end.words[IN_WRITTEN] += 1
+        end.ring()
+
+    def is_behind():
+        send_junk()
+        return end.words[IN_WRITTEN] - end.words[IN_READ] > 20
+
+    program = end.start("hang")
+    assert program.stdout.readline() == "joined\n"
+    send_junk()
+    wait_for(lambda: end.words[IN_READ] == 1, "the stack to take a packet")
+    wait_for(is_behind, "the stack to stop")
+    print(file=program.stdin, flush=True)
+    wait_for(lambda: end.words[IN_READ] == end.words[IN_WRITTEN], "the stack to go on")
+
+
+def test_a_changed_batch_stops_both_enclaves(end):
+    program, written = end.start("hang"), slice(64, 72)
+    memory = end.layer.link_memory
+    assert program.stdout.readline() == "joined\n"
+    print(file=program.stdin, flush=True)
+    os.kill(end.layer.tcp_stack.pid, signal.SIGSTOP)
+    # Of two more batches, the second is written while the stack stands still.
+    for _ in range(2):
+        before = memory[written]
+        wait_for(lambda before=before: memory[written] != before, "a batch")
+    ring_start, words = 192, int.from_bytes(memory[written], "little")
+    memory[ring_start + 8 * words - 100] ^= 1
+    os.kill(end.layer.tcp_stack.pid, signal.SIGCONT)
+    assert program.wait(60) == 1
+    assert "a sealed batch does not open" in end.layer.tcp_stack.stderr.read()
 
 
 def test_scribbling_on_the_packet_memory_does_not_stop_a_program(end):

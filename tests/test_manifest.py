@@ -1,12 +1,16 @@
 """The manifest grants only what is listed here."""
 
+import re
 import tomllib
 
 import pytest
 from harness.tools import ROOT
 
 TEMPLATE = (ROOT / "manifests/tor.manifest.template").read_text()
-TEMPLATES = {"tor": TEMPLATE, "lighttpd": (ROOT / "manifests/web.manifest.template").read_text()}
+TEMPLATES = {
+    program: (ROOT / f"manifests/{name}.manifest.template").read_text()
+    for program, name in {"tor": "tor", "lighttpd": "web", "tunic-stack": "stack"}.items()
+}
 each_template = pytest.mark.parametrize("program", TEMPLATES)
 
 # Settings that give the host a way in, and why each is accepted.
@@ -15,6 +19,8 @@ EXPLAINED = {
     ("sgx.allowed_files", "file:output/"): "evidence, logs and metrics, which are public",
     ("sgx.allowed_files", "file:seal/"): "the record that the program itself seals",
     ("sgx.allowed_files", "dev:input/sockets"): "the socket layer copies once, then checks",
+    ("sgx.allowed_files", "file:input/cpu.json"): "the simulated CPU, which hardware never reads",
+    ("sgx.allowed_files", "dev:input/stack"): "copied once, and holds only sealed batches",
     ("sgx.allowed_files", "dev:input/packets"): "likewise, and it holds only the tunnel's messages",
     ("loader.env.LD_PRELOAD", "/image/lib/libtunic_sockets.so"): "the socket layer, a trusted file",
     (
@@ -22,7 +28,8 @@ EXPLAINED = {
         "/image/lib/libtunic_web.so /image/lib/libtunic_sockets.so",
     ): "the web server's node and the socket layer, both trusted files",
     ("loader.env.TUNIC_SOCKETS", "/shared/sockets"): "where the socket layer finds its helper",
-    ("loader.env.TUNIC_PACKETS", "/shared/packets"): "and where it finds the forwarder",
+    ("loader.env.TUNIC_STACK", "/shared/stack"): "where a program and its stack find each other",
+    ("loader.env.TUNIC_PACKETS", "/shared/packets"): "and where the stack finds the forwarder",
     ("sys.experimental__enable_flock", True): "tor needs it, and the lock never leaves the enclave",
 }
 
@@ -55,7 +62,14 @@ HARMLESS = {
     "sys.stack.size",
 }
 
-PLAIN_MOUNTS = {"file:image/bin", "file:image/lib", "file:input", "file:output", "file:seal"}
+PLAIN_MOUNTS = {
+    "file:image/bin",
+    "file:image/lib",
+    "file:image/stack",
+    "file:input",
+    "file:output",
+    "file:seal",
+}
 
 
 def settings(table, prefix=""):
@@ -108,7 +122,14 @@ def test_no_explanation_outlives_its_setting():
 def test_the_platform_is_the_only_thing_that_templating_changes(program):
     text = TEMPLATES[program]
     assert tomllib.loads(text)["loader"]["argv"] == [program, "--enclave", "{{ platform }}"]
-    assert (text.count("{{"), text.count("{%"), text.count("{#")) == (1, 0, 0)
+    assert re.findall(r"\{[{%#].*?\}", text) == ["{{ platform }"] * text.count("{{ platform }}")
+
+
+@pytest.mark.parametrize("program", ["tor", "lighttpd"])
+def test_a_program_pins_its_stack_and_shares_nothing_with_the_forwarder(program):
+    sgx = tomllib.loads(TEMPLATES[program])["sgx"]
+    assert "file:image/stack/{{ platform }}.pin" in sgx["trusted_files"]
+    assert "dev:input/packets" not in sgx["allowed_files"]
 
 
 @each_template

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from harness import layer, lighttpd
 from harness.gateway import Gateway
-from harness.tools import ROOT, tunic
+from harness.tools import IMAGE, ROOT, refusal
 from harness.tunnel import INNER, tunnel
 
 MTCP_DIR = os.environ.get("MTCP_DIR")
@@ -43,7 +43,14 @@ def run_alone(command, **options):
         memory = layer.packet_memory()
         sockets.stack.callback(os.close, memory)
         program = sockets.tunnelled(
-            command, memory, ipv4=INNER, stack="mtcp", plain=True, counters=False, **options
+            command,
+            memory,
+            ipv4=INNER,
+            stack="mtcp",
+            plain=True,
+            inside=True,
+            counters=False,
+            **options,
         )
         output, errors = program.communicate(timeout=120)
         left = sorted(file.name for file in sockets.folder.iterdir())
@@ -52,7 +59,9 @@ def run_alone(command, **options):
 
 def link(tree, folder):
     """What the crate's build script says, as it refuses `tree`."""
-    scripts = (ROOT / "build/cargo/release/build").glob("tunic-mtcp-*/build-script-build")
+    scripts = (ROOT / "build/cargo").glob("*/build/tunic-stack-mtcp-*/build-script-build")
+    if not (scripts := list(scripts)):
+        pytest.skip("mTCP's build script is not built: run `make lint`")
     done = subprocess.run(
         [max(scripts, key=os.path.getmtime)],
         cwd=ROOT / "enclave/stack/mtcp",
@@ -60,7 +69,7 @@ def link(tree, folder):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 1 and "docs/mtcp.md" in done.stderr, done.stderr
+    assert done.returncode == 1 and "mtcp/README.md" in done.stderr, done.stderr
     return done.stderr
 
 
@@ -94,7 +103,7 @@ def test_it_prints_nothing_and_takes_no_file_thread_or_signal():
             print(*(os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")))
     """
     code, output, errors, left = run_alone(["/usr/bin/python3", "-ISc", script % INNER])
-    assert (code, errors, left) == (0, "", ["shared"])
+    assert (code, errors, left) == (0, "", ["input"])
     status = dict(re.findall(r"(\w+):\s+(.*)", output))
     is_caught = int(status["SigCgt"], 16) >> (signal.SIGUSR1 - 1) & 1
     assert (status["Threads"], status["VmLck"], is_caught) == ("1", "0 kB", 0)
@@ -103,10 +112,12 @@ def test_it_prints_nothing_and_takes_no_file_thread_or_signal():
 
 
 @pytest.mark.mtcp
-def test_the_library_exports_none_of_its_names():
-    names = subprocess.check_output(["nm", "-Dj", layer.LIBRARY], text=True).split()
-    assert "tunic_tunnel_join" in names
-    assert not [name for name in names if re.search("mtcp|TCP|CONFIG|^ap$", name)]
+def test_only_the_stacks_enclave_has_it():
+    def has_it(file):
+        return b"mTCP has too little memory" in (IMAGE / file).read_bytes()
+
+    assert has_it("stack/tunic-stack")
+    assert not has_it("bin/tor") and not has_it("lib/libtunic_sockets.so")
 
 
 @pytest.mark.mtcp
@@ -141,5 +152,4 @@ def test_a_node_that_chooses_it_in_such_a_build_stops(path, lab, tmp_path):
     node.write_torrc([f"ORPort {INNER}:9001", "SocksPort 0"])
     gateway = Gateway(lab, path.gateway, tmp_path / "gateway")
     gateway.assign(node, INNER, socket=path.forwarder.socket, stack="mtcp")
-    done = tunic("run", node.dir, check=False, timeout=120)
-    assert done.returncode != 0 and "built without mTCP" in done.stdout + done.stderr
+    assert "built without mTCP" in refusal("run", node.dir)

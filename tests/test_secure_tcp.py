@@ -161,7 +161,7 @@ def test_transfers_are_intact_while_a_node_renews_its_keys(path):
         return node.counters()["handshakes"] >= 3
 
     # WireGuard renews them every two minutes, which is every two seconds on this node's clock.
-    node = start_echo(path, speed=60)
+    node = start_echo(path, speed=60, inside=True)
     with path.outside.connect(address(node)) as lasting:
         wait_for(has_renewed_twice, "two more handshakes")
         check_echo(lasting, 100_000)

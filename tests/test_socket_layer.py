@@ -154,7 +154,7 @@ def test_scribbling_ends_in_a_clean_stop_or_does_no_harm():
             ), f"seed {seed}: {program.returncode} {errors}"
             assert layer.helper.wait(30) in (0, 2), f"seed {seed}: {layer.helper.stderr.read()}"
             stops.add(errors + layer.helper.stderr.read())
-    assert any("The helper or its shared memory is corrupt" in stop for stop in stops)
+    assert any("the memory shared with them is corrupt" in stop for stop in stops)
     assert any("helper stops: its shared memory is corrupt" in stop for stop in stops)
 
 

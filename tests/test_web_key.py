@@ -1,22 +1,16 @@
 """The TLS key: where it may go, where it may not, and that the host does not have it."""
 
 import base64
-import contextlib
 import hashlib
 import json
-import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
-from harness.processes import helper_and_enclave
+from harness.processes import helper_and_enclave, memory
 from harness.tools import IMAGE, PLATFORM, faketime, refusal, tunic, wait_for
 from harness.web import WEB_IMAGE, openssl
-
-PAGE = 4096
-EMPTY_PAGE = bytes(PAGE)
 
 # How a P-256 key goes on in DER: its version, its 32 bytes, and its public point.
 PRIVATE_KEY = re.compile(rb"\x30\x6b\x02\x01\x01\x04\x20(.{32})\xa1\x44\x03\x42\x00(.{65})", re.S)
@@ -186,18 +180,6 @@ def test_a_clock_at_1970_gets_no_ticket_under_an_empty_key(site, tmp_path):
     wait_for(lambda: "Date: Thu, 01 Jan 1970" in visit("-tls1_2"), "the year 1970")
     for said in map(visit, versions):
         assert "home" in said and "TLS session ticket:" not in said
-
-
-def memory(pid, named=""):
-    """Each writable mapping of a process, without its empty pages."""
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as file:
-        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-            span, access = line.split()[:2]
-            start, end = (int(number, 16) for number in span.split("-"))
-            if access.startswith("rw") and named in line:
-                with contextlib.suppress(OSError):
-                    pages = (os.pread(file.fileno(), PAGE, at) for at in range(start, end, PAGE))
-                    yield b"".join(page for page in pages if page != EMPTY_PAGE)
 
 
 def spellings(secret):

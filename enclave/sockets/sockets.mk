@@ -8,9 +8,9 @@ socket-layer: | setup
 
 image: socket-layer
 
-# The same layer, which joins a tunnel by itself. No image holds it.
+# The same layer, which joins a tunnel by itself, and a stack that lies. No image holds them.
 test-layer: | setup
-	$(CARGO) build --release --locked -p tunic-sockets-test
+	$(CARGO) build --release --locked -p tunic-sockets-test -p tunic-stack-liar $(STACK_FEATURES)
 
 test-parts: test-layer
 

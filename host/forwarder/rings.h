@@ -1,5 +1,5 @@
 /* A node's packet memory: one ring to its enclave, and one from it. The layout
- * is that of enclave/sockets/core/src/packets.rs. */
+ * is that of enclave/stack/core/src/packets.rs. */
 
 #pragma once
 

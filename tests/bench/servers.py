@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import link, processes
+from harness import link
 from harness.forwarder import OUTER, OUTER_GATEWAY
 from harness.namespace import Namespace
 from harness.tools import HAS_GRAMINE, ROOT
@@ -20,12 +20,15 @@ LOAD = ROOT / "build/tcp-load"
 BASELINE, OURS = "native", "gramine"
 PLATFORM = "direct" if HAS_GRAMINE else "native"
 WAYS = {
-    BASELINE: "the default stack and the tunnel, outside Gramine",
-    OURS: "the same in Gramine",
-    "mtcp": f"mTCP and the tunnel, on {PLATFORM}",
-    "plain": f"the default stack and no tunnel, on {PLATFORM}",
+    BASELINE: "the default stack and the tunnel, in the server's process and outside Gramine",
+    OURS: "the same in an enclave of their own, both it and the server in Gramine",
+    "mtcp": f"mTCP and the tunnel in an enclave of their own, on {PLATFORM}",
+    "plain": f"{BASELINE} without the tunnel",
     "kernel": "Linux's stack and wireguard-go, outside Gramine",
+    "linux": "Linux's stack without a tunnel, outside Gramine",
 }
+# These use no forwarder.
+ON_LINUX = ("kernel", "linux")
 SYS_PIDFD_GETFD = 438
 
 
@@ -34,12 +37,8 @@ class Server:
     way: str
     address: str
     process: Any
-    # Beside the program's own processes: its socket helper, or its wireguard-go.
-    helper: int
-
-    @property
-    def pids(self) -> list[int]:
-        return [*processes.family(self.process.pid), self.helper]
+    # With those of its socket helper and its stack, or of its wireguard-go.
+    pids: list[int]
 
 
 def enlarge_udp_buffers(pid: int) -> None:
@@ -63,17 +62,18 @@ class Servers:
         enlarge_udp_buffers(tunnel.gateway.process.pid)
 
     def start(self, way: str, command: list[Any], files: list[Path]) -> Server:
-        if way == "kernel":
-            return self.on_linux(command)
+        if way in ON_LINUX:
+            return self.on_linux(way, command)
         if way == "plain":
-            node = self.without_tunnel(command, files)
+            node = self.without_tunnel(command)
         else:
             platform = "native" if way == BASELINE else PLATFORM
             stack = "mtcp" if way == "mtcp" else "smoltcp"
-            node = self.tunnel.start(command, platform, stack, files=files, counters=False)
-        return Server(way, node.address, node.process, node.layer.helper.pid)
+            options = {"files": files, "counters": False, "inside": way == BASELINE}
+            node = self.tunnel.start(command, platform, stack, **options)
+        return Server(way, node.address, node.process, node.pids)
 
-    def without_tunnel(self, command: list[Any], files: list[Path]) -> Any:
+    def without_tunnel(self, command: list[Any]) -> Any:
         number, outside = next(self.numbers), self.tunnel.outside
         address, port, interface = f"198.51.100.{number}", GATEWAY_PORT + number, f"plain{number}"
         relay = [LOAD / "plain", interface, OUTER_GATEWAY, port, OUTER, port]
@@ -85,11 +85,11 @@ class Servers:
             f"link set {interface} up",
             f"route add {address} dev {interface} src {GATEWAY}",
         )
-        options = {"plain": True, "platform": PLATFORM, "files": files, "counters": False}
+        options = {"plain": True, "inside": True, "counters": False}
         endpoint = f"{OUTER_GATEWAY}:{port}"
         return self.tunnel.launch(command, (address, None), port, endpoint, **options)
 
-    def on_linux(self, command: list[Any]) -> Server:
+    def on_linux(self, way: str, command: list[Any]) -> Server:
         number, outside, gateway = next(self.numbers), self.tunnel.outside, self.tunnel.gateway
         address, near, far = (
             f"198.51.100.{number}",
@@ -103,10 +103,14 @@ class Servers:
             f"link set linux{number} up",
         )
         host.ip(f"address add {far}/31 dev nic", "link set nic up")
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        if way == "linux":
+            server = host.spawn(command, **pipes)
+            return Server(way, far, server, [server.pid])
         log = self.tunnel.folder / f"wireguard-{number}.log"
         own = WireGuard(host, log, f"{far}:{GATEWAY_PORT}", f"{address}/24")
         own.add_peer(gateway.public_key, GATEWAY)
         gateway.add_peer(own.public_key, address, endpoint=own.endpoint)
         enlarge_udp_buffers(own.process.pid)
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return Server("kernel", address, host.spawn(command, **pipes), own.process.pid)
+        server = host.spawn(command, **pipes)
+        return Server(way, address, server, [server.pid, own.process.pid])

@@ -1,6 +1,7 @@
 """secureTCP's requests per CPU second, in and outside Gramine, turn by turn.
 
-A server's CPU time is that of its program, its helper and the forwarder. See docs/performance.md.
+A server's CPU time is that of its program, its helper, its stack's enclave and the forwarder.
+See docs/performance.md.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median, quantiles
 
-from bench.servers import BASELINE, LOAD, OURS, WAYS, Server, Servers
+from bench.servers import BASELINE, LOAD, ON_LINUX, OURS, WAYS, Server, Servers
 from bench.turns import Figures, in_turn, ratios, save
 from harness import lighttpd, processes
 from harness.namespace import Unavailable
@@ -56,7 +57,7 @@ class Player:
         seconds = time.monotonic() - start
         time.sleep(TAIL_SECONDS)
         own, forwarding = map(operator.sub, map(processes.cpu_seconds, groups), before)
-        if self.server.way == "kernel":
+        if self.server.way in ON_LINUX:
             forwarding = 0
         self.per_second.append(requests / seconds)
         self.per_cpu_second.append(requests / (own + forwarding))

@@ -2,7 +2,12 @@
 
 import contextlib
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
+
+PAGE = 4096
+EMPTY_PAGE = bytes(PAGE)
 
 
 def family(pid: int, depth: int = -1) -> list[int]:
@@ -12,14 +17,34 @@ def family(pid: int, depth: int = -1) -> list[int]:
     return [pid, *(member for child in children for member in family(child, depth - 1))]
 
 
+def child(pid: int, word: bytes) -> int:
+    """The child of a `tunic run` that has `word` in its command line, or under the emulator that
+    child's own."""
+    children = family(pid, depth=1)[1:]
+    (found,) = (it for it in children if re.search(word, Path(f"/proc/{it}/cmdline").read_bytes()))
+    return family(found)[-1]
+
+
 def helper_and_enclave(pid: int) -> tuple[int, int]:
-    """The two children of a `tunic run`. An emulated enclave is the emulator's child."""
+    """The socket helper of a `tunic run`, and its program."""
+    return child(pid, rb"socket-helper"), child(pid, rb"/(tor|web|lighttpd)\0")
 
-    def is_enclave(child: int) -> bool:
-        return b"socket-helper" not in Path(f"/proc/{child}/cmdline").read_bytes()
 
-    helper, enclave = sorted(family(pid, depth=1)[1:], key=is_enclave)
-    return helper, family(enclave)[-1]
+def stack(pid: int) -> int:
+    """The TCP/IP stack of a `tunic run`."""
+    return child(pid, rb"/stack/(tunic-)?stack\0")
+
+
+def memory(pid: int, named: str = "") -> Iterator[bytes]:
+    """Each writable mapping of a process, without its empty pages."""
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as file:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, access = line.split()[:2]
+            start, end = (int(number, 16) for number in span.split("-"))
+            if access.startswith("rw") and named in line:
+                with contextlib.suppress(OSError):
+                    pages = (os.pread(file.fileno(), PAGE, at) for at in range(start, end, PAGE))
+                    yield b"".join(page for page in pages if page != EMPTY_PAGE)
 
 
 def is_running(pid: int) -> bool:

@@ -1,6 +1,6 @@
 """secureTCP's whole path, in namespaces of its own.
 
-host: program, stack, tunnel -- rings -- forwarder -- veth -- wireguard-go, Linux :outside
+host: program -- stack, tunnel -- rings -- forwarder -- veth -- wireguard-go, Linux :outside
 """
 
 import base64
@@ -98,8 +98,9 @@ class Node:
 
     @property
     def pids(self):
-        """The program and its socket helper."""
-        return [*processes.family(self.process.pid), self.layer.helper.pid]
+        """The program, its socket helper and its stack."""
+        started = filter(None, [self.process, self.layer.helper, self.layer.tcp_stack])
+        return [pid for process in started for pid in processes.family(process.pid)]
 
     def counters(self):
         return self.layer.counters()

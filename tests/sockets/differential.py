@@ -127,7 +127,7 @@ class Known:
 
 
 def choose(rng, known, new):
-    """The next call. It leaves out what docs/sockets.md lists as different."""
+    """The next call. It leaves out what enclave/sockets/README.md lists as different."""
     if len(known) < 3 or (len(known) < 10 and rng.random() < 0.15):
         family = AF_INET6 if rng.random() < 0.25 else AF_INET
         kind = SOCK_DGRAM if rng.random() < 0.25 else SOCK_STREAM

@@ -1,10 +1,11 @@
 """Usage: joined.py NAME [ARGUMENT...]
 
-Scenes for a program that joins its tunnel as a node does, through the layer's C function.
+Scenes for a program that joins its tunnel when it chooses to, by a node's own code.
 """
 
 import ctypes
 import errno
+import os
 import select
 import socket
 import sys
@@ -26,36 +27,34 @@ ADDRESSES = ("192.0.2.1", "192.0.2.2")
 PORT = 8000
 MESSAGE = b"confidential " * 20_000
 
-library = ctypes.CDLL(None)
-library.tunic_tunnel_join.restype = ctypes.c_char_p
-
 
 def join(side=0, gateway_key=None):
-    """Returns why it could not."""
-    key = gateway_key or bytes.fromhex(PUBLIC_KEYS[1 - side])
-    no_ipv6, mtu_1420, smoltcp = b"\0", b"\x8c\x0b", b"\0"
-    settings = key + b"\1" + socket.inet_aton(ADDRESSES[side]) + no_ipv6 + mtu_1420 + smoltcp
-    return library.tunic_tunnel_join(bytes.fromhex(SECRETS[side]), settings, len(settings))
+    """Ends the program if it cannot."""
+    settings = {"IPV4": ADDRESSES[side], "MTU": "1420", "STACK": "smoltcp"}
+    settings |= {"SECRET": SECRETS[side], "GATEWAY_KEY": gateway_key or PUBLIC_KEYS[1 - side]}
+    os.environ |= {f"TUNIC_TEST_{name}": value for name, value in settings.items()}
+    ctypes.CDLL(None).tunic_test_join()
 
 
-def try_to_join():
-    print((join() or b"joined").decode())
+def join_with_a_weak_key():
+    join(gateway_key="00" * 32)
 
 
-def refusals():
-    assert b"not sound" in library.tunic_tunnel_join(bytes(32), b"?", 1)
-    assert b"not a WireGuard key" in join(gateway_key=bytes(32))
+def join_late():
     with layer_socket():
-        assert b"before it opens a socket" in join()
-    assert join() is None
-    assert b"already" in join()
+        join()
+
+
+def join_without(variable):
+    os.environ[variable] = "/nowhere"
+    join()
 
 
 def nothing_leads_around():
     with kernel_socket(kind=socket.SOCK_DGRAM) as host:
         host.bind(("127.0.0.1", 0))
         assert socket.getnameinfo(("127.0.0.1", 1), 0)[0] != "127.0.0.1"
-        assert join() is None
+        join()
         resolver = layer_socket(kind=socket.SOCK_DGRAM)
         assert fails_with(errno.EADDRNOTAVAIL, resolver.bind, ("127.0.0.1", 0))
         assert fails_with(errno.ENETUNREACH, resolver.connect, host.getsockname())
@@ -70,7 +69,7 @@ def nothing_leads_around():
 
 
 def loopback_stays_with_the_host():
-    assert join() is None
+    join()
     ours, peer = pair()
     with listening(layer_socket) as listener, kernel_socket() as caller:
         caller.connect(listener.getsockname())
@@ -86,7 +85,7 @@ def serve(count):
     """Prints how much of MESSAGE each caller has sent, and echoes it."""
     # An instance that is older than the tunnel must hear of packets too.
     epoll = select.epoll()
-    assert join(0) is None
+    join(0)
     listener = socket.create_server(("", PORT))
     epoll.register(listener)
     print("listening")
@@ -106,21 +105,33 @@ def call_from_threads(count):
             connection.shutdown(socket.SHUT_WR)
             return read_all(connection)
 
-    assert join(1) is None
+    join(1)
     with ThreadPoolExecutor() as pool:
         assert set(pool.map(call, range(int(count)))) == {MESSAGE}
 
 
 def call_and_exit():
-    assert join(1) is None
+    join(1)
     connection = socket.create_connection((ADDRESSES[0], PORT))
     connection.sendall(MESSAGE)
     connection.detach()
 
 
+def hang():
+    """Leaves the layer alone until there is a line of input, and then waits as below."""
+    join()
+    print("joined")
+    sys.stdin.readline()
+    wait()
+
+
 def wait_for_nobody():
+    join()
+    wait()
+
+
+def wait():
     """Goes on waiting until its input ends."""
-    assert join() is None
     listener = socket.create_server(("", PORT))
     while not select.select([listener, sys.stdin], [], [], 0.01)[0]:
         pass

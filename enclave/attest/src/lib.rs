@@ -15,6 +15,7 @@ mod evidence;
 pub mod key_label;
 mod link_key;
 mod local_proof;
+pub mod pairing;
 pub mod platform;
 pub mod policy;
 pub mod quote;

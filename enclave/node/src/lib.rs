@@ -22,6 +22,7 @@ mod platform;
 mod program;
 mod quoting;
 mod record;
+pub mod stack;
 mod transfer;
 pub mod tunnel;
 mod vault;

@@ -1,6 +1,6 @@
 //! Opens the platform that the measured arguments name.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -13,18 +13,24 @@ use crate::{Program, files};
 
 /// Hardware never falls back to simulation.
 pub fn open<P: Program>(kind: PlatformKind, folder: &Path) -> Result<Arc<dyn Platform>> {
-    let (file, image) = match kind {
+    let image = image(kind, folder);
+    let file = match kind {
         PlatformKind::Sgx | PlatformKind::Emulated => {
             return Ok(Arc::new(Hardware::open(Box::new(Host::new(folder)))?));
         }
-        PlatformKind::Direct => (Path::new("/image").join(P::EXECUTABLE), "/image".into()),
-        PlatformKind::Native => ("/proc/self/exe".into(), folder.join("image")),
+        PlatformKind::Direct => image.join(P::EXECUTABLE),
+        PlatformKind::Native => "/proc/self/exe".into(),
     };
     let cpu = files::read_json(folder, layout::SIMULATED_CPU)
         .context("the simulated CPU's file is damaged")?
         .context("there is no simulated CPU; `tunic init --cpu` gives a node one")?;
     let measurement = kind.simulated_measurement(P::NAME, P::EXECUTABLE, &file, &image)?;
     Ok(Arc::new(Simulated::new(cpu, measurement)))
+}
+
+/// Where the enclave finds its own image.
+pub fn image(kind: PlatformKind, folder: &Path) -> PathBuf {
+    if kind == PlatformKind::Native { folder.join("image") } else { "/image".into() }
 }
 
 /// Gives Gramine the key of the encrypted mount.

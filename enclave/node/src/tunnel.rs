@@ -1,4 +1,4 @@
-//! The node's end of secureTCP: its key, and the two calls into the preloaded socket layer.
+//! The node's end of secureTCP: its key, its settings and its metrics.
 //!
 //! What a hostile host can do, and the defence:
 //!
@@ -6,29 +6,23 @@
 //! - Name a gateway of its own. The claims name that gateway's key too.
 //! - Lead the links out again, by a proxy or over loopback. Once joined, the program refuses
 //!   such settings.
-//! - Supply bad settings, or no packet memory. The join fails, and the node stops.
 //! - Offer a key that it knows. None is ever read from outside, except in a parcel that an accepted
 //!   enclave vouches for.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CStr, c_void};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::Path;
-use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Attested, Origin, Policy, Tunnel, TunnelKey};
 use tunic_protocol::metrics::{by_label, plain};
 use tunic_protocol::{Secret, layout};
-use tunic_sockets_core::join::{self, Settings};
+use tunic_sockets_core::join::{DROP_REASONS, Settings, Setup, Totals};
 use x25519_dalek::{PublicKey, StaticSecret};
 
-use crate::{Program, Vault, files};
-
-/// WireGuard gives a session up after so many seconds.
-const SESSION_LIFETIME: u64 = 180;
+use crate::{Program, Vault, files, platform, stack};
 
 /// Joining is for the whole process, and for good.
 static JOINED: AtomicBool = AtomicBool::new(false);
@@ -91,17 +85,10 @@ impl Key {
     }
 
     /// Puts all of this process's traffic, except loopback, into the tunnel for good.
-    pub fn join(&self, settings: &Settings) -> Result<Tunnel> {
-        let call = find(join::JOIN).context("the socket layer is not loaded; use `tunic run`")?;
-        let encoded = settings.encode();
-        // SAFETY: the layer exports this name with this type, and only reads the two buffers. What
-        // it returns is null or a static string.
-        let failure = unsafe {
-            let call = std::mem::transmute::<NonNull<c_void>, join::Join>(call);
-            let failure = call(self.bytes()?, encoded.as_ptr(), encoded.len());
-            (!failure.is_null()).then(|| CStr::from_ptr(failure).to_string_lossy())
-        };
-        ensure!(failure.is_none(), "{}", failure.unwrap_or_default());
+    pub fn join(&self, vault: &Vault<impl Program>, settings: &Settings) -> Result<Tunnel> {
+        let pin = platform::image(vault.kind, &vault.folder).join(vault.kind.stack_pin());
+        let setup = Setup { tunnel_key: *self.bytes()?, settings: settings.clone() };
+        stack::join(&*vault.platform, &pin, &setup)?;
         JOINED.store(true, Ordering::SeqCst);
         self.claim(TunnelKey(settings.gateway_key), settings.addresses().collect())
     }
@@ -113,52 +100,29 @@ impl Key {
 
 /// The settings that the host has staged, if it asks for a tunnel.
 pub(crate) fn settings(folder: &Path) -> Result<Option<Settings>> {
-    let Some(json) = files::read(&folder.join(layout::TUNNEL), files::SMALL)? else {
-        return Ok(None);
-    };
-    let settings: Settings = serde_json::from_slice(&json).context("its settings are malformed")?;
-    settings.check().map_err(|cause| anyhow!(cause))?;
-    Ok(Some(settings))
-}
-
-fn find(name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: the name is terminated.
-    NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+    files::read_json(folder, layout::TUNNEL).context("its settings are malformed")
 }
 
 /// The tunnel's metrics in Prometheus' text format, if this process has joined one. They are
 /// exact: the caller makes them coarse before the host sees them.
 pub fn exact_metrics() -> Option<String> {
-    let mut text = [0; 4096];
-    // SAFETY: the layer exports this name with this type, and writes no more than it is told.
-    let len = unsafe {
-        let call = std::mem::transmute::<NonNull<c_void>, join::Counters>(find(join::COUNTERS)?);
-        call(text.as_mut_ptr(), text.len())
-    };
-    (len > 0).then_some(render(std::str::from_utf8(text.get(..len)?).ok()?))
+    Some(render(stack::totals()?, stack::clock()))
 }
 
-fn render(counters: &str) -> String {
-    let pairs = counters.lines().filter_map(|line| line.split_once(' '));
-    let counters: BTreeMap<_, u64> =
-        pairs.filter_map(|(k, v)| Some((k, v.parse().ok()?))).collect();
-
-    let is_up = counters.get("handshake_age_seconds").is_some_and(|&age| age < SESSION_LIFETIME);
-    let help = "Whether there is a session with the gateway";
-    let mut text = plain("tunic_tunnel_up", help, Some(u8::from(is_up)));
-    let dropped = counters.iter().filter_map(|(k, v)| Some((k.strip_prefix("dropped_")?, v)));
+fn render(Totals { session_end, handshakes, dropped, stack }: Totals, now: u64) -> String {
     let help = "Messages from the forwarder that were dropped, by the reason";
-    text += &by_label("tunic_tunnel_dropped_total", help, "reason", dropped);
-    for (name, help) in [
-        ("handshakes_total", "Handshakes with the gateway"),
-        ("stack_connections", "TCP connections in the enclave's stack"),
-        ("stack_buffer_bytes", "Memory that their buffers take"),
-        ("stack_dropped_packets_total", "Packets that the stack could not use"),
-        ("stack_retransmissions_total", "Times that a connection sent something again"),
-        ("stack_syn_cookies_total", "Connection attempts answered with a SYN cookie"),
+    let dropped = DROP_REASONS.into_iter().zip(dropped);
+    let mut text = by_label("tunic_tunnel_dropped_total", help, "reason", dropped);
+    for (name, help, value) in [
+        ("up", "Whether there is a session with the gateway", u64::from(now < session_end)),
+        ("handshakes_total", "Handshakes with the gateway", handshakes),
+        ("stack_connections", "TCP connections in the stack", stack.connections),
+        ("stack_buffer_bytes", "Memory that their buffers take", stack.buffer_bytes),
+        ("stack_dropped_packets_total", "Packets that were of no use", stack.dropped_packets),
+        ("stack_retransmissions_total", "Times that data was sent again", stack.retransmissions),
+        ("stack_syn_cookies_total", "Callers that got a SYN cookie", stack.syn_cookies),
     ] {
-        let value = counters.get(name.trim_end_matches("_total"));
-        text += &plain(&format!("tunic_tunnel_{name}"), help, value);
+        text += &plain(&format!("tunic_tunnel_{name}"), help, Some(value));
     }
     text
 }
@@ -169,13 +133,13 @@ mod tests {
 
     #[test]
     fn the_tunnel_is_up_only_within_a_session() {
-        for (age, up) in
-            [("", 0), ("handshake_age_seconds 179", 1), ("handshake_age_seconds 180", 0)]
-        {
-            let text = render(&format!("dropped_plain 3\nstack_connections 7\n{age}"));
+        for (session_end, up) in [(0, 0), (101, 1), (100, 0)] {
+            let mut totals = Totals { session_end, ..Totals::default() };
+            (totals.dropped[2], totals.stack.connections) = (3, 7);
+            let text = render(totals, 100);
             assert!(text.contains(&format!("\ntunic_tunnel_up {up}\n")), "{text}");
             assert!(text.contains("\ntunic_tunnel_dropped_total{reason=\"plain\"} 3\n"));
-            assert!(text.ends_with("gauge\ntunic_tunnel_stack_connections 7\n"));
+            assert!(text.contains("gauge\ntunic_tunnel_stack_connections 7\n"));
         }
     }
 }

@@ -49,9 +49,14 @@ impl PlatformKind {
         matches!(self, Self::Sgx | Self::Emulated)
     }
 
+    /// The file of an image that holds the measurement of secureTCP's stack.
+    pub fn stack_pin(self) -> String {
+        format!("stack/{self}.pin")
+    }
+
     /// The measurement that a simulated CPU gives the `image` of `program`. It covers `file`, which
-    /// is the image's `executable`. The libraries count under Gramine, which trusts them, and for a
-    /// program whose own code is one.
+    /// is the image's `executable`, and any stack's pin. The libraries count under Gramine, which
+    /// trusts them, and for a program whose own code is one.
     pub fn simulated_measurement(
         self,
         program: &str,
@@ -60,6 +65,8 @@ impl PlatformKind {
         image: &Path,
     ) -> Result<Measurement> {
         let mut measured = vec![(executable.to_string(), file.to_path_buf())];
+        let pin = (self.stack_pin(), image.join(self.stack_pin()));
+        measured.extend(pin.1.exists().then_some(pin));
         let libraries = image.join("lib");
         if self == Self::Direct || libraries.join(format!("libtunic_{program}.so")).exists() {
             let failure = || format!("cannot list {}", libraries.display());

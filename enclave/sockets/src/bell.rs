@@ -1,63 +1,68 @@
 //! The sockets on which a sleeping enclave is woken. A hostile host can ring them at will, which
 //! costs a look at the rings; what it sends is thrown away.
 
-use std::ffi::c_int;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::ffi::{CStr, c_int};
+use std::io;
+use std::net::Ipv4Addr;
 use std::ptr::null_mut;
 
 use libc::{EAGAIN, EINTR, MSG_DONTWAIT, MSG_NOSIGNAL, sockaddr_storage, socklen_t};
-use tunic_sockets_core::channel::EnclaveEnd;
+use tunic_sockets_core::channel::{Channel, Message};
 use tunic_sockets_core::{Address, Errno};
 
-use crate::{address, checked, real};
+use crate::layer::stop;
+use crate::{address, checked, memory, real};
 
 fn loopback(port: u16) -> (sockaddr_storage, socklen_t) {
     address::encode(&Address::Ip((Ipv4Addr::LOCALHOST, port).into()))
 }
 
-/// One of the C library's sockets on 127.0.0.1, and its port.
-fn bound(kind: c_int) -> Result<(c_int, u16), Errno> {
-    let (mut ours, mut len) = loopback(0);
-    // SAFETY: each pointer is to a local of the length that goes with it.
-    unsafe {
-        let fd = checked(real::socket(libc::AF_INET, kind | libc::SOCK_CLOEXEC, 0))?;
-        checked(real::bind(fd, (&raw const ours).cast(), len))?;
-        checked(real::getsockname(fd, (&raw mut ours).cast(), &mut len))?;
-        match address::read((&raw const ours).cast(), len)? {
-            Address::Ip(SocketAddr::V4(ours)) => Ok((fd, ours.port())),
-            _ => Err(libc::EAFNOSUPPORT),
-        }
-    }
+/// Takes our end of the memory that `variable` names, and connects to `peer`, which has the other.
+/// `None` if there is no such memory.
+pub fn attach<S: Message, R: Message>(
+    variable: &CStr,
+    peer: &str,
+) -> Option<(Channel<'static, S, R>, Bell)> {
+    let fail = |errno| -> ! {
+        let cause = io::Error::from_raw_os_error(errno);
+        stop(format_args!(
+            "cannot reach its {peer}: {cause}. It needs /proc, and TCP on 127.0.0.1."
+        ))
+    };
+    let channel = Channel::enclave(memory::map(variable).unwrap_or_else(|errno| fail(errno))?);
+    let Some(port) = channel.peer_port() else {
+        stop(format_args!(
+            "its {peer} is of another release. Run the node with the tunic of its own release."
+        ))
+    };
+    let bell = Bell::connect(port, |ours| channel.introduce(ours));
+    Some((channel, bell.unwrap_or_else(|errno| fail(errno))))
 }
 
-/// Throws away what has come, and returns its length.
-fn drain(fd: c_int) -> Result<isize, Errno> {
-    let mut rings = [0u8; 64];
-    let (buffer, len) = (rings.as_mut_ptr().cast(), rings.len());
-    // SAFETY: the buffer has `len` bytes.
-    checked(unsafe { real::recvfrom(fd, buffer, len, MSG_DONTWAIT, null_mut(), null_mut()) })
-}
-
-/// The connection on which the enclave and its helper wake each other. It ends when either dies.
+/// The connection on which the enclave and its helper, or its stack, wake each other. It ends when
+/// either dies.
 pub struct Bell(pub c_int);
 
 impl Bell {
-    /// Connects to the helper's `port`. The helper takes only the caller whose own port stands in
-    /// the shared memory, which no other user can write.
-    pub fn connect(channel: &EnclaveEnd, port: u16) -> Result<Self, Errno> {
-        let (fd, ours) = bound(libc::SOCK_STREAM)?;
-        channel.introduce(ours);
-        let ((theirs, len), on): (_, c_int) = (loopback(port), 1);
+    /// The other side takes only the caller whose own port `introduce` has put in the shared
+    /// memory, which no other user can write.
+    fn connect(port: u16, introduce: impl FnOnce(u16)) -> Result<Self, Errno> {
+        let ((mut ours, mut len), (theirs, _), on) = (loopback(0), loopback(port), 1 as c_int);
         // SAFETY: each pointer is to a local of the length that goes with it.
         unsafe {
+            let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
+            let fd = checked(real::socket(libc::AF_INET, kind, 0))?;
+            checked(real::bind(fd, (&raw const ours).cast(), len))?;
+            checked(real::getsockname(fd, (&raw mut ours).cast(), &mut len))?;
+            introduce(u16::from_be((*(&raw const ours).cast::<libc::sockaddr_in>()).sin_port));
             let (level, name) = (libc::IPPROTO_TCP, libc::TCP_NODELAY);
             checked(real::setsockopt(fd, level, name, (&raw const on).cast(), 4))?;
             checked(real::connect(fd, (&raw const theirs).cast(), len))?;
+            Ok(Self(fd))
         }
-        Ok(Self(fd))
     }
 
-    /// `false` if the helper is gone.
+    /// `false` if the other side is gone.
     #[must_use]
     pub fn ring(&self) -> bool {
         let flags = MSG_DONTWAIT | MSG_NOSIGNAL;
@@ -66,40 +71,14 @@ impl Bell {
         matches!(checked(sent), Ok(_) | Err(EAGAIN | EINTR))
     }
 
-    /// Takes the rings that have come. `false` if the helper is gone.
+    /// Takes the rings that have come. `false` if the other side is gone.
     #[must_use]
     pub fn silence(&self) -> bool {
-        matches!(drain(self.0), Ok(1..) | Err(EAGAIN | EINTR))
-    }
-}
-
-/// The port to which the forwarder sends a datagram. It outlives any one forwarder.
-pub struct PacketBell {
-    pub fd: c_int,
-    pub port: u16,
-}
-
-impl PacketBell {
-    pub fn open() -> Result<Self, Errno> {
-        bound(libc::SOCK_DGRAM).map(|(fd, port)| Self { fd, port })
-    }
-
-    /// Wakes another of our threads. If this fails, that one sleeps its time out.
-    pub fn ring(&self) {
-        let (to, len) = loopback(self.port);
-        let (byte, to) = (c"".as_ptr().cast(), (&raw const to).cast());
-        // SAFETY: the buffer has one byte, and the address `len`.
-        unsafe { real::sendto(self.fd, byte, 1, MSG_DONTWAIT, to, len) };
-    }
-
-    pub fn silence(&self) {
-        drain(self.fd).ok();
-    }
-}
-
-impl Drop for PacketBell {
-    fn drop(&mut self) {
-        // SAFETY: it takes no pointer.
-        unsafe { real::close(self.fd) };
+        let mut rings = [0u8; 64];
+        let (to, len) = (rings.as_mut_ptr().cast(), rings.len());
+        // SAFETY: the buffer has `len` bytes.
+        let taken =
+            unsafe { real::recvfrom(self.0, to, len, MSG_DONTWAIT, null_mut(), null_mut()) };
+        matches!(checked(taken), Ok(1..) | Err(EAGAIN | EINTR))
     }
 }

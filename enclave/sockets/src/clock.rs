@@ -13,9 +13,9 @@
 //! reading used [`MOST_USES`] times; it can do worse to Gramine's clock.
 
 use std::ffi::c_int;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use libc::{
@@ -52,22 +52,6 @@ pub fn across<T>(wait: impl FnOnce() -> T) -> T {
 /// Lets this thread, and no other, use a reading again.
 pub fn claim() {
     WAITER.store(this_thread(), Relaxed);
-}
-
-/// The program's monotonic clock, which under Gramine can go back.
-pub fn monotonic() -> Duration {
-    type Read = unsafe extern "C" fn(clockid_t, *mut timespec) -> c_int;
-    // The compiler may bind a call by name to the function below, and so pass over the trusted
-    // clock, which the program offers under the same name.
-    // SAFETY: whoever has this name has this signature, and we have it if nobody else does.
-    static READ: LazyLock<Read> = LazyLock::new(|| unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, c"clock_gettime".as_ptr());
-        std::mem::transmute::<*mut libc::c_void, Read>(address)
-    });
-    let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a local.
-    unsafe { READ(CLOCK_MONOTONIC, &mut now) };
-    Duration::from_secs(now.tv_sec as u64).saturating_add(Duration::from_nanos(now.tv_nsec as u64))
 }
 
 /// Gramine's monotonic clock, to a tick.

@@ -1,24 +1,28 @@
-//! The functions by which a program joins its tunnel, and asks how that fares.
+//! Obeys a node's requests about its tunnel.
 //!
-//! A hostile host can withhold the helper or the forwarder's memory. The join then fails, and the
-//! program must not go on.
+//! A hostile host can withhold the helper or the stack. The program then stops. It can also pose
+//! as the stack, but gets only ciphertext: the node checks the greeting before it gives us a key.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tunic_sockets_core::join::{Settings, StackName};
-use tunic_sockets_core::packets::Port;
-use tunic_sockets_core::wire::{self, Wire};
-use tunic_sockets_core::{Stack, stack};
-use tunic_stack_wireguard::WireGuard;
+use tunic_sockets_core::channel::Urgency;
+use tunic_sockets_core::join::{Greeting, ReadClock, Request, ToStack};
+use tunic_sockets_core::message::NO_SOCKET;
+use tunic_sockets_core::sealed::{RawChannel, Sealed};
+use tunic_sockets_core::{Command, Errno};
 
-use crate::bell::PacketBell;
-use crate::tunnel::Tunnel;
-use crate::{descriptors, layer, memory, wait};
+use crate::carrier::{Carrier, StackEnclave, stack_is_gone};
+use crate::layer::{self, Guard, sound, stop};
+use crate::{bell, descriptors, wait};
 
-/// The variable that names the forwarder's memory. The manifest fixes its value.
-const MEMORY_VARIABLE: &CStr = c"TUNIC_PACKETS";
+/// The variable that names the stack's memory. The manifest fixes its value.
+const MEMORY_VARIABLE: &CStr = c"TUNIC_STACK";
 
 static HAS_JOINED: AtomicBool = AtomicBool::new(false);
 
@@ -26,76 +30,56 @@ pub fn has_joined() -> bool {
     HAS_JOINED.load(Relaxed)
 }
 
-fn new_stack(settings: &Settings) -> Result<Box<dyn Stack + Send>, &'static CStr> {
-    let mut seed = [0; 32];
-    // SAFETY: the buffer has this length. Gramine answers from the processor, not the host.
-    if unsafe { libc::getentropy(seed.as_mut_ptr().cast(), seed.len()) } != 0 {
-        return Err(c"the system gives no random numbers");
-    }
-    let &Settings { ipv4, ipv6, mtu, stack, .. } = settings;
-    let settings = stack::Settings { ipv4, ipv6, mtu, seed };
-    match stack {
-        StackName::Smoltcp => Ok(Box::new(tunic_stack_smoltcp::Smoltcp::new(&settings))),
-        StackName::Mtcp => tunic_stack_mtcp::start(&settings),
-    }
+fn lock() -> Guard {
+    layer::lock().unwrap_or_else(|| stop("its socket helper is missing. Start with `tunic run`."))
 }
 
-/// Puts the program's sockets behind `tunnel`, or says why not.
-pub fn join(
-    tunnel: Box<dyn wire::Tunnel + Send>,
-    settings: &Settings,
-) -> Result<(), &'static CStr> {
-    if has_joined() {
-        return Err(c"the program has joined its tunnel already");
+/// # Safety
+/// The request's pointer must be to as many bytes as it says.
+pub unsafe fn obey(request: &mut Request) -> Result<(), Errno> {
+    match *request {
+        Request::Greet(ref mut greeting) => greet(greeting),
+        Request::Join { link_key, setup, len, clock } => {
+            // SAFETY: the caller vouches for it.
+            join(link_key, unsafe { std::slice::from_raw_parts(setup, len) }, clock);
+        }
+        Request::Count(ref mut totals) => {
+            **totals = layer::with(|it| Ok(it.carrier().ok_or(libc::ENOTCONN)?.totals()))?;
+        }
     }
-    let stack = new_stack(settings)?;
-    let mut layer = layer::lock().ok_or(c"the socket helper is missing: start with `tunic run`")?;
-    // SAFETY: any content is a valid `Memory`.
-    let memory = unsafe { memory::map(MEMORY_VARIABLE) }.ok().flatten();
-    let memory = memory.ok_or(c"the forwarder's memory is missing: start with `tunic run`")?;
-    let bell = PacketBell::open().map_err(|_| c"the tunnel needs UDP on 127.0.0.1")?;
-    descriptors::epolls()
-        .try_for_each(|epoll| wait::listen_for(epoll, [-1, bell.fd]))
-        .map_err(|_| c"the program's epoll instances take no more descriptors")?;
-    let wire = Wire::new(stack, tunnel, Port::enclave(memory, bell.port), settings.mtu);
-    if !layer.sockets.join(Tunnel::new(wire, bell)) {
-        return Err(c"the program must join its tunnel before it opens a socket");
-    }
-    HAS_JOINED.store(true, Relaxed);
-    layer.pump();
     Ok(())
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn tunic_tunnel_join(
-    secret: *const [u8; 32],
-    settings: *const u8,
-    len: usize,
-) -> *const c_char {
-    // SAFETY: the caller has a key and `len` bytes there.
-    let (secret, settings) = unsafe { (&*secret, std::slice::from_raw_parts(settings, len)) };
-    let settings = Settings::decode(settings).ok_or(c"the tunnel's settings are not sound");
-    let joined = settings.and_then(|settings| {
-        let tunnel = WireGuard::new(secret, &settings);
-        join(Box::new(tunnel.ok_or(c"the gateway's key is not a WireGuard key")?), &settings)
-    });
-    joined.err().map_or(std::ptr::null(), CStr::as_ptr)
-}
-
-/// Keeps [`tunic_sockets_core::join::Counters`]' contract.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn tunic_tunnel_counters(to: *mut u8, room: usize) -> usize {
-    let counters = layer::lock().and_then(|mut layer| Some(layer.tunnel()?.wire.counters()));
-    let mut len = 0;
-    for line in counters.iter().flatten().map(|(name, value)| format!("{name} {value}\n")) {
-        if line.len() <= room - len {
-            // SAFETY: the caller has `room` bytes there.
-            unsafe { std::ptr::copy_nonoverlapping(line.as_ptr(), to.add(len), line.len()) };
-            len += line.len();
-        }
+fn greet(greeting: &mut Greeting) {
+    let mut layer = lock();
+    let (channel, bell): (RawChannel, _) = bell::attach(MEMORY_VARIABLE, "TCP/IP stack")
+        .unwrap_or_else(|| stop("its TCP/IP stack is missing. Start with `tunic run`."));
+    // SAFETY: the descriptor is open, and stays the bell's.
+    let mut stream = ManuallyDrop::new(unsafe { File::from_raw_fd(bell.0) });
+    if stream.write_all(greeting).and_then(|()| stream.read_exact(greeting)).is_err() {
+        stack_is_gone();
     }
-    len
+    layer.greeted = Some((channel, bell));
 }
 
-const _: (tunic_sockets_core::join::Join, tunic_sockets_core::join::Counters) =
-    (tunic_tunnel_join, tunic_tunnel_counters);
+fn join(link_key: &[u8; 16], setup: &[u8], clock: ReadClock) {
+    let Some((channel, bell)) = lock().greeted.take() else { stop("no stack was greeted") };
+    let mut link = sound(Sealed::new(channel, link_key, false));
+    sound(link.send(&ToStack::Join, setup, Urgency::High));
+    let (last_beat, totals) = Default::default();
+    carry_by(Box::new(StackEnclave { link, bell, clock, last_beat, totals }));
+}
+
+/// Puts the program's sockets behind `carrier`, and returns once that has answered a question.
+pub fn carry_by(carrier: Box<dyn Carrier>) {
+    let (mut layer, bells) = (lock(), [-1, carrier.bell()]);
+    if descriptors::epolls().any(|epoll| wait::listen_for(epoll, bells).is_err()) {
+        stop("its epoll instances take no more descriptors");
+    }
+    if !layer.sockets.join(carrier) {
+        stop("it must join its tunnel once, and before it opens a socket");
+    }
+    HAS_JOINED.store(true, Relaxed);
+    layer.ask(NO_SOCKET, Command::Interfaces).ok();
+    layer.sockets.take_interfaces();
+}

@@ -1,4 +1,4 @@
-//! The one table of sockets, and its tie to the helper.
+//! The one table of sockets, and its ties to the helper and the stack.
 //!
 //! A hostile host can:
 //! - Offer no shared memory. The program then has Gramine's own sockets, which trust it no more,
@@ -13,29 +13,39 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use libc::EAGAIN;
 use tunic_sockets_core::channel::{EnclaveEnd, Urgency};
 use tunic_sockets_core::message::{Answer, NO_SOCKET};
-use tunic_sockets_core::{Backend, Command, Errno, Fault, Id, Sockets, Split};
+use tunic_sockets_core::sealed::RawChannel;
+use tunic_sockets_core::{Backend, Command, Errno, Event, Fault, Id, Sockets, Split};
 
-use crate::bell::Bell;
+use crate::bell::{self, Bell};
+use crate::carrier::Carrier;
 use crate::sleep::{sleep, wait_for};
-use crate::tunnel::Tunnel;
-use crate::{checked, clock, descriptors, memory, real};
+use crate::{checked, clock, descriptors, real};
 
 /// The variable that names the shared memory. The manifest fixes its value.
 const MEMORY_VARIABLE: &CStr = c"TUNIC_SOCKETS";
+
+/// An event loop that makes this many calls without a wait sends the stack a batch all the same.
+const MOST_CALLS: u32 = 512;
 
 static LAYER: OnceLock<Mutex<Layer>> = OnceLock::new();
 
 pub type Guard = MutexGuard<'static, Layer>;
 
 pub struct Layer {
-    pub sockets: Sockets<Split<EnclaveEnd<'static>, Tunnel>>,
+    pub sockets: Sockets<Split<EnclaveEnd<'static>, dyn Carrier>>,
     pub bell: Bell,
+    /// The way to the stack, between its greeting and the join.
+    pub greeted: Option<(RawChannel<'static>, Bell)>,
     /// Each socket's number is held by a copy of this descriptor. It is a folder, so a call that
     /// the layer does not cover fails.
     placeholder: c_int,
     pub has_sleeper: bool,
     /// How many waits in a row have passed over the descriptors that are not ours.
     pub skipped_waits: u32,
+    /// Whether the program waits with `epoll`, and so will soon wait again.
+    pub has_event_loop: bool,
+    /// The calls since the stack has last had a batch.
+    calls: u32,
 }
 
 pub fn stop(cause: impl Display) -> ! {
@@ -51,8 +61,8 @@ pub fn helper_is_gone() -> ! {
 pub fn sound<T>(result: Result<T, Fault>) -> T {
     result.unwrap_or_else(|fault| {
         stop(format_args!(
-            "{fault}. The helper or its shared memory is corrupt. Start the node again, and \
-             suspect the host if this recurs."
+            "{fault}. The helper, the TCP/IP stack or the memory shared with them is corrupt. \
+             Start the node again, and suspect the host if this recurs."
         ))
     })
 }
@@ -62,30 +72,26 @@ pub extern "C" fn start() {
     if LAYER.get().is_some() {
         return;
     }
-    match attach() {
-        Ok(Some(layer)) => drop(LAYER.set(Mutex::new(layer))),
-        Ok(None) => {}
-        Err(errno) => stop(format_args!(
-            "cannot reach its helper: {}. It needs /proc, and TCP on 127.0.0.1.",
-            io::Error::from_raw_os_error(errno)
-        )),
-    }
-}
-
-fn attach() -> Result<Option<Layer>, Errno> {
-    // SAFETY: any content is a valid `Memory`.
-    let Some(memory) = unsafe { memory::map(MEMORY_VARIABLE) }? else { return Ok(None) };
-    // SAFETY: the string is terminated.
-    let placeholder =
-        checked(unsafe { libc::open(c"/".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC) })?;
-    let channel = EnclaveEnd::enclave(memory);
-    let port = channel.peer_port().unwrap_or_else(|| {
-        stop("its helper is of another release. Run the node with the tunic of its own release.")
-    });
-    let bell = Bell::connect(&channel, port)?;
+    let Some((channel, bell)) = bell::attach::<Command, Event>(MEMORY_VARIABLE, "helper") else {
+        return;
+    };
     clock::PULSE.set(channel.pulse()).ok();
-    let sockets = Sockets::new(Split::new(channel));
-    Ok(Some(Layer { sockets, bell, placeholder, has_sleeper: false, skipped_waits: 0 }))
+    // SAFETY: the string is terminated.
+    let placeholder = unsafe { libc::open(c"/".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC) };
+    if placeholder < 0 {
+        stop(format_args!("cannot open /: {}", io::Error::last_os_error()));
+    }
+    let layer = Layer {
+        sockets: Sockets::new(Split::new(channel)),
+        bell,
+        greeted: None,
+        placeholder,
+        has_sleeper: false,
+        skipped_waits: 0,
+        has_event_loop: false,
+        calls: 0,
+    };
+    LAYER.set(Mutex::new(layer)).ok();
 }
 
 /// Runs after `main`, and hands over what the ring had no room for.
@@ -137,22 +143,28 @@ pub fn blocking<T>(
 }
 
 impl Layer {
-    /// `None` until the program has joined one.
+    /// `None` until the program has joined a tunnel.
     #[inline]
-    pub fn tunnel(&mut self) -> Option<&mut Tunnel> {
+    pub fn carrier(&mut self) -> Option<&mut (dyn Carrier + 'static)> {
         self.sockets.backend.stack()
     }
 
     pub fn pump(&mut self) {
-        self.tunnel().map(Tunnel::catch_up);
         sound(self.sockets.pump());
     }
 
-    /// Sets going what a call has left to do, and wakes the helper for `least` urgency or more.
+    /// Sends the stack its batch.
+    pub fn flush(&mut self) {
+        self.calls = 0;
+        self.carrier().map(Carrier::flush);
+    }
+
+    /// Wakes the helper for `least` urgency or more. The stack's batch grows until the next wait of
+    /// an event loop, unless a thread is in that wait already.
     pub fn end_call(&mut self, least: Urgency) {
-        let has_sleeper = self.has_sleeper;
-        if let Some(tunnel) = self.tunnel() {
-            tunnel.end_call(has_sleeper);
+        self.calls += 1;
+        if !self.has_event_loop || self.has_sleeper || self.calls >= MOST_CALLS {
+            self.flush();
         }
         self.wake_helper(least);
     }

@@ -10,6 +10,7 @@ compile_error!("fcntl and ioctl rely on how x86-64 Linux passes variable argumen
 
 mod address;
 mod bell;
+mod carrier;
 mod clock;
 mod descriptors;
 mod interfaces;
@@ -23,13 +24,13 @@ mod sendfile;
 mod setup;
 mod sleep;
 mod transfer;
-mod tunnel;
 mod wait;
 
 use tunic_sockets_core::Errno;
 
 // For the library that puts any program on secureTCP in tests.
-pub use crate::join::{join, tunic_tunnel_counters};
+pub use crate::carrier::Carrier;
+pub use crate::join::carry_by;
 pub use crate::layer::start;
 
 /// Turns a result into the C library's convention.

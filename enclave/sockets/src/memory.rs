@@ -7,15 +7,14 @@
 use std::ffi::CStr;
 
 use tunic_sockets_core::Errno;
+use tunic_sockets_core::channel::Memory;
 
 use crate::{checked, real};
 
 /// The file that `variable` names, mapped for good. `None` if there is no such file.
-///
-/// # Safety
-/// Any content must be a valid `T`, at any moment.
-pub unsafe fn map<T>(variable: &CStr) -> Result<Option<&'static T>, Errno> {
-    // SAFETY: the strings are terminated. The mapping is aligned, large enough and never removed.
+pub fn map(variable: &CStr) -> Result<Option<&'static Memory>, Errno> {
+    // SAFETY: the strings are terminated. The mapping is aligned, large enough and never removed,
+    // and any content is a valid `Memory`.
     unsafe {
         let path = libc::getenv(variable.as_ptr());
         if path.is_null() {
@@ -25,7 +24,7 @@ pub unsafe fn map<T>(variable: &CStr) -> Result<Option<&'static T>, Errno> {
             Err(libc::ENOENT) => return Ok(None),
             fd => fd?,
         };
-        let (len, access) = (size_of::<T>(), libc::PROT_READ | libc::PROT_WRITE);
+        let (len, access) = (size_of::<Memory>(), libc::PROT_READ | libc::PROT_WRITE);
         let memory = libc::mmap(std::ptr::null_mut(), len, access, libc::MAP_SHARED, fd, 0);
         let mapped = checked(memory as isize);
         real::close(fd);

@@ -102,6 +102,10 @@ unsafe extern "C" fn fcntl64(fd: c_int, command: c_int, argument: usize) -> c_in
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_int) -> c_int {
+    if (fd, request) == tunic_sockets_core::join::IOCTL {
+        // SAFETY: this request takes a pointer to a `Request`.
+        return returned(unsafe { crate::join::obey(&mut *argument.cast()) }.map(|()| 0));
+    }
     let is_for_placeholder = matches!(request, libc::FIOCLEX | libc::FIONCLEX);
     let Some(id) = descriptors::socket(fd).filter(|_| !is_for_placeholder) else {
         // SAFETY: the caller keeps this same function's contract.

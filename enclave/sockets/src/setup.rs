@@ -9,7 +9,6 @@ use tunic_sockets_core::{Command, Errno, Id};
 use crate::descriptors::socket_calls;
 use crate::join::has_joined;
 use crate::layer::{self, Layer, with};
-use crate::tunnel::Tunnel;
 use crate::{address, descriptors, real, returned};
 
 const FLAGS: c_int = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
@@ -139,7 +138,7 @@ fn release(fd: c_int) {
                 Some(id) => layer.sockets.close(id),
                 None => {
                     layer.sockets.forget_epoll(fd);
-                    layer.tunnel().map(Tunnel::end_event_loop);
+                    layer.has_event_loop = false;
                 }
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! How a thread sleeps until the helper or the forwarder has something for it.
+//! How a thread sleeps until the helper or the stack has something for it.
 
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
@@ -10,18 +10,17 @@ use tunic_sockets_core::{Backend, Command, Errno};
 
 use crate::clock::{self, across};
 use crate::layer::{Guard, Layer, helper_is_gone, lock, sound, stop};
-use crate::tunnel::Tunnel;
 use crate::{checked, real};
 
 /// Only one thread at a time hears the bells. The others look this often.
 const FOLLOWER_SLEEP_MS: c_int = 2;
 
-/// The helper answers every question at once, unless the host has stopped it.
+/// Every question is answered at once, unless the host has stopped the helper or the stack.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a program that ends waits for what it has sent to be taken.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The descriptors of the helper's bell and the forwarder's. A negative one is passed over.
+/// The descriptors of the helper's bell and the stack's. A negative one is passed over.
 pub type Bells = [c_int; 2];
 /// Which of [`Bells`] have rung.
 pub type Rang = [bool; 2];
@@ -34,20 +33,14 @@ pub fn wait_for(bells: Bells, timeout: c_int) -> Result<Rang, Errno> {
 }
 
 /// Sleeps without the lock for at most `timeout` milliseconds, or for a while if that is negative.
-/// `wait` does the sleeping, for as long as it is told. It is not called if the stack has work.
+/// `wait` does the sleeping, for as long as it is told.
 pub fn sleep(
     mut layer: Guard,
     timeout: c_int,
     wait: impl FnOnce(c_int) -> Result<Rang, Errno>,
 ) -> Result<Guard, Errno> {
     layer.wake_helper(Urgency::Low);
-    if let Some(tunnel) = layer.tunnel() {
-        tunnel.wire.transmit();
-        if timeout != 0 && tunnel.wire.has_work() && !tunnel.must_look_outside() {
-            tunnel.hurry();
-            return Ok(layer);
-        }
-    }
+    layer.flush();
     let is_leader = !std::mem::replace(&mut layer.has_sleeper, true);
     let longest = match timeout {
         0 => 0,
@@ -62,64 +55,57 @@ pub fn sleep(
         layer.has_sleeper = false;
         layer.wake_up(rang.unwrap_or_default());
     }
-    if let Some(tunnel) = layer.tunnel() {
-        tunnel.return_from_outside();
-    }
     rang.map(|_| layer)
 }
 
 impl Layer {
     pub fn bells(&mut self) -> Bells {
-        [self.bell.0, self.tunnel().map_or(-1, |tunnel| tunnel.bell.fd)]
+        [self.bell.0, self.carrier().map_or(-1, |carrier| carrier.bell())]
     }
 
-    /// Has a thread that sleeps look again, after a change that came from no event. In a tunnel,
-    /// every call does that.
+    /// Has a thread that sleeps look again, after a change that came from no event.
     pub fn wake_sleeper(&mut self) {
-        if self.has_sleeper && self.tunnel().is_none() {
+        if self.has_sleeper {
             self.sockets.backend.submit(NO_SOCKET, &Command::Echo, &[]);
         }
     }
 
     fn fall_asleep(&mut self) -> c_int {
-        let longest = if self.sockets.backend.has_refusals() { 0 } else { self.await_helper() };
-        self.tunnel().map_or(longest, |tunnel| tunnel.fall_asleep().min(longest))
-    }
-
-    fn wake_up(&mut self, [helper, forwarder]: Rang) {
-        self.hear_helper(helper);
-        if let Some(tunnel) = self.tunnel() {
-            tunnel.wake_up(forwarder);
-        }
-    }
-
-    fn await_helper(&mut self) -> c_int {
         let least = if self.sockets.awaits_room() { Urgency::Low } else { Urgency::High };
-        sound(self.sockets.backend.helper.fall_asleep(least))
+        let split = &mut self.sockets.backend;
+        let longest = if split.has_refusals() { 0 } else { sound(split.helper.fall_asleep(least)) };
+        split.stack().map_or(longest, |carrier| carrier.fall_asleep(least).min(longest))
     }
 
-    fn hear_helper(&mut self, rang: bool) {
+    fn wake_up(&mut self, [helper, stack]: Rang) {
         self.sockets.backend.helper.wake_up();
-        if rang && !self.bell.silence() {
+        if helper && !self.bell.silence() {
             // The helper's last act may have been to find the memory corrupt; say so if we do too.
             self.pump();
             helper_is_gone();
         }
+        if let Some(carrier) = self.carrier() {
+            carrier.wake_up(stack);
+        }
     }
 
-    /// Sleeps with the lock held, until the helper has something to say.
+    /// Sleeps with the lock held, until either side has something to say.
     fn nap(&mut self) {
-        // A helper that is busy asks for no wake-up, but must not make us wait out its pause.
-        self.sockets.backend.helper.must_wake_peer(Urgency::Low);
-        if !self.bell.ring() {
-            helper_is_gone();
+        self.flush();
+        // A helper that is busy asks for no wake-up, but must not make us wait out its pause. It
+        // need not hear of a question for the stack.
+        if !self.sockets.is_asking_stack() {
+            self.sockets.backend.helper.must_wake_peer(Urgency::Low);
+            if !self.bell.ring() {
+                helper_is_gone();
+            }
         }
-        let timeout = self.await_helper();
+        let timeout = self.fall_asleep();
         // Another thread that sleeps takes the ring too, and might do so before we hear it.
         let timeout = if self.has_sleeper { timeout.min(FOLLOWER_SLEEP_MS) } else { timeout };
-        match wait_for([self.bell.0, -1], timeout) {
-            Ok([rang, _]) => self.hear_helper(rang),
-            Err(EINTR) => self.hear_helper(false),
+        match wait_for(self.bells(), timeout) {
+            Ok(rang) => self.wake_up(rang),
+            Err(EINTR) => self.wake_up(Rang::default()),
             Err(_) => stop("the program has closed the connection to the helper"),
         }
     }
@@ -128,41 +114,35 @@ impl Layer {
     pub fn answer(&mut self) -> Result<Answer, Errno> {
         let mut asked = None;
         loop {
-            // The stack answers at once, and the helper must not hear that there was a question.
             self.pump();
             if let Some(answer) = self.sockets.take_answer() {
                 if self.has_sleeper {
                     // A nap withdraws the sleeper's wish to be woken.
-                    self.await_helper();
+                    self.fall_asleep();
                     self.wake_sleeper();
                 }
                 return answer;
             }
             let now = clock::coarse();
             if now.saturating_sub(*asked.get_or_insert(now)) > ANSWER_TIMEOUT {
-                stop("the socket helper does not answer");
+                let is_stack = self.sockets.is_asking_stack();
+                let side = if is_stack { "TCP/IP stack" } else { "socket helper" };
+                stop(format_args!("the {side} does not answer"));
             }
             self.nap();
         }
     }
 
-    /// Runs on while the helper's ring has no room for all, or the stack has more to send.
+    /// Runs on while a ring has no room for all.
     pub fn hand_over(&mut self) {
+        self.flush();
         let start = Instant::now();
-        while self.sockets.backend.helper.has_backlog() && start.elapsed() < FINISH_TIMEOUT {
+        while (self.sockets.backend.helper.has_backlog()
+            || self.carrier().is_some_and(|carrier| carrier.has_backlog()))
+            && start.elapsed() < FINISH_TIMEOUT
+        {
             self.nap();
             self.pump();
-        }
-        while self.tunnel().map(Tunnel::return_from_outside).is_some() {
-            self.pump();
-            let Some(tunnel) = self.tunnel() else { return };
-            tunnel.wire.transmit();
-            let left = FINISH_TIMEOUT.saturating_sub(start.elapsed());
-            if tunnel.wire.patience().is_none_or(|patience| patience >= left) {
-                return;
-            }
-            let rang = wait_for([-1, tunnel.bell.fd], tunnel.fall_asleep());
-            tunnel.wake_up(rang.is_ok_and(|[_, rang]| rang));
         }
     }
 }

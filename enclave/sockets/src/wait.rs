@@ -15,14 +15,13 @@ use tunic_sockets_core::channel::Urgency;
 use crate::clock::{self, across};
 use crate::layer::{self, Layer, with};
 use crate::sleep::{Bells, sleep};
-use crate::tunnel::Tunnel;
 use crate::{checked, descriptors, real, returned};
 
 /// Mark the bells among a program's own events. No pointer or descriptor has these values.
 const BELLS: [u64; 2] = [0xbe11_be11_be11_be11, 0xbe11_be11_be11_be12];
 
 /// While our sockets are ready, only one `epoll_wait` in this many leaves the enclave to look at
-/// the other descriptors. In a tunnel, the time decides.
+/// the other descriptors.
 const LOOK_OUTSIDE_EVERY: u32 = 8;
 
 /// Counts a timeout down by the coarse clock, whose readings the program needs anyway.
@@ -147,10 +146,8 @@ fn wait_for_events(
     layer.skipped_waits = layer.skipped_waits.saturating_add(1);
     // When the others are due they go first, so that a full array cannot starve them.
     let mut only_look = layer.skipped_waits >= LOOK_OUTSIDE_EVERY;
-    if let Some(tunnel) = layer.tunnel() {
-        tunnel.turn_event_loop();
-        only_look = tunnel.must_look_outside();
-    }
+    layer.has_event_loop = true;
+    layer.flush();
     if !only_look && let count @ 1.. = collect(&mut layer, epoll, events) {
         return Ok(count);
     }
@@ -189,7 +186,7 @@ fn poll_entries(entries: &mut [pollfd], timeout: c_int) -> Result<c_int, Errno> 
         entries.iter().map(|e| pollfd { fd: hide(e), revents: 0, ..*e }).collect();
     let has_others = others.iter().any(|entry| entry.fd >= 0);
     others.extend(layer.bells().map(|fd| pollfd { fd, events: POLLIN, revents: 0 }));
-    layer.tunnel().map(Tunnel::hurry);
+    layer.flush();
     let (mut has_looked, mut timed_out) = (false, false);
     loop {
         layer.pump();

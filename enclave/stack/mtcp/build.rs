@@ -27,7 +27,9 @@ fn main() -> ExitCode {
     let tree = Path::new(&tree);
     let Err(cause) = link(tree) else { return ExitCode::SUCCESS };
     eprintln!("MTCP_DIR is {}, but {cause}", tree.display());
-    eprintln!("Name a built mTCP tree as docs/mtcp.md describes it, or unset MTCP_DIR.");
+    eprintln!(
+        "Name a built mTCP tree as enclave/stack/mtcp/README.md describes it, or unset MTCP_DIR."
+    );
     ExitCode::FAILURE
 }
 

@@ -1,6 +1,6 @@
 //! The socket helper: it owns an enclave's kernel sockets and carries out its commands.
 //!
-//! The enclave trusts nothing that it does. See docs/sockets.md.
+//! The enclave trusts nothing that it does. See enclave/sockets/README.md.
 
 // These panic on a log that cannot be written, and `say!` does not.
 #![deny(clippy::print_stderr, clippy::print_stdout)]

@@ -19,6 +19,10 @@ use crate::process::output_of;
 /// What a node's folder calls its image. The manifest has this name in it.
 pub const IN_NODE: &str = "image";
 
+/// The program of secureTCP's enclave in an image, and its manifest without the extension.
+const STACK: &str = "stack/tunic-stack";
+const STACK_STEM: &str = "stack/stack";
+
 /// The extension of an image that is being copied or removed.
 const PARTIAL: &str = "partial";
 
@@ -75,14 +79,19 @@ impl Image {
         self.0.join(self.name()).with_extension(extension)
     }
 
-    /// The path in the image of the manifest for `platform`, without its extension.
-    fn stem(&self, platform: PlatformKind) -> PathBuf {
-        Path::new(if platform == PlatformKind::Emulated { "emulated" } else { "" })
-            .join(self.name())
+    fn sigstruct(&self, platform: PlatformKind) -> PathBuf {
+        self.0.join(stem(self.name(), platform)).with_extension("sig")
     }
 
-    fn sigstruct(&self, platform: PlatformKind) -> PathBuf {
-        self.0.join(self.stem(platform)).with_extension("sig")
+    fn has_stack(&self) -> bool {
+        self.0.join(STACK).exists()
+    }
+
+    /// The manifests of its enclaves under Gramine, as a node's folder has them.
+    pub fn manifests(&self, platform: PlatformKind) -> impl Iterator<Item = PathBuf> {
+        let extension = if platform.is_signed() { "manifest.sgx" } else { "manifest" };
+        let names = [self.name()].into_iter().chain(self.has_stack().then_some(STACK_STEM));
+        names.map(move |it| Path::new(IN_NODE).join(stem(it, platform)).with_extension(extension))
     }
 
     pub fn program(&self) -> PathBuf {
@@ -215,6 +224,28 @@ impl Image {
             }
             return Ok(command);
         }
+        self.under_gramine(self.name(), platform, Some(aesmd))
+    }
+
+    /// As [`Self::command`], for the enclave of secureTCP's stack if the image has one.
+    pub fn stack_command(&self, platform: PlatformKind) -> Result<Option<Command>> {
+        if !self.has_stack() {
+            return Ok(None);
+        }
+        if platform != PlatformKind::Native {
+            return self.under_gramine(STACK_STEM, platform, None).map(Some);
+        }
+        let mut command = Command::new(self.0.join(STACK));
+        command.env_clear().args(["--enclave", "native"]);
+        Ok(Some(command))
+    }
+
+    fn under_gramine(
+        &self,
+        name: &str,
+        platform: PlatformKind,
+        aesmd: Option<&str>,
+    ) -> Result<Command> {
         let runtime =
             self.0.join(if platform.is_signed() { "gramine/sgx" } else { "gramine/direct" });
         let is_emulated = platform == PlatformKind::Emulated;
@@ -224,13 +255,19 @@ impl Image {
         if is_emulated {
             let is_its_own = |name: &OsStr| name.as_bytes().starts_with(b"TUNIC_EMULATOR_");
             command.envs(std::env::vars_os().filter(|(name, _)| is_its_own(name)));
-            command.args(["--cpu", layout::SIMULATED_CPU, "--aesmd", aesmd]);
+            command.args(["--cpu", layout::SIMULATED_CPU]);
+            command.args(aesmd.into_iter().flat_map(|socket| ["--aesmd", socket]));
             command.arg(runtime.join("loader"));
         }
         command.arg(runtime.join("libpal.so")).arg("init");
-        command.arg(Path::new(IN_NODE).join(self.stem(platform)));
+        command.arg(Path::new(IN_NODE).join(stem(name, platform)));
         Ok(command)
     }
+}
+
+/// The path in an image of the manifest `name` for `platform`, without its extension.
+fn stem(name: &str, platform: PlatformKind) -> PathBuf {
+    Path::new(if platform == PlatformKind::Emulated { "emulated" } else { "" }).join(name)
 }
 
 fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {

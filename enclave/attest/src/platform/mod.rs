@@ -53,6 +53,13 @@ pub struct LocalReport {
     pub(crate) mac: [u8; 16],
 }
 
+impl LocalReport {
+    /// As the CPU lays it out.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [&self.body[..], &self.key_id, &self.mac].concat()
+    }
+}
+
 /// An enclave's view of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OwnReport {

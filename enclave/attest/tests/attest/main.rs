@@ -4,6 +4,7 @@
 mod evidence;
 mod key_label;
 mod local_proof;
+mod pairing;
 mod parsers;
 mod platform;
 mod policy;

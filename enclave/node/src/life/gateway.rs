@@ -27,7 +27,7 @@ impl<P: Program> Node<P> {
         let Some(settings) = tunnel::settings(&self.vault.folder).context(FAILURE)? else {
             return Ok(());
         };
-        let mut joined = self.tunnel_key()?.join(&settings).context(FAILURE)?;
+        let mut joined = self.tunnel_key()?.join(&self.vault, &settings).context(FAILURE)?;
         let message = format!("On secureTCP as {}, to the gateway {}.", joined.key, joined.gateway);
         self.program.log(Severity::Notice, &message);
         let due = &mut self.unoffered.statements;

@@ -11,6 +11,9 @@ pub enum Fault {
     /// A frame is too long, damaged, out of place or of no known kind.
     #[error("a frame is damaged")]
     Frame,
+    /// A batch is not the next one that the other enclave has sealed.
+    #[error("a sealed batch does not open")]
+    Seal,
     /// The other side acknowledges data but leaves it in the ring.
     #[error("the other side has stopped reading its ring")]
     Backlog,

@@ -77,6 +77,11 @@ pub enum Urgency {
     High = 2,
 }
 
+/// What a channel can carry.
+pub trait Message: Serialize + DeserializeOwned {}
+
+impl<T: Serialize + DeserializeOwned> Message for T {}
+
 /// One end, which sends `S` and receives `R`.
 pub struct Channel<'m, S, R> {
     ours: &'m Half,
@@ -98,23 +103,13 @@ pub type EnclaveEnd<'m> = Channel<'m, Command, Event>;
 pub type HelperEnd<'m> = Channel<'m, Event, Command>;
 
 impl<'m> EnclaveEnd<'m> {
-    /// Takes the enclave's end of fresh memory.
-    pub fn enclave(memory: &'m Memory) -> Self {
-        Self::new(&memory.enclave, &memory.helper)
-    }
-
     /// The helper's pulse, which any thread may feel.
     pub fn pulse(&self) -> Pulse<'m> {
         Pulse(&self.theirs.pulse)
     }
 }
 
-impl<'m> HelperEnd<'m> {
-    /// Takes the helper's end of fresh memory.
-    pub fn helper(memory: &'m Memory) -> Self {
-        Self::new(&memory.helper, &memory.enclave)
-    }
-
+impl HelperEnd<'_> {
     /// Whether the enclave is at work, or has been rung for.
     pub fn is_peer_awake(&self) -> bool {
         self.theirs.sleep.load(Relaxed) == 0
@@ -126,7 +121,17 @@ impl<'m> HelperEnd<'m> {
     }
 }
 
-impl<'m, S: Serialize, R: DeserializeOwned> Channel<'m, S, R> {
+impl<'m, S: Message, R: Message> Channel<'m, S, R> {
+    /// Takes the program's end of fresh memory.
+    pub fn enclave(memory: &'m Memory) -> Self {
+        Self::new(&memory.enclave, &memory.helper)
+    }
+
+    /// Takes the other end, which is a helper's or a stack's.
+    pub fn helper(memory: &'m Memory) -> Self {
+        Self::new(&memory.helper, &memory.enclave)
+    }
+
     fn new(ours: &'m Half, theirs: &'m Half) -> Self {
         Self {
             ours,
@@ -268,4 +273,4 @@ impl Backend for EnclaveEnd<'_> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

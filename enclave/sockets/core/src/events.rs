@@ -18,7 +18,9 @@ use libc::{
     ETIMEDOUT,
 };
 
-use crate::message::{Address, Answer, Command, Event, Figures, Id, Kind, MAX_INTERFACES};
+use crate::message::{
+    Address, Answer, Command, Event, Figures, Id, Kind, MAX_INTERFACES, MAX_PAYLOAD,
+};
 use crate::socket::{Socket, State};
 use crate::split::FROM_HELPER;
 use crate::window::{CONNECTION_COST, DATAGRAM_COST};
@@ -53,6 +55,7 @@ impl<B: Backend> Sockets<B> {
         self.backend.refresh()?;
         let mut payload = std::mem::take(&mut self.payload);
         while let Some((id, event)) = self.backend.next(&mut payload)? {
+            require(payload.len() <= MAX_PAYLOAD, Fault::Frame)?;
             self.deliver(id, event, &mut payload)?;
         }
         self.payload = payload;

@@ -1,31 +1,72 @@
-//! How a program puts its socket layer on secureTCP. The layer is another library, so the two meet
-//! at C functions that the program finds by name.
+//! How a program joins secureTCP: what its node asks of the socket layer, and what the layer and
+//! the stack's enclave say to each other.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{c_int, c_ulong};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-/// The name of the layer's [`Join`].
-pub const JOIN: &CStr = c"tunic_tunnel_join";
+use crate::{Command, Event, Id};
 
-/// Joins the tunnel for good, with an X25519 private key and what [`Settings::encode`] gave.
-/// Returns null, or a static sentence that says why not.
-pub type Join =
-    unsafe extern "C" fn(secret: *const [u8; 32], settings: *const u8, len: usize) -> *const c_char;
+/// The layer is another library, and takes a [`Request`] as an `ioctl` with this descriptor and
+/// this number. Without the layer, that call fails.
+pub const IOCTL: (c_int, c_ulong) = (-1, 0x7475_6e69);
 
-/// The name of the layer's [`Counters`].
-pub const COUNTERS: &CStr = c"tunic_tunnel_counters";
+/// What each of two enclaves says in order to attest itself to the other.
+pub type Greeting = [u8; 464];
 
-/// Writes as many whole lines of `name value` as fit, and returns their length. The values are
-/// exact, so the caller must coarsen what it lets out of the enclave.
-pub type Counters = unsafe extern "C" fn(to: *mut u8, room: usize) -> usize;
+/// Reads the program's monotonic clock, in nanoseconds. That is the trusted clock if it is on.
+pub type ReadClock = extern "C" fn() -> u64;
 
-/// From IPv6's least to what fits into 1500 bytes with WireGuard, UDP and IPv4 around it.
-pub const MTUS: RangeInclusive<u16> = 1280..=1440;
-/// WireGuard's own default, which leaves room for IPv6 around it.
-pub const DEFAULT_MTU: u16 = 1420;
+/// From a node to its layer. The layer stops a program for which it cannot do the first two.
+#[repr(C)]
+pub enum Request<'a> {
+    /// Passes a greeting to the stack, and replaces it with the stack's.
+    Greet(&'a mut Greeting),
+    /// Hands all but loopback and paths to the stack that was greeted, for good.
+    Join {
+        /// What the two enclaves have agreed on.
+        link_key: &'a [u8; 16],
+        /// A [`Setup`] in JSON.
+        setup: *const u8,
+        /// Its length.
+        len: usize,
+        /// The clock that the stack is to follow.
+        clock: ReadClock,
+    },
+    /// Fetches the stack's newest totals. They are exact, so the caller must coarsen what it lets
+    /// out of the enclave.
+    Count(&'a mut Totals),
+}
+
+/// From the layer to the stack.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToStack {
+    /// The first message. Its payload is a [`Setup`] in JSON.
+    Join,
+    /// A reading of the program's clock, which asks for [`FromStack::Totals`].
+    Beat(u64),
+    /// As to the helper.
+    Command(Id, Command),
+}
+
+/// From the stack to the layer.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromStack {
+    /// The reply to [`ToStack::Beat`].
+    Totals(Totals),
+    /// As from the helper.
+    Event(Id, Event),
+}
+
+/// All that a stack knows of its node.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    /// The node's private WireGuard key.
+    pub tunnel_key: [u8; 32],
+    /// The rest.
+    pub settings: Settings,
+}
 
 /// A TCP/IP stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +79,7 @@ pub enum StackName {
     Mtcp,
 }
 
-/// The public part of what the layer needs.
+/// What the operator says of the tunnel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// The gateway's WireGuard key.
@@ -47,19 +88,10 @@ pub struct Settings {
     pub ipv4: Option<Ipv4Addr>,
     /// The IPv6 address inside the tunnel.
     pub ipv6: Option<Ipv6Addr>,
-    /// The longest IP packet inside the tunnel, within [`MTUS`].
+    /// The longest IP packet inside the tunnel.
     pub mtu: u16,
     /// What speaks TCP.
     pub stack: StackName,
-}
-
-/// Whether one machine on a network can have this address.
-pub fn is_unicast(address: IpAddr) -> bool {
-    let is_special = match address {
-        IpAddr::V4(v4) => v4.is_broadcast() || v4.octets()[0] == 0,
-        IpAddr::V6(v6) => v6.is_unspecified() || v6.to_ipv4_mapped().is_some(),
-    };
-    !(is_special || address.is_loopback() || address.is_multicast())
 }
 
 impl Settings {
@@ -67,60 +99,38 @@ impl Settings {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
         [self.ipv4.map(IpAddr::V4), self.ipv6.map(IpAddr::V6)].into_iter().flatten()
     }
-
-    /// Says what is wrong with settings that no layer would take.
-    pub fn check(&self) -> Result<(), &'static str> {
-        if self.addresses().next().is_none() {
-            Err("the tunnel needs an inner IPv4 or IPv6 address")
-        } else if !self.addresses().all(is_unicast) {
-            Err("an inner address must not be loopback, multicast, broadcast or a wildcard")
-        } else if !MTUS.contains(&self.mtu) {
-            Err("the tunnel's MTU must be from 1280 to 1440")
-        } else if self.stack == StackName::Mtcp && self.ipv6.is_some() {
-            Err("mTCP has no IPv6: remove the inner IPv6 address, or use smoltcp")
-        } else {
-            Ok(())
-        }
-    }
-
-    /// The form that [`Join`] takes.
-    pub fn encode(&self) -> Vec<u8> {
-        postcard::to_slice(self, &mut [0; 128]).map(|bytes| bytes.to_vec()).unwrap_or_default()
-    }
-
-    /// The reverse of [`Self::encode`], for settings that pass [`Self::check`].
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (settings, rest): (Self, _) = postcard::take_from_bytes(bytes).ok()?;
-        (rest.is_empty() && settings.check().is_ok()).then_some(settings)
-    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Why the tunnel drops a message from the forwarder.
+pub const DROP_REASONS: [&str; 6] =
+    ["altered", "replayed", "plain", "malformed", "misaddressed", "throttled"];
 
-    #[test]
-    fn only_sound_settings_cross_to_the_layer() {
-        let good = Settings {
-            gateway_key: [7; 32],
-            ipv4: "192.0.2.2".parse().ok(),
-            ipv6: "2001:db8::2".parse().ok(),
-            mtu: DEFAULT_MTU,
-            stack: StackName::Smoltcp,
-        };
-        assert_eq!(Settings::decode(&good.encode()), Some(good.clone()));
-        assert_eq!(Settings::decode(&[good.encode(), vec![0]].concat()), None);
-        for bad in [
-            Settings { ipv4: None, ipv6: None, ..good },
-            Settings { ipv4: Some(Ipv4Addr::LOCALHOST), ..good },
-            Settings { ipv4: Some(Ipv4Addr::UNSPECIFIED), ..good },
-            Settings { ipv6: "::ffff:192.0.2.2".parse().ok(), ..good },
-            Settings { ipv6: "ff02::1".parse().ok(), ..good },
-            Settings { mtu: 1279, ..good },
-            Settings { mtu: 1441, ..good },
-            Settings { stack: StackName::Mtcp, ..good },
-        ] {
-            assert_eq!(Settings::decode(&bad.encode()), None, "{bad:?}");
-        }
-    }
+/// How the tunnel fares. Nothing here concerns any one connection.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[repr(C)]
+pub struct Totals {
+    /// When the keys in use expire, on the program's clock. Zero without keys.
+    pub session_end: u64,
+    /// Handshakes with the gateway.
+    pub handshakes: u64,
+    /// Messages that were dropped, for each of [`DROP_REASONS`].
+    pub dropped: [u64; DROP_REASONS.len()],
+    /// What has happened inside the tunnel.
+    pub stack: Counters,
+}
+
+/// The totals of a TCP/IP stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(C)]
+pub struct Counters {
+    /// TCP connections now, including those that the program has closed or not yet accepted.
+    pub connections: u64,
+    /// Bytes that their buffers take now.
+    pub buffer_bytes: u64,
+    /// Packets that were damaged, misaddressed or of a kind that the stack does not speak.
+    pub dropped_packets: u64,
+    /// Times that a connection has had to send something again.
+    pub retransmissions: u64,
+    /// Handshakes that were answered with a SYN cookie, because too many were half open.
+    pub syn_cookies: u64,
 }

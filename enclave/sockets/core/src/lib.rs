@@ -3,9 +3,9 @@
 //! [`Sockets`] holds what the program sees: buffers, states and readiness. It hands [`Command`]s
 //! to a [`Backend`] and checks the [`Event`]s that come back. The first back end is a
 //! [`Channel`] through shared memory to a helper that owns the kernel's sockets. The second is a
-//! [`Stack`] in the enclave, on a [`wire::Wire`] through a tunnel. A [`Split`] joins the two.
+//! [`sealed`] one, to a TCP/IP stack in an enclave of its own. A [`Split`] joins the two.
 //!
-//! Nothing here makes a system call. The `preload` crate adds the C library's names and the waits.
+//! Nothing here makes a system call. The crate `tunic-sockets` adds the C library's names and the waits.
 
 #![deny(unsafe_code)]
 
@@ -15,22 +15,18 @@ mod epoll;
 mod events;
 pub mod join;
 pub mod message;
-mod pace;
-pub mod packets;
 mod ring;
+pub mod sealed;
 mod socket;
 mod sockets;
 mod split;
-pub mod stack;
 mod transfer;
 pub mod window;
-pub mod wire;
-mod words;
+pub mod words;
 
 pub use backend::{Backend, Fault};
 pub use channel::Channel;
 pub use message::{Address, Command, Event, Id};
 pub use sockets::{Errno, Sockets};
 pub use split::Split;
-pub use stack::Stack;
 pub use transfer::Received;

@@ -196,7 +196,7 @@ pub struct CounterHasher(u64);
 
 impl Hasher for CounterHasher {
     fn write(&mut self, bytes: &[u8]) {
-        bytes.chunks(8).for_each(|chunk| self.write_u64(crate::ring::word_of(chunk)));
+        bytes.chunks(8).for_each(|chunk| self.write_u64(crate::words::word_of(chunk)));
     }
 
     fn write_u64(&mut self, word: u64) {

@@ -18,7 +18,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::message::{CounterHasher, MAX_PAYLOAD};
-use crate::{Fault, words};
+use crate::words::{self, word_of};
+use crate::{Fault, sealed};
 
 /// The words of a ring's data.
 const CAPACITY: u64 = 1 << 17;
@@ -30,14 +31,9 @@ const DATA: usize = 16;
 pub const WORDS: usize = DATA + CAPACITY as usize;
 
 pub const MAX_MESSAGE: usize = 320;
+/// A sealed batch is the longest payload.
+const MAX_FRAME: usize = MAX_PAYLOAD + sealed::PADDING;
 const HEADER_WORDS: u64 = 2;
-
-/// Up to 8 bytes as a word, padded with zeros.
-pub fn word_of(chunk: &[u8]) -> u64 {
-    let mut word = [0; 8];
-    word[..chunk.len()].copy_from_slice(chunk);
-    u64::from_le_bytes(word)
-}
 
 fn words_for(len: usize) -> u64 {
     len.div_ceil(8) as u64
@@ -159,9 +155,7 @@ impl<'m> Reader<'m> {
         let lengths = self.ring.at(self.read).load(Relaxed);
         let (message_len, payload_len) = ((lengths >> 32) as usize, lengths as u32 as usize);
         let words = HEADER_WORDS + words_for(message_len) + words_for(payload_len);
-        if message_len > MAX_MESSAGE
-            || payload_len > MAX_PAYLOAD
-            || words > self.written - self.read
+        if message_len > MAX_MESSAGE || payload_len > MAX_FRAME || words > self.written - self.read
         {
             return Err(Fault::Frame);
         }

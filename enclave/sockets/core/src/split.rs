@@ -1,5 +1,5 @@
-//! Two back ends as one: the host's helper for streams to loopback and to paths, and a stack in
-//! the enclave for all else.
+//! Two back ends as one: the host's helper for streams to loopback and to paths, and a TCP/IP
+//! stack for all else.
 //!
 //! Until [`Sockets::join`] everything goes to the helper. From then on an IP socket starts in the
 //! stack, and moves to the helper only if it is TCP and the first address that it names is on
@@ -12,6 +12,10 @@
 //!   it could send the request that makes a query look like one.
 //! - Claim that a connection has come from the network. It is turned away.
 //! - Claim an address on the network, for a socket or an interface. That is a [`Fault`].
+//!
+//! A stack that a stranger has taken over can:
+//! - Name a socket of the helper's. The event is dropped.
+//! - Claim loopback at either end, which a program may trust more. That is a [`Fault`].
 
 use std::collections::VecDeque;
 
@@ -36,6 +40,27 @@ fn is_wildcard(address: &Address) -> bool {
     matches!(address, Address::Ip(ip) if ip.ip().is_unspecified())
 }
 
+/// Refuses an event in which the stack poses as this machine, or takes an id of the helper's.
+fn check_stacks(event: &Event) -> Result<(), Fault> {
+    let is_posing = |address: &Address| match address {
+        Address::Ip(ip) => ip.ip().to_canonical().is_loopback(),
+        Address::Unix(_) => true,
+    };
+    match event {
+        Event::Accepted { id, .. } if id & FROM_HELPER != 0 => Err(Fault::Id),
+        Event::Accepted { local: at, .. }
+        | Event::Accepted { peer: at, .. }
+        | Event::Answer(Ok(Answer::Local(at)))
+        | Event::Connected(at, _)
+        | Event::Datagram(at)
+            if is_posing(at) =>
+        {
+            Err(Fault::Address)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// What the helper must be told of a socket that moves to it.
 struct Unplaced {
     family: Family,
@@ -43,10 +68,10 @@ struct Unplaced {
 }
 
 /// The back end of a program that may join a tunnel.
-pub struct Split<H, S> {
+pub struct Split<H, S: ?Sized> {
     /// The host's side.
     pub helper: H,
-    stack: Option<S>,
+    stack: Option<Box<S>>,
     unplaced: CounterMap<Id, Unplaced>,
     /// The helper's ids of the sockets that the program has opened, and the reverse.
     to_helper: CounterMap<Id, Id>,
@@ -58,11 +83,11 @@ pub struct Split<H, S> {
     is_helper_done: bool,
 }
 
-impl<H: Backend, S: Backend> Sockets<Split<H, S>> {
+impl<H: Backend, S: Backend + ?Sized> Sockets<Split<H, S>> {
     /// Hands all but loopback and paths to `stack`, for good. `false` if there is a stack already,
     /// or a socket that the host knows of.
     #[must_use]
-    pub fn join(&mut self, stack: S) -> bool {
+    pub fn join(&mut self, stack: Box<S>) -> bool {
         if !self.table.is_empty() || self.backend.stack.is_some() {
             return false;
         }
@@ -72,9 +97,15 @@ impl<H: Backend, S: Backend> Sockets<Split<H, S>> {
         self.inbound.admit_second_sender();
         true
     }
+
+    /// Whether the open question has gone to the stack.
+    pub fn is_asking_stack(&self) -> bool {
+        let is_stacks = |(id, _): &(Id, _)| self.backend.helper_id(*id).is_none();
+        self.backend.stack.is_some() && self.question.as_ref().is_some_and(is_stacks)
+    }
 }
 
-impl<H: Backend, S: Backend> Split<H, S> {
+impl<H: Backend, S: Backend + ?Sized> Split<H, S> {
     /// One that has not joined.
     pub fn new(helper: H) -> Self {
         Self {
@@ -89,10 +120,10 @@ impl<H: Backend, S: Backend> Split<H, S> {
         }
     }
 
-    /// The enclave's side, once there is one.
+    /// The stack, once there is one.
     #[inline]
     pub fn stack(&mut self) -> Option<&mut S> {
-        self.stack.as_mut()
+        self.stack.as_deref_mut()
     }
 
     /// Whether the next batch holds an event that came from neither side.
@@ -195,7 +226,7 @@ impl<H: Backend, S: Backend> Split<H, S> {
     }
 }
 
-impl<H: Backend, S: Backend> Backend for Split<H, S> {
+impl<H: Backend, S: Backend + ?Sized> Backend for Split<H, S> {
     fn submit(&mut self, id: Id, command: &Command, payload: &[u8]) {
         match command {
             _ if self.stack.is_none() => return self.helper.submit(id, command, payload),
@@ -214,7 +245,7 @@ impl<H: Backend, S: Backend> Backend for Split<H, S> {
     fn refresh(&mut self) -> Result<(), Fault> {
         self.is_helper_done = false;
         self.helper.refresh()?;
-        self.stack.as_mut().map_or(Ok(()), S::refresh)
+        self.stack().map_or(Ok(()), S::refresh)
     }
 
     fn next(&mut self, payload: &mut Vec<u8>) -> Result<Option<(Id, Event)>, Fault> {
@@ -235,6 +266,13 @@ impl<H: Backend, S: Backend> Backend for Split<H, S> {
                 }
             }
         }
-        self.stack.as_mut().map_or(Ok(None), |stack| stack.next(payload))
+        while let Some((id, event)) = self.stack().map_or(Ok(None), |stack| stack.next(payload))? {
+            check_stacks(&event)?;
+            // An honest event may cross the command that moves its socket to the helper.
+            if self.helper_id(id).is_none() {
+                return Ok(Some((id, event)));
+            }
+        }
+        Ok(None)
     }
 }

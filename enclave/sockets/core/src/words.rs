@@ -6,11 +6,8 @@
 
 #![allow(unsafe_code)]
 
-use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 use std::arch::asm;
 use std::sync::atomic::AtomicU64;
-
-use crate::packets::Memory;
 
 /// # Safety
 /// `from` must be readable and `to` writable for `count` words, and they must not overlap.
@@ -46,12 +43,9 @@ pub fn append(bytes: &mut Vec<u8>, shared: &[AtomicU64]) {
     }
 }
 
-/// Too large for the stack.
-pub fn zeroed_packet_memory() -> Box<Memory> {
-    let layout = Layout::new::<Memory>();
-    // SAFETY: the block has the type's layout, and the type is all atomics, for which zero is valid.
-    unsafe {
-        let block = alloc_zeroed(layout);
-        if block.is_null() { handle_alloc_error(layout) } else { Box::from_raw(block.cast()) }
-    }
+/// Up to 8 bytes as a word, padded with zeros.
+pub fn word_of(chunk: &[u8]) -> u64 {
+    let mut word = [0; 8];
+    word[..chunk.len()].copy_from_slice(chunk);
+    u64::from_le_bytes(word)
 }

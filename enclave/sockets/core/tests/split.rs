@@ -57,7 +57,7 @@ struct World(Sockets<Split<Script, Script>>);
 impl World {
     fn new() -> Self {
         let mut sockets = Sockets::new(Split::new(Script::default()));
-        assert!(sockets.join(Script::default()));
+        assert!(sockets.join(Box::<Script>::default()));
         Self(sockets)
     }
 
@@ -71,8 +71,12 @@ impl World {
     }
 
     fn stack_says(&mut self, id: Id, event: Event, len: usize) {
+        self.stack_tries(id, event, len).unwrap();
+    }
+
+    fn stack_tries(&mut self, id: Id, event: Event, len: usize) -> Result<(), Fault> {
         self.0.backend.stack().unwrap().to_say.push_back((id, event, len));
-        self.0.pump().unwrap();
+        self.0.pump()
     }
 
     /// Puts a question, and has the side that heard it agree.
@@ -110,10 +114,10 @@ impl World {
 fn a_program_joins_once_and_only_without_sockets() {
     let mut sockets = Sockets::new(Split::new(Script::default()));
     let early = sockets.open(Family::V4, Kind::Stream);
-    assert!(!sockets.join(Script::default()));
+    assert!(!sockets.join(Box::<Script>::default()));
     sockets.close(early);
-    assert!(sockets.join(Script::default()));
-    assert!(!sockets.join(Script::default()));
+    assert!(sockets.join(Box::<Script>::default()));
+    assert!(!sockets.join(Box::<Script>::default()));
     let late = sockets.open(Family::Unix, Kind::Stream);
     assert_ne!(sockets.backend.helper.heard.last().unwrap().0, early);
     sockets.close(late);
@@ -233,4 +237,47 @@ fn a_stack_that_has_filled_its_windows_leaves_the_helper_its_own() {
     world.connecting(LOCAL);
     world.host_says(1, connected(LOCAL), 0).unwrap();
     assert_eq!(world.host_says(1, Event::Data, MAX_PAYLOAD), Ok(()));
+}
+
+#[test]
+fn the_stack_cannot_touch_the_helpers_sockets() {
+    let mut world = World::new();
+    let (listener, outgoing) = (world.listener(LOCAL), world.connecting(LOCAL));
+    world.host_says(1, accepted(2, LOCAL, LOCAL), 0).unwrap();
+    world.host_says(3, connected(LOCAL), 0).unwrap();
+    let (incoming, _) = world.0.accept(listener).unwrap();
+    for id in [outgoing, incoming] {
+        world.stack_says(id, Event::Data, 5);
+        world.stack_says(id, Event::End, 0);
+        assert_eq!(world.0.receive(id, &mut [0; 9], false), Err(EAGAIN));
+    }
+    world.stack_says(listener, accepted(2, REMOTE, REMOTE), 0);
+    assert_eq!(world.0.accept(listener), Err(EAGAIN));
+    world.0.ask(listener, Command::LocalAddress).unwrap();
+    assert!(!world.0.is_asking_stack());
+    world.stack_says(listener, named(REMOTE), 0);
+    assert_eq!(world.0.take_answer(), None);
+}
+
+#[test]
+fn the_stack_cannot_pose_as_this_machine() {
+    let mut world = World::new();
+    let (listener, outgoing) = (world.listener("0.0.0.0:9"), world.connecting(REMOTE));
+    let resolver = world.0.open(Family::V6, Kind::Datagram);
+    world.0.ask(listener, Command::LocalAddress).unwrap();
+    assert!(world.0.is_asking_stack());
+    for (id, event) in [
+        (listener, accepted(2, REMOTE, LOCAL)),
+        (listener, accepted(4, LOCAL, REMOTE)),
+        (listener, named(LOCAL)),
+        (outgoing, connected(LOCAL)),
+        (resolver, Event::Datagram(ip("[::1]:53"))),
+        (resolver, Event::Datagram(ip("[::ffff:127.0.0.1]:53"))),
+    ] {
+        assert_eq!(world.stack_tries(id, event, 0), Err(Fault::Address));
+    }
+    let under_helpers_id = accepted(1 << 63 | 6, REMOTE, REMOTE);
+    assert_eq!(world.stack_tries(listener, under_helpers_id, 0), Err(Fault::Id));
+    let datagram = Event::Datagram(ip("[2001:db8::1]:53"));
+    assert_eq!(world.stack_tries(resolver, datagram, MAX_PAYLOAD + 1), Err(Fault::Frame));
 }

@@ -4,7 +4,7 @@
 //! to be open and of the right kind, so each kind has a type that cannot be copied, and closing
 //! consumes it.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -127,13 +127,13 @@ impl Engine {
         mtu: u16,
         key: [u8; 16],
         epoch: u32,
-    ) -> Result<Self, &'static CStr> {
+    ) -> Result<Self, &'static str> {
         if IS_TAKEN.swap(true, Ordering::Acquire) {
-            return Err(c"mTCP is running already, and a process can have only one");
+            return Err("mTCP is running already, and a process can have only one");
         }
         let settings = Settings { key, hash: keyed_hash, address: address.octets(), mtu };
         if !tunic_mtcp_start(&settings, epoch) {
-            return Err(c"mTCP has too little memory to start: give the enclave more");
+            return Err("mTCP has too little memory to start: give the enclave more");
         }
         Ok(Self { mtu, epoch })
     }

@@ -1,7 +1,6 @@
 //! The [`Stack`]: TCP over IPv4 goes to mTCP, and all else to the default stack.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
-use std::ffi::CStr;
 use std::mem;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
@@ -9,9 +8,10 @@ use std::time::Duration;
 use siphasher::sip::SipHasher13;
 use siphasher::sip128::SipHasher13 as WideSipHasher13;
 use tunic_sockets_core::message::{CounterMap, Family, Kind};
-use tunic_sockets_core::stack::{Counters, MTUS, Settings};
 use tunic_sockets_core::window::{CONNECTION_COST, Ledger, Window};
-use tunic_sockets_core::{Address, Backend, Command, Event, Fault, Id, Stack};
+use tunic_sockets_core::{Address, Backend, Command, Event, Fault, Id};
+use tunic_stack_core::Stack;
+use tunic_stack_core::stack::{Counters, MTUS, Settings};
 use tunic_stack_smoltcp::Smoltcp;
 
 use crate::connection::Connection;
@@ -67,9 +67,9 @@ pub struct Mtcp {
 }
 
 impl Mtcp {
-    pub fn new(settings: &Settings) -> Result<Self, &'static CStr> {
+    pub fn new(settings: &Settings) -> Result<Self, &'static str> {
         let (Some(address), None) = (settings.ipv4, settings.ipv6) else {
-            return Err(c"mTCP has no IPv6: give it only an inner IPv4 address, or use smoltcp");
+            return Err("mTCP has no IPv6: give it only an inner IPv4 address, or use smoltcp");
         };
         let master = WideSipHasher13::new_with_key(settings.seed.first_chunk().unwrap_or(&[0; 16]));
         let derive = |purpose: &[u8]| master.hash(&[purpose, &settings.seed].concat()).as_bytes();

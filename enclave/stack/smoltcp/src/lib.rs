@@ -34,8 +34,9 @@ use smoltcp::phy::{Loopback, Medium};
 use smoltcp::time::Instant;
 use smoltcp::wire::{HardwareAddress, IpProtocol};
 use tunic_sockets_core::message::{CounterMap, NO_SOCKET};
-use tunic_sockets_core::stack::{Counters, Settings};
-use tunic_sockets_core::{Backend, Command, Event, Fault, Id, Stack};
+use tunic_sockets_core::{Backend, Command, Event, Fault, Id};
+use tunic_stack_core::Stack;
+use tunic_stack_core::stack::{Counters, Settings};
 
 use crate::commands::{Endpoint, Port};
 use crate::connection::Connection;

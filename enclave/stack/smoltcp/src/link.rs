@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use libc::ENETUNREACH;
 use smoltcp::wire::{IpRepr, TCP_HEADER_LEN, TcpRepr};
 use tunic_sockets_core::Errno;
-use tunic_sockets_core::stack::{MTUS, Settings};
+use tunic_stack_core::stack::{MTUS, Settings};
 
 use crate::limits::QUEUED_PACKETS;
 use crate::packet::{self, Flow, Packet};

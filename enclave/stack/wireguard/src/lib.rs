@@ -21,17 +21,16 @@ use std::time::Duration;
 use boringtun::noise::errors::WireGuardError;
 use boringtun::noise::{Tunn, TunnResult};
 use boringtun::x25519::{PublicKey, StaticSecret};
-use tunic_sockets_core::join::{Settings, is_unicast};
-use tunic_sockets_core::packets::{MAX_PACKET, Port};
-use tunic_sockets_core::wire::{Refusal, Tunnel};
+use tunic_sockets_core::join::Settings;
+use tunic_stack_core::packets::{MAX_PACKET, Port};
+use tunic_stack_core::settings::is_unicast;
+use tunic_stack_core::wire::{Refusal, SESSION_LIFETIME, Tunnel};
 
 /// Keeps a way open through firewalls and NAT, and tells the gateway where we are.
 const KEEPALIVE_SECONDS: u16 = 25;
 /// The protocol renews keys after 120 seconds, but only while there is traffic. An idle node
 /// renews them a little later, so that it can always be reached.
 const RENEW_AFTER: Duration = Duration::from_secs(130);
-/// The protocol forbids keys of this age.
-const REJECT_AFTER: Duration = Duration::from_secs(180);
 /// The most handshake messages between two ticks that may cost a key exchange.
 const MOST_EXCHANGES: u32 = 20;
 /// What a packet's length is rounded up to.
@@ -118,7 +117,7 @@ impl Tunnel for WireGuard {
         set_time(now);
         send(self.noise.update_timers(&mut self.buffer), port);
         let has_keys = self.noise.time_since_last_handshake().is_some();
-        self.established.take_if(|since| !has_keys || now - *since >= REJECT_AFTER);
+        self.established.take_if(|since| !has_keys || now - *since >= SESSION_LIFETIME);
         self.exchanges = 0;
         if self.established.is_none_or(|since| now - since >= RENEW_AFTER) {
             // This does nothing while a handshake is under way, which the timers repeat.

@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use boringtun::noise::rate_limiter::RateLimiter;
 use boringtun::noise::{Tunn, TunnResult};
-use tunic_sockets_core::join::{DEFAULT_MTU, Settings, StackName};
-use tunic_sockets_core::packets::{MAX_PACKET, Memory, Port, SLOTS};
-use tunic_sockets_core::stack::Counters;
-use tunic_sockets_core::wire::Wire;
-use tunic_sockets_core::{Backend, Command, Event, Fault, Id, Stack};
+use tunic_sockets_core::join::{DROP_REASONS, Settings, StackName};
+use tunic_sockets_core::{Backend, Command, Event, Fault, Id};
+use tunic_stack_core::Stack;
+use tunic_stack_core::packets::{MAX_PACKET, Memory, Port, SLOTS};
+use tunic_stack_core::settings::DEFAULT_MTU;
+use tunic_stack_core::stack::Counters;
+use tunic_stack_core::wire::{SESSION_LIFETIME, Wire};
 use tunic_stack_wireguard::{WireGuard, public_key};
 
 const NODE_SECRET: [u8; 32] = [1; 32];
@@ -112,7 +114,16 @@ impl World {
     }
 
     fn counter(&self, name: &str) -> Option<u64> {
-        self.wire.counters().iter().find(|counter| counter.0 == name).map(|counter| counter.1)
+        let totals = self.wire.totals(Duration::ZERO);
+        let left = Some(Duration::from_nanos(totals.session_end)).filter(|it| !it.is_zero());
+        match name {
+            "handshakes" => Some(totals.handshakes),
+            "handshake_age_seconds" => left.map(|left| (SESSION_LIFETIME - left).as_secs()),
+            _ => {
+                let reason = name.strip_prefix("dropped_")?;
+                Some(totals.dropped[DROP_REASONS.iter().position(|it| *it == reason)?])
+            }
+        }
     }
 
     /// Gives the node a round with these messages, and returns what it sends.

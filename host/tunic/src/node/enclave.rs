@@ -112,7 +112,17 @@ impl Folder {
         }
     }
 
-    fn spawn(&self, lock: File, log: Option<&File>, helper: Option<&Helper>) -> Result<Enclave> {
+    fn new_clock(&self) -> Option<Clock> {
+        self.settings.platform.is_signed().then(Clock::start)
+    }
+
+    fn spawn(
+        &self,
+        lock: File,
+        clock: Option<Clock>,
+        log: Option<&File>,
+        helper: Option<&Helper>,
+    ) -> Result<Enclave> {
         let (image, platform) = (self.image()?, self.settings.platform);
         image.require(platform)?;
         self.mend_modes();
@@ -127,7 +137,6 @@ impl Folder {
         let mut command = image.command(platform, &aesmd)?;
         let quoter = platform.is_signed().then(|| Quoter::start(&self.path(""), aesmd));
         let quoter = quoter.transpose()?;
-        let clock = platform.is_signed().then(Clock::start);
         // One that only obeys an order logs to a file, and serves nothing.
         let site = if log.is_none() { self.served_site()? } else { None };
         seccomp::serve(&mut command, clock.clone(), site)?;
@@ -151,6 +160,7 @@ impl Folder {
             let message = format!("a node is running in {} already", folder.display());
             return Err(Refused(message).into());
         };
+        self.image()?.require(self.settings.platform)?;
         self.require_intact_image()?;
         self.stage_trust()?;
         if !is_restart {
@@ -158,18 +168,19 @@ impl Folder {
         }
         let tunnel = self.stage_tunnel()?;
         let with_helper = with_helper || tunnel.is_some();
-        let helper = with_helper.then(|| Helper::start(self, tunnel)).transpose()?;
         let stop =
             Request { id: STOP_ID.into(), setup: None, order: Order::Stop, trust_only: false };
         files::write(&self.path(STOP_REQUEST), serde_json::to_vec(&stop)?)?;
-        let posted = self.post(Order::Run, false, mailbox)?;
         if self.settings.platform.is_signed() {
             say!(
                 "tunic: Gramine will call two settings insecure, flock and allowed_files. Both are \
                  meant: security.md says why."
             );
         }
-        let mut enclave = self.spawn(lock, None, helper.as_ref())?;
+        let clock = self.new_clock();
+        let helper = with_helper.then(|| Helper::start(self, tunnel, clock.clone())).transpose()?;
+        let posted = self.post(Order::Run, false, mailbox)?;
+        let mut enclave = self.spawn(lock, clock, None, helper.as_ref())?;
         let child = &mut enclave.process;
         let started =
             process::wait_before_interrupt(ANSWER_TIMEOUT, || {
@@ -190,7 +201,7 @@ impl Folder {
                     child.kill()?;
                 }
                 child.wait()?;
-                Err(error)
+                Err(helper.into_iter().fold(error, |error, helper| helper.blame(error)))
             }
         }
     }
@@ -241,7 +252,7 @@ impl Folder {
     fn ask_once(&self, lock: File, posted: &Posted) -> Result<()> {
         self.stage_trust()?;
         let mut log = tempfile::tempfile()?;
-        let exit = self.spawn(lock, Some(&log), None)?.process.wait()?;
+        let exit = self.spawn(lock, self.new_clock(), Some(&log), None)?.process.wait()?;
         let mut bytes = Vec::new();
         log.rewind().and_then(|()| log.read_to_end(&mut bytes))?;
         let text = String::from_utf8_lossy(&bytes);

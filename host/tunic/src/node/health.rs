@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use tunic_common::{files, say};
 use tunic_protocol::metrics::plain;
-use tunic_sockets_core::packets;
+use tunic_stack_core::packets;
 use tunic_web_settings::Service;
 
 use super::folder::Folder;
@@ -41,7 +41,7 @@ pub struct Watch {
 enum Pulse {
     /// It finishes a TLS handshake at one of these.
     Handshake(Vec<SocketAddr>),
-    /// The host cannot connect into a tunnel, but only that loop sends the tunnel's packets.
+    /// The host cannot connect into a tunnel, but the stack sends only while that loop turns.
     Packets { memory: File, sent: [u8; 8], since: Instant },
 }
 

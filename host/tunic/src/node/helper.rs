@@ -1,22 +1,23 @@
 //! Starts the socket helper beside an enclave, and ends it after. On secureTCP, the helper keeps
-//! only loopback and Unix sockets, and the forwarder gets the rest.
+//! only loopback and Unix sockets, and the stack's enclave gets the rest.
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, Stdio};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Error, Result};
 use tunic_common::Outcome;
 use tunic_protocol::PlatformKind;
-use tunic_socket_helper::{FAREWELL_TIMEOUT, READY};
 
+use super::clock::Clock;
+use super::companion::Companion;
 use super::folder::Folder;
 use super::memory::Memory;
-use super::tunnel;
-use crate::process;
+use super::tunnel::stack::{self, Stack};
+use super::tunnel::{self, Attachment};
 
 /// The manifest has this name in it.
 const LINK: &str = "input/sockets";
@@ -30,40 +31,42 @@ pub fn serve() -> Result<Outcome> {
 }
 
 pub struct Helper {
-    process: Child,
+    process: Companion,
     sockets: Memory,
-    packets: Option<Memory>,
+    stack: Option<Stack>,
+    packets: Option<(Memory, Attachment)>,
     is_native: bool,
 }
 
 impl Helper {
-    /// Starts a helper for the next enclave in `folder`, whose lock the caller holds.
-    pub fn start(folder: &Folder, tunnel: Option<tunnel::Settings>) -> Result<Self> {
+    /// Starts a helper for the next enclave in `folder`, whose lock the caller holds. For a
+    /// `tunnel` it starts the stack too, on that enclave's `clock`.
+    pub fn start(
+        folder: &Folder,
+        tunnel: Option<tunnel::Settings>,
+        clock: Option<Clock>,
+    ) -> Result<Self> {
         let packets = tunnel.map(|settings| tunnel::attach(folder, settings)).transpose()?;
+        let stack = packets.as_ref().map(|(memory, _)| Stack::start(folder, memory, clock));
+        let stack = stack.transpose()?.flatten();
         let sockets = Memory::new("tunic-sockets", folder.path(LINK))?;
         // Unlike the path of our program, this one outlasts an upgrade.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("tunic").arg("socket-helper").current_dir(folder.path("")).process_group(0);
-        command.stdin(sockets.file.try_clone()?).stdout(Stdio::piped());
-        let process = process::die_with_parent(&mut command).spawn();
-        let process = process.context("cannot start the socket helper")?;
+        command.arg0("tunic").arg("socket-helper").stdin(sockets.file.try_clone()?);
+        let process = Companion::start("socket helper", &mut command, folder)?;
         let is_native = folder.settings.platform == PlatformKind::Native;
-        let mut helper = Self { process, sockets, packets, is_native };
-
-        let mut said = [0; READY.len()];
-        let is_ready =
-            helper.process.stdout.as_mut().is_some_and(|s| s.read_exact(&mut said).is_ok());
-        ensure!(is_ready, "the socket helper did not start; its message above says why");
-        Ok(helper)
+        Ok(Self { process, sockets, stack, packets, is_native })
     }
 
-    /// The memory that the enclave shares with the forwarder, if it is on secureTCP.
+    /// The memory that the node shares with the forwarder, if it is on secureTCP.
     pub fn packets(&self) -> Option<&File> {
-        self.packets.as_ref().map(|memory| &memory.file)
+        self.packets.as_ref().map(|(memory, _)| &memory.file)
     }
 
     fn memories(&self) -> impl Iterator<Item = &Memory> {
-        [&self.sockets].into_iter().chain(&self.packets)
+        let others =
+            [self.stack.as_ref().map(|it| &it.memory), self.packets.as_ref().map(|it| &it.0)];
+        others.into_iter().flatten().chain([&self.sockets])
     }
 
     /// Lets the process that `command` starts inherit the memory.
@@ -76,7 +79,8 @@ impl Helper {
             let others = others.filter_map(|(_, value)| value).flat_map(|it| [it, ":".as_ref()]);
             let preload: OsString = others.chain([LAYER.as_ref()]).collect();
             command.env("LD_PRELOAD", preload);
-            command.envs([("TUNIC_SOCKETS", LINK), ("TUNIC_PACKETS", tunnel::LINK)]);
+            command.env("TUNIC_SOCKETS", LINK);
+            command.envs([("TUNIC_STACK", stack::LINK), ("TUNIC_PACKETS", tunnel::LINK)]);
         }
     }
 
@@ -85,19 +89,17 @@ impl Helper {
         self.memories().for_each(Memory::withdraw);
     }
 
-    /// After the enclave's end: lets the helper send the rest, and fails if it was killed.
-    pub fn finish(mut self) -> Result<()> {
-        let exit = process::wait(2 * FAREWELL_TIMEOUT, || Ok(self.process.try_wait()?))?;
-        let killed = exit.filter(|exit| exit.signal().is_some());
-        killed.map_or(Ok(()), |exit| {
-            bail!("the socket helper ended ({exit}), and the enclave with it")
-        })
+    /// After an enclave has ended in its start: says whether `error` has come of a refusal.
+    pub fn blame(self, error: Error) -> Error {
+        match self.stack {
+            Some(mut stack) => stack.blame(error),
+            None => error,
+        }
     }
-}
 
-impl Drop for Helper {
-    fn drop(&mut self) {
-        self.process.kill().ok();
-        self.process.wait().ok();
+    /// After the enclave's end: lets helper and stack send the rest, and fails if one was killed.
+    pub fn finish(mut self) -> Result<()> {
+        self.process.finish()?;
+        self.stack.as_mut().map_or(Ok(()), |stack| stack.process.finish())
     }
 }

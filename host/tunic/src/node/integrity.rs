@@ -27,15 +27,18 @@ struct TrustedFile {
 }
 
 impl Folder {
-    /// Fails, and names the file, unless the image is as its manifest lists it.
+    /// Fails, and names the file, unless the image is as its manifests list it.
     pub(super) fn require_intact_image(&self) -> Result<()> {
-        let name = self.image()?.name();
-        let manifest = match self.settings.platform {
-            PlatformKind::Native => return Ok(()),
-            PlatformKind::Direct => format!("{IN_NODE}/{name}.manifest"),
-            PlatformKind::Emulated => format!("{IN_NODE}/emulated/{name}.manifest.sgx"),
-            PlatformKind::Sgx => format!("{IN_NODE}/{name}.manifest.sgx"),
-        };
+        match self.settings.platform {
+            PlatformKind::Native => Ok(()),
+            platform => self
+                .image()?
+                .manifests(platform)
+                .try_for_each(|it| self.require_listed(&it.to_string_lossy())),
+        }
+    }
+
+    fn require_listed(&self, manifest: &str) -> Result<()> {
         let fault = |file: &str, what: &str| {
             format!(
                 "{} {what}; put {IN_NODE}/ back from a backup or from this node's release, as its \
@@ -43,9 +46,9 @@ impl Folder {
                 self.path(file).display()
             )
         };
-        let text = fs::read_to_string(self.path(&manifest)).unwrap_or_default();
+        let text = fs::read_to_string(self.path(manifest)).unwrap_or_default();
         let Ok(Manifest { sgx }) = toml::from_str(&text) else {
-            bail!(fault(&manifest, "is missing or damaged"));
+            bail!(fault(manifest, "is missing or damaged"));
         };
         for TrustedFile { uri, sha256: listed } in &sgx.trusted_files {
             let file = uri.trim_start_matches("file:");

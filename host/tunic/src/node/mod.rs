@@ -3,6 +3,7 @@
 mod adopt;
 mod bandwidth;
 mod clock;
+mod companion;
 pub mod console;
 mod disk;
 mod enclave;

@@ -3,131 +3,98 @@
 //! It is the socket layer, and a constructor that joins as the variables `TUNIC_TEST_*` say.
 //! `tests/harness/layer.py` sets them.
 
-use std::fs::File;
+mod inside;
+mod tunnels;
+
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use hex::FromHex;
-use tunic_sockets_core::join::{Settings, StackName};
-use tunic_sockets_core::packets::Port;
-use tunic_sockets_core::wire::{Refusal, Tunnel};
+use tunic_attest::Measurement;
+use tunic_attest::platform::Simulated;
+use tunic_sockets_core::join::{DROP_REASONS, Settings, Setup, StackName, Totals};
+use tunic_stack_core::wire::Tunnel;
 use tunic_stack_wireguard::WireGuard;
 
-/// No tunnel: the rings hold plain IP packets.
-struct Plain;
+use crate::inside::Inside;
+use crate::tunnels::{Hurried, Plain};
 
-impl Tunnel for Plain {
-    fn tick(&mut self, _: Duration, _: &mut Port) {}
-
-    fn open<'a>(
-        &'a mut self,
-        _: Duration,
-        message: &'a [u8],
-        _: &mut Port,
-    ) -> Result<Option<&'a [u8]>, Refusal> {
-        Ok(Some(message))
-    }
-
-    fn seal(&mut self, buffer: &mut [u8], len: usize, port: &mut Port) {
-        port.send(&buffer[..len]);
-    }
-
-    fn established(&self) -> Option<Duration> {
-        Some(Duration::ZERO)
-    }
-
-    fn handshakes(&self) -> u64 {
-        0
-    }
+fn variable<T: FromStr>(name: &str) -> Result<T> {
+    let value = std::env::var(format!("TUNIC_TEST_{name}")).ok().and_then(|it| it.parse().ok());
+    value.with_context(|| format!("TUNIC_TEST_{name} is missing or wrong"))
 }
 
-/// WireGuard on a clock that runs `speed` times as fast as the stack's.
-struct Hurried {
-    tunnel: WireGuard,
-    speed: u32,
+fn key(name: &str) -> Result<[u8; 32]> {
+    Ok(FromHex::from_hex(variable::<String>(name)?)?)
 }
 
-impl Tunnel for Hurried {
-    fn tick(&mut self, now: Duration, port: &mut Port) {
-        self.tunnel.tick(now * self.speed, port);
-    }
-
-    fn open<'a>(
-        &'a mut self,
-        now: Duration,
-        message: &'a [u8],
-        port: &mut Port,
-    ) -> Result<Option<&'a [u8]>, Refusal> {
-        self.tunnel.open(now * self.speed, message, port)
-    }
-
-    fn seal(&mut self, buffer: &mut [u8], len: usize, port: &mut Port) {
-        self.tunnel.seal(buffer, len, port);
-    }
-
-    fn established(&self) -> Option<Duration> {
-        self.tunnel.established().map(|since| since / self.speed)
-    }
-
-    fn handshakes(&self) -> u64 {
-        self.tunnel.handshakes()
-    }
-}
-
-fn variable<T: FromStr>(name: &str) -> Option<T> {
-    std::env::var(format!("TUNIC_TEST_{name}")).ok()?.parse().ok()
-}
-
-fn key(name: &str) -> Option<[u8; 32]> {
-    FromHex::from_hex(variable::<String>(name)?).ok()
-}
-
-fn from_environment() -> Option<(Box<dyn Tunnel + Send>, Settings)> {
+fn join() -> Result<()> {
     let is_mtcp = variable::<String>("STACK")? == "mtcp";
     let settings = Settings {
         gateway_key: key("GATEWAY_KEY")?,
-        ipv4: variable("IPV4"),
-        ipv6: variable("IPV6"),
+        ipv4: variable("IPV4").ok(),
+        ipv6: variable("IPV6").ok(),
         mtu: variable("MTU")?,
         stack: if is_mtcp { StackName::Mtcp } else { StackName::Smoltcp },
     };
-    settings.check().ok()?;
-    if variable("PLAIN")? {
-        return Some((Box::new(Plain), settings));
-    }
-    let tunnel = WireGuard::new(&key("SECRET")?, &settings)?;
-    Some(match variable("SPEED")? {
-        1 => (Box::new(tunnel), settings),
-        speed => (Box::new(Hurried { tunnel, speed }), settings),
-    })
+    let setup = Setup { tunnel_key: key("SECRET")?, settings };
+    let Ok(pin) = variable::<PathBuf>("PIN") else { return join_inside(&setup) };
+    let cpu = serde_json::from_slice(&fs::read(variable::<PathBuf>("CPU")?)?)?;
+    tunic_node::stack::join(&Simulated::new(cpu, Measurement([0; 32])), &pin, &setup)
 }
 
-/// Keeps the counters in `file`, in a block of fixed length that one write replaces.
+fn join_inside(Setup { tunnel_key, settings }: &Setup) -> Result<()> {
+    let wireguard = || WireGuard::new(tunnel_key, settings).context("the gateway's key is wrong");
+    let tunnel: Box<dyn Tunnel + Send> = match (variable("PLAIN")?, variable("SPEED")?) {
+        (true, _) => Box::new(Plain),
+        (false, 1) => Box::new(wireguard()?),
+        (false, speed) => Box::new(Hurried { tunnel: wireguard()?, speed }),
+    };
+    // Its bell is to be the kernel's socket, so it comes before the layer.
+    let inside = Inside::new(tunnel, settings)?;
+    tunic_sockets::start();
+    tunic_sockets::carry_by(Box::new(inside));
+    Ok(())
+}
+
+/// Keeps the totals in `file`, in a block of fixed length that one write replaces.
 fn report(file: &File) {
-    loop {
-        let mut block = [b' '; 1024];
-        // SAFETY: the block has this length.
-        unsafe { tunic_sockets::tunic_tunnel_counters(block.as_mut_ptr(), block.len()) };
-        file.write_all_at(&block, 0).ok();
+    while let Some(Totals { handshakes, dropped, stack, .. }) = tunic_node::stack::totals() {
+        let mut text = format!("handshakes {handshakes} stack_syn_cookies {}", stack.syn_cookies);
+        for (reason, count) in DROP_REASONS.iter().zip(dropped) {
+            text += &format!(" dropped_{reason} {count}");
+        }
+        file.write_all_at(format!("{text:1024}").as_bytes(), 0).ok();
         std::thread::sleep(Duration::from_millis(100));
     }
 }
 
-extern "C" fn start() {
-    tunic_sockets::start();
-    let joined = from_environment()
-        .ok_or(c"a variable TUNIC_TEST_* is missing or wrong")
-        .and_then(|(tunnel, settings)| tunic_sockets::join(tunnel, &settings));
-    if let Err(cause) = joined {
-        eprintln!("cannot join the tunnel: {}", cause.to_string_lossy());
+/// Joins, or ends the program. With `TUNIC_TEST_LATE`, the program calls this itself.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_test_join() {
+    if let Err(cause) = join() {
+        eprintln!("cannot join the tunnel: {cause:#}");
         std::process::exit(2);
     }
-    if let Some(file) = variable::<String>("COUNTERS").and_then(|path| File::create(path).ok()) {
+    if let Ok(file) = variable::<PathBuf>("COUNTERS").and_then(|path| Ok(File::create(path)?)) {
         std::thread::spawn(move || report(&file));
     }
 }
 
+extern "C" fn start() {
+    if variable::<PathBuf>("PIN").is_ok() {
+        tunic_sockets::start();
+    }
+    if variable::<String>("LATE").is_err() {
+        tunic_test_join();
+    }
+}
+
+// Before the layer's own constructor.
 #[used]
-#[unsafe(link_section = ".init_array")]
+#[unsafe(link_section = ".init_array.00200")]
 static START: extern "C" fn() = start;

@@ -2,8 +2,8 @@ use super::Urgency::{High, Low};
 use super::*;
 use crate::message::MAX_PAYLOAD;
 
-/// Joins two ends, on a stack that holds their memory.
-fn joined(test: fn(EnclaveEnd, HelperEnd)) {
+/// Runs `test` on a stack that holds fresh memory.
+pub fn with_memory<T: Send>(test: impl FnOnce(&Memory) -> T + Send) -> T {
     let half = || Half {
         version: AtomicU64::new(0),
         port: AtomicU64::new(0),
@@ -12,11 +12,13 @@ fn joined(test: fn(EnclaveEnd, HelperEnd)) {
         _rest_of_cache_line: Default::default(),
         ring: [const { AtomicU64::new(0) }; ring::WORDS],
     };
-    let thread = std::thread::Builder::new().stack_size(32 << 20).spawn(move || {
-        let memory = Memory { enclave: half(), helper: half() };
-        test(EnclaveEnd::enclave(&memory), HelperEnd::helper(&memory));
-    });
-    thread.unwrap().join().unwrap();
+    let run = move || test(&Memory { enclave: half(), helper: half() });
+    let thread = std::thread::Builder::new().stack_size(32 << 20);
+    std::thread::scope(|scope| thread.spawn_scoped(scope, run).unwrap().join().unwrap())
+}
+
+fn joined(test: fn(EnclaveEnd, HelperEnd)) {
+    with_memory(|memory| test(EnclaveEnd::enclave(memory), HelperEnd::helper(memory)));
 }
 
 #[test]

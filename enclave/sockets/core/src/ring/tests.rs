@@ -58,7 +58,7 @@ fn a_writer_that_goes_back_or_too_far_is_refused() {
 #[test]
 fn a_wrong_length_is_refused_even_with_the_right_check_word() {
     for (message, payload, written) in
-        [(MAX_MESSAGE + 1, 0, CAPACITY), (0, MAX_PAYLOAD + 1, CAPACITY), (0, 9, 3), (0, 0, 1)]
+        [(MAX_MESSAGE + 1, 0, CAPACITY), (0, MAX_FRAME + 1, CAPACITY), (0, 9, 3), (0, 0, 1)]
     {
         let memory = memory();
         let lengths = (message as u64) << 32 | payload as u64;

@@ -5,8 +5,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tunic_sockets_core::message::{Answer, Family, Kind};
-use tunic_sockets_core::stack::{Counters, Settings};
-use tunic_sockets_core::{Address, Backend, Command, Errno, Event, Fault, Id, Sockets, Stack};
+use tunic_sockets_core::{Address, Backend, Command, Errno, Event, Fault, Id, Sockets};
+use tunic_stack_core::Stack;
+use tunic_stack_core::stack::{Counters, Settings};
 
 use crate::segment::{ACK, OWN, PEER, SYN, Segment};
 

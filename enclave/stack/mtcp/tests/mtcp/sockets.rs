@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use libc::{EADDRINUSE, EADDRNOTAVAIL, EAGAIN, ECONNREFUSED, ENETUNREACH, EOPNOTSUPP, ETIMEDOUT};
 use tunic_sockets_core::message::{Family, Kind};
-use tunic_sockets_core::stack::Settings;
 use tunic_sockets_core::{Address, Command, Id};
+use tunic_stack_core::stack::Settings;
 
 use crate::rig::{PORT, Rig, answer_to, at, settings};
 use crate::segment::{ACK, FIN, OWN, PEER, RST};

@@ -9,7 +9,8 @@ use libc::{
 };
 use smoltcp::wire::{IpProtocol, TcpControl};
 use tunic_sockets_core::message::{Answer, Figures, Kind, NO_SOCKET};
-use tunic_sockets_core::{Address, Backend, Command, Stack};
+use tunic_sockets_core::{Address, Backend, Command};
+use tunic_stack_core::Stack;
 
 use crate::host::{Host, v4, v6};
 use crate::network::{Network, Path};

@@ -5,7 +5,8 @@ use std::time::Duration;
 use libc::EAGAIN;
 use smoltcp::wire::{TcpControl, TcpRepr};
 use tunic_sockets_core::message::Kind;
-use tunic_sockets_core::{Id, Stack, window};
+use tunic_sockets_core::{Id, window};
+use tunic_stack_core::Stack;
 use tunic_stack_smoltcp::limits::{
     ALL_BUFFERS, BUFFER, HALF_OPEN, ORPHANS, QUEUED_PACKETS, TIME_WAIT,
 };

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use libc::{EAGAIN, ECONNRESET, EHOSTUNREACH};
 use smoltcp::wire::{Ipv4Packet, TcpControl, TcpRepr};
+use tunic_sockets_core::Address;
 use tunic_sockets_core::message::Kind;
-use tunic_sockets_core::{Address, Stack};
+use tunic_stack_core::Stack;
 
 use crate::host::{Host, v4, v6};
 use crate::stranger::{PORT, Stranger, complaint, datagram, segments};

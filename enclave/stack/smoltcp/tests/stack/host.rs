@@ -4,8 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use tunic_sockets_core::message::{Answer, Family, Kind};
-use tunic_sockets_core::stack::{Counters, Settings};
-use tunic_sockets_core::{Address, Command, Errno, Id, Sockets, Stack};
+use tunic_sockets_core::{Address, Command, Errno, Id, Sockets};
+use tunic_stack_core::Stack;
+use tunic_stack_core::stack::{Counters, Settings};
 use tunic_stack_smoltcp::Smoltcp;
 
 pub const MTU: usize = 1420;

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tunic_sockets_core::{Id, Stack};
+use tunic_sockets_core::Id;
+use tunic_stack_core::Stack;
 
 use crate::host::{Host, MTU};
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use libc::{ETIMEDOUT, IPPROTO_TCP, SOL_SOCKET};
 use smoltcp::wire::{TcpControl, TcpRepr, TcpSeqNumber};
-use tunic_sockets_core::{Id, Stack};
+use tunic_sockets_core::Id;
+use tunic_stack_core::Stack;
 
 use crate::host::{Host, v4};
 use crate::stranger::{Stranger, complaint, parse, segments};

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use smoltcp::wire::{IpProtocol, TcpControl, TcpRepr, TcpSeqNumber};
 use tunic_sockets_core::message::Kind;
-use tunic_sockets_core::{Address, Id, Stack};
+use tunic_sockets_core::{Address, Id};
+use tunic_stack_core::Stack;
 
 use crate::host::{Host, v4, v6};
 use crate::stranger::{PORT, Stranger, complaint, packet, parse};

@@ -6,7 +6,8 @@ use smoltcp::wire::{
     Icmpv4Packet, Icmpv6Packet, IpProtocol, IpRepr, Ipv4Packet, Ipv6Packet, TcpControl, TcpPacket,
     TcpRepr, TcpSeqNumber, UdpPacket,
 };
-use tunic_sockets_core::{Id, Stack};
+use tunic_sockets_core::Id;
+use tunic_stack_core::Stack;
 
 use crate::host::{Host, v4, v6};
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use libc::EAGAIN;
-use tunic_sockets_core::{Id, Stack};
+use tunic_sockets_core::Id;
+use tunic_stack_core::Stack;
 use tunic_stack_smoltcp::limits::FIRST_WINDOW;
 
 use crate::host::{Host, v4, v6};

@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, IoSlice, Read};
 use std::mem::MaybeUninit;
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -23,26 +25,60 @@ const MAX_LINE_LEN: usize = 1024;
 /// How long a predecessor may take to give up the port.
 const START_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Attaches `memory`, or fails. From then on a thread keeps it attached until this process ends.
-pub fn keep(settings: Settings, memory: File) -> Result<()> {
-    let mut stream = process::retry(START_TIMEOUT, || attach(&settings, &memory))?;
-    let watch = move || {
-        loop {
-            let cause = read_line(&mut stream).unwrap_or_else(|error| format!("{error:#}"));
-            say!("tunic: the node is cut off until the forwarder is back ({cause})");
-            stream = attach_again(&settings, &memory);
-            say!("tunic: attached to the forwarder again");
-        }
-    };
-    thread::Builder::new().spawn(watch).map(drop).context("cannot start a thread")
+/// The connection to the forwarder, for as long as the attachment is wanted.
+type Connection = Arc<Mutex<Option<UnixStream>>>;
+
+/// Frees the node's port at the forwarder when it is dropped.
+pub struct Attachment(Connection);
+
+impl Attachment {
+    /// Attaches `memory`, or fails. From then on a thread keeps it attached.
+    pub fn keep(settings: Settings, memory: File) -> Result<Self> {
+        let mut stream = process::retry(START_TIMEOUT, || attach(&settings, &memory))?;
+        let connection = Arc::new(Mutex::new(Some(stream.get_ref().try_clone()?)));
+        let attachment = Self(connection.clone());
+        let watch = move || {
+            loop {
+                let cause = read_line(&mut stream).unwrap_or_else(|error| format!("{error:#}"));
+                lock(&connection).as_ref()?.shutdown(Shutdown::Both).ok();
+                say!("tunic: the node is cut off until the forwarder is back ({cause})");
+                stream = attach_again(&settings, &memory, &connection)?;
+                say!("tunic: attached to the forwarder again");
+            }
+        };
+        thread::Builder::new().spawn::<_, Option<()>>(watch).context("cannot start a thread")?;
+        Ok(attachment)
+    }
 }
 
-fn attach_again(settings: &Settings, memory: &File) -> BufReader<UnixStream> {
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        if let Some(stream) = lock(&self.0).take() {
+            stream.shutdown(Shutdown::Both).ok();
+        }
+    }
+}
+
+fn lock(connection: &Connection) -> MutexGuard<'_, Option<UnixStream>> {
+    connection.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `None` once the attachment is no longer wanted.
+fn attach_again(
+    settings: &Settings,
+    memory: &File,
+    connection: &Connection,
+) -> Option<BufReader<UnixStream>> {
     let mut logged = String::new();
     loop {
         thread::sleep(RETRY_INTERVAL);
-        match attach(settings, memory).map_err(|error| format!("{error:#}")) {
-            Ok(stream) => return stream,
+        lock(connection).as_ref()?;
+        let attached = attach(settings, memory).and_then(|it| Ok((it.get_ref().try_clone()?, it)));
+        match attached.map_err(|error| format!("{error:#}")) {
+            Ok((copy, stream)) => {
+                *lock(connection).as_mut()? = copy;
+                return Some(stream);
+            }
             Err(cause) if cause == logged => {}
             Err(cause) => {
                 say!("tunic: {cause}");

@@ -4,6 +4,7 @@ mod attachment;
 pub mod offer;
 mod resolver;
 mod settings;
+pub mod stack;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -12,15 +13,16 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use tunic_common::files;
 use tunic_protocol::layout;
-use tunic_sockets_core::packets;
+use tunic_stack_core::packets;
 
+pub use attachment::Attachment;
 pub use settings::{Settings, TUNNEL};
 
 use super::folder::Folder;
 use super::memory::Memory;
 use crate::Refused;
 
-/// The manifest has this name in it.
+/// The stack's manifest has this name in it.
 pub const LINK: &str = "input/packets";
 
 impl Folder {
@@ -63,15 +65,15 @@ impl Folder {
 }
 
 /// Makes the packet memory for the next enclave in `folder`, and has the forwarder serve it.
-pub fn attach(folder: &Folder, mut settings: Settings) -> Result<Memory> {
+pub fn attach(folder: &Folder, mut settings: Settings) -> Result<(Memory, Attachment)> {
     resolver::warn(folder);
     let memory = Memory::new("tunic-packets", folder.path(LINK))?;
     memory.file.set_len(size_of::<packets::Memory>() as u64)?;
     // The forwarder serves other nodes too, and memory that shrank would crash it.
     fcntl_add_seals(&memory.file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     settings.socket = folder.path("").join(settings.socket);
-    attachment::keep(settings, memory.file.try_clone()?)
+    let attachment = Attachment::keep(settings, memory.file.try_clone()?)
         .inspect_err(|_| memory.withdraw())
         .context("this node is on secureTCP, and cannot attach to its forwarder")?;
-    Ok(memory)
+    Ok((memory, attachment))
 }

@@ -10,6 +10,7 @@ use tunic_attest::TunnelKey;
 use tunic_common::{files, text};
 use tunic_gateway::Address;
 use tunic_sockets_core::join::{self, StackName};
+use tunic_stack_core::settings::{DEFAULT_MTU, check};
 
 use crate::Refused;
 use crate::node::folder::MAX_TEXT_LEN;
@@ -72,7 +73,7 @@ impl Settings {
             gateway_key: gateway.public_key.0,
             ipv4: None,
             ipv6: None,
-            mtu: mtu.unwrap_or(join::DEFAULT_MTU),
+            mtu: mtu.unwrap_or(DEFAULT_MTU),
             stack,
         };
         for Address(address) in addresses {
@@ -82,7 +83,7 @@ impl Settings {
             };
             ensure!(is_first, "{address} is one too many; give one address for each IP version");
         }
-        inner.check().map_err(|cause| anyhow!(cause))?;
+        check(&inner).map_err(|cause| anyhow!(cause))?;
         let endpoint = gateway.endpoint.trim().parse::<SocketAddrV4>().ok();
         let endpoint = endpoint.filter(|it| it.port() != 0 && !it.ip().is_unspecified());
         let endpoint = endpoint.with_context(|| {

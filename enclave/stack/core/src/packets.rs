@@ -1,4 +1,4 @@
-//! The memory that an enclave shares with the forwarder: a ring of packets each way.
+//! The memory that the stack's enclave shares with the forwarder: a ring of packets each way.
 //!
 //! It stands for a network, which may lose or damage any packet, so nothing in it is fatal and a
 //! forwarder may come and go. A hostile host can:
@@ -10,11 +10,11 @@
 //! - Fill the ring as fast as it is read. A batch ends where the writer stood at its start.
 //! - Fake or hide the enclave's sleep, which costs a needless wake-up or a delay.
 
+use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-use crate::ring::word_of;
-use crate::words;
+use tunic_sockets_core::words::{self, word_of};
 
 /// The packets that a ring holds.
 pub const SLOTS: u64 = 2048;
@@ -61,8 +61,15 @@ pub const SENT_OFFSET: u64 = std::mem::offset_of!(Memory, outward.written) as u6
 
 impl Memory {
     /// Private memory, for two ends in one process.
+    #[allow(unsafe_code)]
     pub fn zeroed() -> Box<Self> {
-        words::zeroed_packet_memory()
+        let layout = Layout::new::<Self>();
+        // SAFETY: the block has the type's layout, and the type is all atomics, for which zero is
+        // valid. It is too large for the stack.
+        unsafe {
+            let block = alloc_zeroed(layout);
+            if block.is_null() { handle_alloc_error(layout) } else { Box::from_raw(block.cast()) }
+        }
     }
 }
 

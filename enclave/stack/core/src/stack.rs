@@ -1,9 +1,9 @@
-//! The seam between a TCP/IP stack in the enclave and the tunnel that carries its packets.
+//! The seam between a TCP/IP stack and the tunnel that carries its packets.
 //!
 //! A stack does no I/O and reads no clock. Its owner runs it in rounds:
 //! 1. [`Stack::advance`] to the present;
 //! 2. [`Stack::input`] for each packet that has arrived;
-//! 3. [`crate::Sockets::pump`], and whatever calls the program makes;
+//! 3. the program's commands, and the events for it, through [`Backend`];
 //! 4. [`Stack::output`] for as long as it yields packets and the wire has room;
 //! 5. a sleep until a packet arrives or [`Stack::deadline`], unless [`Stack::has_events`].
 
@@ -11,7 +11,8 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::Backend;
+use tunic_sockets_core::Backend;
+pub use tunic_sockets_core::join::Counters;
 
 /// The MTUs that a stack can have: from IPv6's least to a jumbo frame.
 pub const MTUS: RangeInclusive<u16> = 1280..=9000;
@@ -27,21 +28,6 @@ pub struct Settings {
     pub mtu: u16,
     /// Secret, random and new at each start. It keys sequence numbers, ports and hash tables.
     pub seed: [u8; 32],
-}
-
-/// Totals that say nothing about any one connection.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
-    /// TCP connections now, including those that the program has closed or not yet accepted.
-    pub connections: u64,
-    /// Bytes that their buffers take now.
-    pub buffer_bytes: u64,
-    /// Packets that were damaged, misaddressed or of a kind that the stack does not speak.
-    pub dropped_packets: u64,
-    /// Times that a connection has had to send something again.
-    pub retransmissions: u64,
-    /// Handshakes that were answered with a SYN cookie, because too many were half open.
-    pub syn_cookies: u64,
 }
 
 /// A back end that turns commands into plain IP packets, and packets into events.

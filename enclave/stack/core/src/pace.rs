@@ -24,6 +24,10 @@ impl Pace {
         self.packets += packets;
     }
 
+    pub fn has_paused(&self) -> bool {
+        self.has_paused
+    }
+
     /// Whether the sleep that starts now is to be a pause.
     pub fn should_pause(&mut self) -> bool {
         let packets = std::mem::take(&mut self.packets);

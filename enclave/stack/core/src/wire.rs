@@ -8,6 +8,8 @@
 
 use std::time::Duration;
 
+use tunic_sockets_core::join::{DROP_REASONS, Totals};
+
 use crate::Stack;
 use crate::pace::{PAUSE, Pace};
 use crate::packets::{Malformed, Port};
@@ -24,7 +26,15 @@ const LONGEST_STEP: Duration = Duration::from_secs(600);
 const SHORTEST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(100);
 
-/// Why a message from the forwarder was dropped.
+/// WireGuard forbids keys of this age.
+pub const SESSION_LIFETIME: Duration = Duration::from_secs(180);
+
+/// A sleep as `poll` takes it. It is rounded up, so that timers that lie close share a wake-up.
+pub fn milliseconds(sleep: Duration) -> i32 {
+    sleep.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)
+}
+
+/// Why a message from the forwarder was dropped, in the order of [`DROP_REASONS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// No current key vouches for it.
@@ -40,16 +50,6 @@ pub enum Refusal {
     /// It is one handshake too many.
     Throttled,
 }
-
-/// The counter of each [`Refusal`].
-const REFUSALS: [&str; 6] = [
-    "dropped_altered",
-    "dropped_replayed",
-    "dropped_plain",
-    "dropped_malformed",
-    "dropped_misaddressed",
-    "dropped_throttled",
-];
 
 /// Hides IP packets from the host. It does no I/O, and sends by appending to `port`.
 pub trait Tunnel {
@@ -88,7 +88,7 @@ pub struct Wire<'m> {
     pace: Pace,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
-    refusals: [u64; REFUSALS.len()],
+    refusals: [u64; DROP_REASONS.len()],
 }
 
 impl<'m> Wire<'m> {
@@ -208,25 +208,25 @@ impl<'m> Wire<'m> {
         }
     }
 
+    /// Whether the last sleep that [`Self::fall_asleep`] has allowed is a pause.
+    pub fn is_pausing(&self) -> bool {
+        self.pace.has_paused()
+    }
+
     /// Says that we need no wake-up.
     pub fn wake_up(&self) {
         self.port.wake_up();
     }
 
-    /// Totals that say nothing about any one connection, by name.
-    pub fn counters(&self) -> Vec<(&'static str, u64)> {
-        let stack = self.stack.counters();
-        let age = self.tunnel.established().map(|since| self.now.saturating_sub(since).as_secs());
-        let mut all = Vec::from_iter(REFUSALS.into_iter().zip(self.refusals));
-        all.push(("handshakes", self.tunnel.handshakes()));
-        all.extend(age.map(|age| ("handshake_age_seconds", age)));
-        all.extend([
-            ("stack_connections", stack.connections),
-            ("stack_buffer_bytes", stack.buffer_bytes),
-            ("stack_dropped_packets", stack.dropped_packets),
-            ("stack_retransmissions", stack.retransmissions),
-            ("stack_syn_cookies", stack.syn_cookies),
-        ]);
-        all
+    /// The totals, for a program whose clock now shows `reading`.
+    pub fn totals(&self, reading: Duration) -> Totals {
+        let left = |since| SESSION_LIFETIME.saturating_sub(self.now.saturating_sub(since));
+        let session_end = self.tunnel.established().map(|since| reading + left(since));
+        Totals {
+            session_end: session_end.map_or(0, |end| end.as_nanos() as u64),
+            handshakes: self.tunnel.handshakes(),
+            dropped: self.refusals,
+            stack: self.stack.counters(),
+        }
     }
 }
