@@ -17,7 +17,7 @@ def onion_key(node):
 
 
 def answers(node, key):
-    link, circuit = Link.open(node.or_port), 1 << 31
+    link, circuit = Link.open(node.or_port).stir(), 1 << 31
     request = bytes.fromhex(node.fingerprint), bytes.fromhex(key), X25519PrivateKey.generate()
     link.send(CREATE2, ntor_request(*request), circuit)
     return bool(ntor_keys(*request, link.expect(CREATED2, circuit)))

@@ -295,7 +295,7 @@ def test_a_running_relay_rotates_its_keys_and_commits_them_before_it_shows_them(
 def test_a_relay_stops_while_its_workers_are_busy(lab):
     node = lab.node("relay").start()
     keys = bytes.fromhex(node.fingerprint), bytes.fromhex(node.claims["relay"]["ntor_key"])
-    request, link = ntor_request(*keys, X25519PrivateKey.generate()), Link.open(node.or_port)
+    request, link = ntor_request(*keys, X25519PrivateKey.generate()), Link.open(node.or_port).stir()
     is_busy = threading.Event()
 
     def keep_busy():

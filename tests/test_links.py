@@ -134,7 +134,7 @@ def test_only_an_authority_may_read_the_byte_counter(net, tmp_path):
     link.send(ATTEST, cells.ASK)
     link.expect(ATTEST)
     link.send_netinfo()
-    link.send(ATTEST, cells.ASK_TRAFFIC)
+    link.stir().send(ATTEST, cells.ASK_TRAFFIC)
     link.send(cells.CREATE_FAST, os.urandom(20), 1 << 31)
     assert link.receive()[1] == cells.CREATED_FAST
 

@@ -20,6 +20,10 @@ ASK, RELAY_EVIDENCE, CLIENT_EVIDENCE, ASK_TRAFFIC = b"\x01", b"\x02", b"\x03", b
 BEGIN, DATA, END, CONNECTED, BEGIN_DIR = 1, 2, 3, 4, 13
 EXTEND2, EXTENDED2 = 14, 15
 BODY_LEN = 509
+DESTROY_REASONS = (
+    *("NONE", "PROTOCOL", "INTERNAL", "REQUESTED", "HIBERNATING", "RESOURCELIMIT", "CONNECTFAILED"),
+    *("OR_IDENTITY", "CHANNEL_CLOSED", "FINISHED", "TIMEOUT", "DESTROYED", "NOSUCHSERVICE"),
+)
 NTOR = b"ntor-curve25519-sha256-1"
 
 
@@ -31,7 +35,7 @@ class Link:
     """Cells over TLS, in link protocol 5."""
 
     def __init__(self, tls):
-        self.tls = tls
+        self.tls, self.is_idle = tls, True
         self.tls.settimeout(60)
         self.tls.sendall(struct.pack(">HBHH", 0, VERSIONS, 2, 5))
         self.read(struct.unpack(">HBH", self.read(5))[2])
@@ -61,7 +65,7 @@ class Link:
             except (ConnectionError, ssl.SSLError) as error:
                 raise Closed from error
             if not more:
-                raise Closed
+                raise Closed("the link has ended")
             data += more
         return data
 
@@ -90,7 +94,21 @@ class Link:
             if command == wanted:
                 return body
             if command == DESTROY:
-                raise Closed
+                reason = dict(enumerate(DESTROY_REASONS)).get(body[0], body[0])
+                raise Closed(f"the circuit was destroyed: {reason}")
+
+    def stir(self):
+        """Keeps tor from taking the link's first circuit for an idle one.
+
+        Every 11 seconds it ends each client's circuit whose link has sent no cell for a minute, and
+        the link's handshake does not count. A refusal does, and leaves nothing behind.
+        """
+        if self.is_idle:
+            in_tors_own_range = 1
+            self.send(CREATE_FAST, bytes(20), in_tors_own_range)
+            self.expect(DESTROY, in_tors_own_range)
+            self.is_idle = False
+        return self
 
 
 class Hop:
@@ -125,7 +143,7 @@ class Circuit:
     """Starts with CREATE_FAST, and talks to its last hop."""
 
     def __init__(self, link):
-        self.link, self.id = link, random.getrandbits(31) | 1 << 31
+        self.link, self.id = link.stir(), random.getrandbits(31) | 1 << 31
         ours = os.urandom(20)
         link.send(CREATE_FAST, ours, self.id)
         seed = ours + link.expect(CREATED_FAST, self.id)[:20]
