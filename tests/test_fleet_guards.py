@@ -101,6 +101,12 @@ def test_an_upgrade_tells_the_new_folder_which_services_are_private(tmp_path, mo
     node.use("2")
     assert node.private_services() == ["shop"]
 
+    # Promoted, it doubts its services again, until it has been given today's configuration.
+    noted.write_text('{"shop": "had-clients", "blog": "copied"}')
+    (doubts := noted.with_name("unconfirmed-services.json")).write_text("{}")
+    node.confirm_services("2")
+    assert json.loads(noted.read_text()) == {"shop": "had-clients"} and not doubts.exists()
+
 
 def test_no_copy_is_purged_while_the_original_is_outside_the_play():
     step = object.__new__(plugin("action.retire").ActionModule)

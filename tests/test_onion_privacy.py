@@ -1,6 +1,7 @@
 """An onion service turns public, or gets another address, only when its operator says so."""
 
 import base64
+import os
 import shutil
 import socket
 
@@ -25,6 +26,28 @@ def authorise(folder):
     (folder / "authorized_clients").mkdir(parents=True, exist_ok=True)
     key = base32(SECRET.public_key().public_bytes_raw())
     (folder / "authorized_clients/ann.auth").write_text(f"descriptor:x25519:{key}\n")
+
+
+def revocable_client(folder):
+    file = folder / "authorized_clients/bob.auth"
+    file.write_text(f"descriptor:x25519:{base32(bytes(range(32)))}\n")
+    return file
+
+
+def refresh(standby, old):
+    """The steps of a handover up to the parcel."""
+    offer, parcel = standby.dir / "offer", standby.dir / "parcel"
+    tunic("handover", "offer", standby.dir, "--out", offer)
+    tunic("handover", "give", old.dir, "--offer", offer, "--out", parcel)
+    tunic("handover", "take", standby.dir, "--parcel", parcel)
+
+
+def assert_turns_away(stranger, url):
+    def is_turned_away():
+        assert curl(url, stranger.socks_port) is None
+        return NO_KEY in stranger.log
+
+    wait_for(is_turned_away, "the stranger to get a descriptor that it cannot read")
 
 
 def forget_on_the_host(node):
@@ -66,20 +89,64 @@ def test_a_stranger_is_served_only_after_the_operator_has_said_so(net):
         node.write_torrc([f"MetricsPort 127.0.0.1:{busy}", *blog])
         assert "Failed to bind" in tunic("reload", node.dir, check=False).stderr
     stranger = net.client("stranger", DEBIAN_TOR)
-
-    def is_turned_away():
-        assert curl(url, stranger.socks_port) is None
-        return NO_KEY in stranger.log
-
-    wait_for(is_turned_away, "the stranger to get a descriptor that it cannot read")
+    assert_turns_away(stranger, url)
     shutil.rmtree(secret / "authorized_clients")
     node.write_torrc(both)
     assert "serve_publicly" in refusal("reload", node.dir)
-    assert is_turned_away()
+    assert_turns_away(stranger, url)
 
     (secret / "serve_publicly").touch()
     tunic("reload", node.dir)
     net.assert_fetches(net.client("anyone", DEBIAN_TOR), url)
+
+
+def test_a_standbys_old_word_opens_no_service_that_has_turned_private(net):
+    old, standby = net.node("first", "onion", service("shop", net.web_port)), net.folder("second")
+    url = f"http://{old.status['identity']['onion_services']['shop']}/"
+    tunic("handover", old.dir, standby.dir, "--standby")
+    (standby.dir / "shop").mkdir()
+    (word := standby.dir / "shop/serve_publicly").touch()
+    authorise(old.dir / "shop")
+    old.start()
+
+    refresh(standby, old)
+    tunic("handover", "retire", old.dir)
+    tunic("handover", "promote", standby.dir)
+    stranger = net.client("passer", DEBIAN_TOR)
+
+    def has_ended():
+        assert curl(url, stranger.socks_port) is None
+        return standby.process.poll() is not None
+
+    standby.launch()
+    wait_for(has_ended, "the standby's refusal")
+    assert standby.process.returncode == 1 and str(word) in standby.log
+    word.unlink()
+    authorise(standby.dir / "shop")
+    standby.start()
+    assert_turns_away(stranger, url)
+
+
+def test_a_standbys_old_list_lets_no_revoked_client_back_in(lab):
+    old, standby = lab.node("old", "onion", service("shop")), lab.folder("standby")
+    authorise(old.dir / "shop")
+    revoked = revocable_client(old.dir / "shop")
+    tunic("handover", old.dir, standby.dir, "--standby")
+    revoked.unlink()
+
+    tunic("handover", "promote", standby.dir)
+    clients = standby.dir / "shop/authorized_clients"
+    (clients / "ann.auth").touch()
+    (clients / "bob.auth").chmod(0o600)
+    for command in (["run", standby.dir], ["handover", standby.dir, lab.dir / "third"]):
+        said = refusal(*command)
+        assert "bob.auth" in said and "ann.auth" not in said
+    (clients / "bob.auth").unlink()
+    standby.start().stop()
+
+    # Once the service has run, dates no longer count.
+    os.utime(clients / "ann.auth", (0, 0))
+    standby.start()
 
 
 def test_the_sealed_keys_remember_through_a_pause_and_a_handover(lab):
@@ -151,10 +218,15 @@ def test_a_standbys_stale_folder_opens_the_service_to_nobody(lab):
 
     (standby.dir / "shop/serve_publicly").unlink()
     authorise(standby.dir / "shop")
-    revoked = standby.dir / "shop/authorized_clients/bob.auth"
-    revoked.write_text(f"descriptor:x25519:{base32(bytes(range(32)))}\n")
+    revoked = revocable_client(standby.dir / "shop")
     assert "bob.auth would open" in refusal("handover", old.dir, standby.dir)
     revoked.unlink()
+
+    # The last client is shut out by taking the service away.
+    old.start().stop()
+    old.write_torrc(service("blog"))
+    assert "ann.auth would open" in refusal("handover", old.dir, standby.dir)
+    old.write_torrc(service("shop"))
     tunic("handover", old.dir, standby.dir)
 
 

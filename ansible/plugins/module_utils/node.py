@@ -35,6 +35,8 @@ VERSION = r"[0-9][a-z0-9.+]*"
 CURRENT, REMOVED = "current", "removed"
 # In a node's folder: the onion services that `tunic` does not serve without clients, and why.
 PRIVATE = "private-services.json"
+# Also there: the services for which it takes no file from before the node's promotion.
+UNCONFIRMED = "unconfirmed-services.json"
 
 
 def continues(identity: Json | None, earlier: Json) -> bool:
@@ -228,14 +230,16 @@ class Node:
             self.write("parcel", None)
         self.note_private_services(release)
 
-    def promote(self, release: str | None = None) -> None:
-        self.order("promote", release)
-        self.note_private_services(release)
-
     def note_private_services(self, release: str | None) -> None:
         """`tunic` doubts every service of a copy. The records know which have had clients."""
         private = dict.fromkeys(self.private_services(), "had-clients")
         self.write(f"{release or self.release}/{PRIVATE}", json.dumps(private) if private else None)
+
+    def confirm_services(self, release: str | None) -> None:
+        """Tells a promoted folder that the instance's configuration is that of today."""
+        if self.read(f"{release}/{UNCONFIRMED}") is not None:
+            self.note_private_services(release)
+            self.write(f"{release}/{UNCONFIRMED}", None)
 
     def collect(self, name: str) -> bytes:
         with as_owner_of(self.home):

@@ -114,6 +114,7 @@ def configure(arguments: Json, check_mode: bool) -> Json:
         node.write("no-standby", None if wanted["standby"] else "")
         node.write(PENDING, action)
         write(node, changes)
+        node.confirm_services(node.release)
         if action == "reload":
             reload(node, earlier)
 

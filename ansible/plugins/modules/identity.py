@@ -27,7 +27,7 @@ def make(arguments: Json, _check_mode: bool) -> Json:
         give_birth(Node(name), wanted)
     for node in map(Node, arguments["wake"]):
         node.make_user()
-        node.promote()
+        node.order("promote")
         node.use(str(node.release))
     names = [*arguments["births"], *arguments["wake"]]
     return {"changed": True, "nodes": {name: Node(name).describe() for name in names}}

@@ -48,7 +48,9 @@ def restart_on(releases: dict[Node, str]) -> None:
     waiting = {node: release for node, release in releases.items() if node.release != release}
     for node, release in waiting.items():
         if node.status(release)["stage"] != "active":
-            node.promote(release)
+            node.order("promote", release)
+        # It shares its configuration with the folder in use.
+        node.confirm_services(release)
     systemctl("stop", [node.unit for node in waiting])
     for node, release in waiting.items():
         node.use(release)

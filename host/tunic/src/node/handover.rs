@@ -117,12 +117,18 @@ impl Step {
                 status
             }
             Self::Give { offer, out, .. } => give(&folder, &offer, &out)?,
-            Self::Take { parcel, .. } => take(&folder, &parcel).inspect(onion::explain_copy)?,
+            Self::Take { parcel, .. } => take(&folder, &parcel).inspect(|status| {
+                if status.stage == Stage::Dormant {
+                    onion::explain_copy(status);
+                }
+            })?,
             Self::Retire { .. } => folder.ask(Order::Retire)?,
             Self::Promote { .. } => {
                 // However it came to sleep, its services may have gained clients elsewhere since.
-                let dormant = folder.status().filter(|status| status.stage == Stage::Dormant);
-                dormant.map_or(Ok(()), |status| folder.note_copied_services(&status))?;
+                if let Some(status) = folder.status().filter(|it| it.stage == Stage::Dormant) {
+                    folder.doubt_services(&status)?;
+                    onion::explain_copy(&status);
+                }
                 promote(&folder)?
             }
         };
@@ -227,7 +233,10 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
         let services = new.read_torrc()?.services;
         old.check_services(&services)?;
         if !services.is_empty() && old.path(TORRC).exists() {
-            onion::require_no_wider(&services, &old.read_torrc()?.services)?;
+            let served = old.read_torrc()?.services;
+            // NEW may have copies of these folders, with today's dates.
+            old.require_confirmed(&served)?;
+            onion::require_no_wider(&services, &served, &old.private_services()?)?;
         }
     }
     new.tunnel()?;
@@ -244,9 +253,10 @@ fn hand_over(old: &Folder, new: &Folder, standby: bool) -> Result<Status> {
         return Ok(status).inspect(onion::explain_copy);
     }
     if is_current {
-        new.set_private_services(&old.private_services()?)?;
-        // The clients that NEW had when it last ran say nothing of today.
-        std::fs::remove_file(new.path(staged::AUTHORIZED_CLIENTS)).ok();
+        new.succeed_services(old)?;
+    } else {
+        new.doubt_services(&status)?;
+        onion::explain_copy(&status);
     }
     if status.has_passphrase {
         // Nothing retires for a successor that the owner has yet to allow and unlock.

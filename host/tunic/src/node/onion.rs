@@ -2,16 +2,18 @@
 //!
 //! The enclave refuses a service that its sealed keys mark as private. The host also knows what
 //! those keys cannot say: clients that no running enclave has seen, those of a build without the
-//! mark, and that a copy of the keys may be older than the clients.
+//! mark, and that a copy of the keys, or of a service's folder, may be older than the clients.
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tunic_common::{files, say, text};
-use tunic_protocol::Stage;
 use tunic_protocol::mailbox::Status;
 use tunic_torrc::staged;
 
@@ -20,6 +22,7 @@ use crate::Refused;
 use crate::torrc::{CLIENTS, PUBLIC, Service};
 
 const PRIVATE: &str = "private-services.json";
+const UNCONFIRMED: &str = "unconfirmed-services.json";
 
 pub type Services = BTreeMap<String, Service>;
 
@@ -33,6 +36,26 @@ pub enum Reason {
 }
 
 pub type Private = BTreeMap<String, Reason>;
+
+/// Each staged service's [`Service::clients`].
+type StagedClients = BTreeMap<String, BTreeMap<String, String>>;
+
+/// The services that have not run since their node was promoted, and when that was.
+type Unconfirmed = BTreeMap<String, SystemTime>;
+
+/// Each file that lets someone reach `service`, with the client's key if it is for one.
+fn grants(service: &Service) -> impl Iterator<Item = (PathBuf, Option<&String>)> {
+    let Service { folder, clients, is_declared_public } = service;
+    let keys = clients.iter().map(|(file, key)| (folder.join(CLIENTS).join(file), Some(key)));
+    keys.chain(is_declared_public.then(|| (folder.join(PUBLIC), None)))
+}
+
+/// When `file` was last written. Neither a new owner nor a date in the future makes that later.
+fn written_at(file: &Path) -> Option<SystemTime> {
+    let found = file.metadata().ok()?;
+    let changed = Duration::new(found.ctime().try_into().ok()?, found.ctime_nsec() as u32);
+    Some(found.modified().ok()?.min(UNIX_EPOCH + changed))
+}
 
 /// Fails if one of the `private` services would be public.
 pub fn require_private(services: &Services, private: &Private) -> Result<()> {
@@ -57,20 +80,24 @@ pub fn require_private(services: &Services, private: &Private) -> Result<()> {
 
 /// Fails if a successor would serve someone whom its predecessor turns away. Its folders may date
 /// from before a client was revoked, or from before there was any.
-pub fn require_no_wider(successor: &Services, predecessor: &Services) -> Result<()> {
-    for (name, old) in predecessor.iter().filter(|(_, old)| !old.clients.is_empty()) {
-        let Some(new) = successor.get(name) else { continue };
-        let mut unknown = new.clients.iter().filter(|it| !old.clients.values().any(|k| k == it.1));
-        let extra = match unknown.next() {
-            Some((file, _)) => new.folder.join(CLIENTS).join(file),
-            None if new.is_declared_public => new.folder.join(PUBLIC),
-            None => continue,
-        };
+pub fn require_no_wider(
+    successor: &Services,
+    predecessor: &Services,
+    private: &Private,
+) -> Result<()> {
+    for (name, new) in successor {
+        let old = predecessor.get(name);
+        let clients: Vec<_> = old.iter().flat_map(|old| old.clients.values()).collect();
+        let is_open = clients.is_empty() && !private.contains_key(name);
+        if is_open || old.is_some_and(|old| old.is_declared_public) {
+            continue;
+        }
+        let mut wider = grants(new).filter(|(_, key)| key.is_none_or(|it| !clients.contains(&it)));
+        let Some((extra, _)) = wider.next() else { continue };
         bail!(Refused(format!(
-            "{} would open the onion service {name} to someone whom OLD turns away; make that \
-             folder like {}",
-            extra.display(),
-            old.folder.display()
+            "{} would open the onion service {name} to someone whom OLD turns away; remove it, or \
+             put it in OLD's HiddenServiceDir too",
+            extra.display()
         )));
     }
     Ok(())
@@ -93,12 +120,48 @@ impl Folder {
     pub(super) fn check_services(&self, services: &Services) -> Result<()> {
         let addresses = self.status().map(|it| it.identity.onion_services).unwrap_or_default();
         require_private(services, &self.private_services()?)?;
+        self.require_confirmed(services)?;
         require_same_addresses(services, &addresses.keys().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// Fails if a file from before this node's promotion would let anyone in. No parcel can say
+    /// whom the original has shut out since it was made, so only the operator can.
+    pub(super) fn require_confirmed(&self, services: &Services) -> Result<()> {
+        for (name, promoted_at) in self.read_list::<Unconfirmed>(UNCONFIRMED)? {
+            let files = services.get(&name).into_iter().flat_map(grants).map(|(file, _)| file);
+            let older = files.filter(|file| written_at(file).is_none_or(|at| at < promoted_at));
+            let older: String = older.map(|file| format!("\n  {}", file.display())).collect();
+            let message = format!(
+                "these files are from before this node was promoted, and may open the onion \
+                 service {name} to someone whom its original has shut out since; remove those \
+                 that no longer hold, and `touch` the others:{older}"
+            );
+            ensure!(older.is_empty(), Refused(message));
+        }
+        Ok(())
+    }
+
+    /// Notes that this dormant node is about to be promoted, in place of an original that may have
+    /// changed its clients at any time until now.
+    pub(super) fn doubt_services(&self, status: &Status) -> Result<()> {
+        self.note_copied_services(status)?;
+        let names = status.identity.onion_services.keys().cloned();
+        let now = SystemTime::now();
+        self.write_list(UNCONFIRMED, &names.map(|name| (name, now)).collect::<Unconfirmed>())
+    }
+
+    /// Takes over what `original` knows of its services, in place of all doubts about a copy.
+    pub(super) fn succeed_services(&self, original: &Self) -> Result<()> {
+        self.write_list(PRIVATE, &original.private_services()?)?;
+        self.write_list(UNCONFIRMED, &original.read_list::<Unconfirmed>(UNCONFIRMED)?)?;
+        // The clients that this node had when it last ran say nothing of today.
+        fs::remove_file(self.path(staged::AUTHORIZED_CLIENTS)).ok();
+        Ok(())
     }
 
     pub(super) fn stage_services(&self, services: &Services) -> Result<()> {
         // The list that is about to be replaced may be the only witness.
-        self.set_private_services(&self.private_services()?)?;
+        self.write_list(PRIVATE, &self.private_services()?)?;
         let addresses = self.status().map(|it| it.identity.onion_services).unwrap_or_default();
         for name in services.keys().filter(|name| !addresses.contains_key(*name)) {
             say!("tunic: the onion service {name} is new; `tunic init` shows its address");
@@ -109,34 +172,30 @@ impl Folder {
         self.stage(staged::PUBLIC_SERVICES, &serde_json::to_vec(&public.collect::<Vec<_>>())?)
     }
 
-    /// Notes which services are private, now that the staged ones are in force.
+    /// Notes which services are private and confirmed, now that the staged ones are in force.
     pub(super) fn confirm_services(&self) -> Result<()> {
         let public: Vec<String> = self.read_list(staged::PUBLIC_SERVICES)?;
         let mut private = self.private_services()?;
         private.retain(|name, _| !public.contains(name));
-        self.set_private_services(&private)
+        self.write_list(PRIVATE, &private)?;
+        let listed: StagedClients = self.read_list(staged::AUTHORIZED_CLIENTS)?;
+        let mut unconfirmed: Unconfirmed = self.read_list(UNCONFIRMED)?;
+        unconfirmed.retain(|name, _| !listed.contains_key(name));
+        self.write_list(UNCONFIRMED, &unconfirmed)
     }
 
     pub(super) fn private_services(&self) -> Result<Private> {
         let mut private: Private = self.read_list(PRIVATE)?;
-        let staged: BTreeMap<String, BTreeMap<String, String>> =
-            self.read_list(staged::AUTHORIZED_CLIENTS)?;
-        let with_clients = staged.into_iter().filter(|(_, clients)| !clients.is_empty());
+        let listed: StagedClients = self.read_list(staged::AUTHORIZED_CLIENTS)?;
+        let with_clients = listed.into_iter().filter(|(_, clients)| !clients.is_empty());
         private.extend(with_clients.map(|(name, _)| (name, Reason::HadClients)));
         Ok(private)
-    }
-
-    pub(super) fn set_private_services(&self, private: &Private) -> Result<()> {
-        if *private == self.read_list(PRIVATE)? {
-            return Ok(());
-        }
-        files::write(&self.path(PRIVATE), serde_json::to_string_pretty(private)? + "\n")
     }
 
     /// Adds to the private services. One that is known keeps its reason.
     pub(super) fn add_private_services(&self, mut more: Private) -> Result<()> {
         more.extend(self.private_services()?);
-        self.set_private_services(&more)
+        self.write_list(PRIVATE, &more)
     }
 
     /// Notes that the services in `status` have come in a parcel.
@@ -153,14 +212,26 @@ impl Folder {
         let json = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
         text::parse_json(&json).with_context(|| format!("{} is damaged; delete it", path.display()))
     }
+
+    /// Needs no room on the disk unless the list has changed.
+    fn write_list<T>(&self, name: &str, list: &T) -> Result<()>
+    where
+        T: Serialize + DeserializeOwned + Default + PartialEq,
+    {
+        if *list == self.read_list(name)? {
+            return Ok(());
+        }
+        files::write(&self.path(name), serde_json::to_string_pretty(list)? + "\n")
+    }
 }
 
-/// Says in good time what the services of a dormant node will need.
+/// Says what the services of a copy need before they run.
 pub fn explain_copy(status: &Status) {
-    if status.stage == Stage::Dormant && !status.identity.onion_services.is_empty() {
+    if !status.identity.onion_services.is_empty() {
         say!(
-            "tunic: when you promote this copy, give each HiddenServiceDir the {CLIENTS} of that \
-             day or, if the service is still public, a file {PUBLIC}"
+            "tunic: once this copy is promoted, give each HiddenServiceDir the {CLIENTS} of that \
+             day or, if the service is still public, a file {PUBLIC}. Older files count only \
+             after a `touch`"
         );
     }
 }
