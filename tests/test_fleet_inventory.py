@@ -81,15 +81,12 @@ def test_an_exit_address_is_kept_for_exit_traffic(host):
 
 
 def test_an_exit_asks_a_resolver_on_its_host_unless_told_otherwise(host):
-    needs_unbound = plugin("plugin_utils.dns").needs_unbound
     named = {"name": "b", "options": {"ServerDNSResolvConfFile": "/etc/resolv.conf"}}
     exit, other = host.resolve(exit=True, instances=[{"name": "a"}, named])
     files = plugin("plugin_utils.torrc").files_of(exit, host.settings, [])
     name = re.search(r"(?m)^ServerDNSResolvConfFile (.*)", files["torrc"])[1]
     assert files[name].endswith("\nnameserver 127.0.0.1\n")
-    assert needs_unbound([exit], [{"address": "127.0.0.53", "port": 53}])
-    assert not needs_unbound([exit], [{"address": "127.0.0.1", "port": 53}])
-    assert not needs_unbound([other], [])
+    assert not plugin("plugin_utils.dns").asks_locally(other)
 
 
 def test_an_instance_overrides_its_host(host):

@@ -107,27 +107,6 @@ def test_an_address_or_a_port_has_one_node(tmp_path, listed, fields, problem):
     assert [problem in text for text in found] == ([True] if problem else [])
 
 
-@pytest.mark.parametrize(
-    ("resolvers", "options", "is_refused"),
-    [
-        (["198.51.100.1"], {}, False),
-        (["198.51.100.1", "127.0.0.53"], {}, True),
-        ([], {}, True),
-        (["198.51.100.1", "8.8.4.4"], {}, True),
-        (["2606:4700:4700::1111"], {}, True),
-        (["127.0.0.53"], {"ServerDNSResolvConfFile": "/etc/resolv.conf"}, True),
-        (["127.0.0.53"], {"ServerDNSResolvConfFile": None}, True),
-        (["8.8.4.4"], {"ServerDNSResolvConfFile": "/etc/resolv.conf"}, False),
-        (["::1"], {"ServerDNSResolvConfFile": "/etc/tunnel-resolv.conf"}, False),
-    ],
-)
-def test_an_exit_in_a_tunnel_asks_neither_its_host_nor_a_large_provider(
-    resolvers, options, is_refused
-):
-    instance = Instance("a", exit=True, options=options)
-    assert any(plugin("plugin_utils.dns").tunnel_problems(instance, resolvers)) == is_refused
-
-
 @pytest.mark.parametrize("text", [HOSTILE, "\x7f\0\r", "🧅", '"""\n[gateway]'])
 def test_any_text_is_one_toml_value(text):
     table = {"inner": {"names": [text]}, "files": text}

@@ -136,7 +136,7 @@ class ActionModule(Step):
         return {
             "packages": packages,
             "packages_after_gate": front if goal == "upgrade" else [],
-            "needs_unbound": dns.needs_unbound(configured, survey["listeners"]),
+            "needs_unbound": self.needs_unbound(configured, survey),
             "has_transport": any(instance.obfs4_port for instance in instances),
             "has_authority": any(instance.role == "authority" for instance in instances),
             "has_web": any(instance.web for instance in instances),
@@ -145,6 +145,15 @@ class ActionModule(Step):
             "moves": moves,
             "sources": {},
         }
+
+    def needs_unbound(self, instances: list[Instance], survey: Json) -> bool:
+        """Whether an exit would ask a resolver on this host, and there is none."""
+        if not any(map(dns.asks_locally, instances)):
+            return False
+        local = {"address": dns.LOCAL_ADDRESS, "port": dns.PORT}
+        recurses = self.on_host("resolvers", local=local)["recurses"]
+        self.planner.problems += dns.local_problems(recurses, survey["listeners"])
+        return not recurses
 
     def gateway(self, host: str) -> tunnels.Gateway | None:
         if host not in self.gateways:
@@ -163,10 +172,13 @@ class ActionModule(Step):
             problems.append(f"migrate {tunnelled[0].name} first, and then give it a tunnel")
         if goal in ("deploy", "restore"):
             problems += tunnels.host_problems(gateway, forwarder, survey)
+            files = {it.name: dns.file_of(it) for it in tunnelled if it.exit}
+            resolvers = self.on_host("resolvers", files=files)["named"] if files else {}
             for instance in tunnelled:
                 found = self.gateway(instance.tunnel_gateway)
                 problems += tunnels.instance_problems(instance, forwarder, found)
-                problems += dns.tunnel_problems(instance, survey["resolvers"])
+                if found and instance.exit:
+                    problems += dns.tunnel_problems(instance, resolvers[instance.name], found)
             problems += tunnels.clashes(self.host, instances, self.records, self.inner_addresses())
         if goal in ("upgrade", "rollback", "maintain"):
             # The survey has just reached each host that is still in the play.

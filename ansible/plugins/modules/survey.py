@@ -58,11 +58,9 @@ def version_of(package: str) -> str | None:
 
 def survey(arguments: Json, _check_mode: bool) -> Json:
     homes = [home for home in HOMES.glob("*/") if re.fullmatch(NAME, home.name)]
-    resolvers = [line.split() for line in (read(Path("/etc/resolv.conf")) or "").splitlines()]
     return {
         "addresses": addresses(),
         "listeners": listeners(),
-        "resolvers": [words[1] for words in resolvers if words[:1] == ["nameserver"] and words[1:]],
         "has_sgx": SGX_DEVICE.exists(),
         "has_obfs4": Path("/usr/bin/obfs4proxy").exists(),
         "releases": [file.parents[1].name for file in RELEASES.glob("*/bin/tunic")],
