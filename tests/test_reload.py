@@ -1,5 +1,7 @@
 """`tunic reload` and `tunic torrc check --policy`, which give a playbook its verdicts."""
 
+import os
+import re
 import socket
 
 from harness.lab import adding_tor_options
@@ -29,6 +31,7 @@ def test_a_reload_that_meets_a_busy_port_changes_nothing(lab):
     with socket.create_server(("127.0.0.1", busy)):
         done = tunic("reload", node.dir, check=False)
     assert done.returncode == 2 and "Failed to bind" in done.stderr, done.stderr
+    assert re.findall(r"(\w+) 127.0.0.1:(\d+)", done.stderr) == [("ORPort", str(busy))]
 
     # Nor does the next policy bring the refused settings in.
     lab.sign()
@@ -36,6 +39,22 @@ def test_a_reload_that_meets_a_busy_port_changes_nothing(lab):
     assert node.status["policy_version"] == 3
     assert is_listening(kept) and not is_listening(added)
     assert (node.dir / "input/torrc").read_text() == staged
+
+
+def test_a_reload_refuses_what_tor_would_take_and_ignore(lab):
+    node, port = lab.node("relay").start(), free_port()
+    lines = [*node.relay_lines(), f"DirPort 127.0.0.1:{port}"]
+    moved = [line.replace("Address 127.0.0.1", "Address 127.0.0.2") for line in lines]
+    for option, changed in {"NumCPUs": [*lines, "NumCPUs 3"], "Address": moved}.items():
+        node.write_torrc(changed)
+        assert f"another {option} only as it starts" in refusal("reload", node.dir)
+        assert not is_listening(port)
+
+    # The default of NumCPUs follows the CPUs of whoever asks, and that is no change.
+    node.write_torrc(lines)
+    one_cpu = [min(os.sched_getaffinity(0))]
+    tunic("reload", node.dir, preexec_fn=lambda: os.sched_setaffinity(0, one_cpu))
+    assert is_listening(port)
 
 
 def test_a_policy_and_a_torrc_that_need_each_other_are_taken_together(lab):

@@ -1,12 +1,18 @@
 //! `tunic reload`: what SIGHUP does, with the node's verdict as the exit status.
 
+use std::fs;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, bail, ensure};
 use tunic_common::{Outcome, say};
 use tunic_protocol::mailbox::{NeedsRestart, Order};
+use tunic_torrc::staged;
 
 use super::folder::Folder;
+use crate::Refused;
+use crate::torrc::StagedText;
 
 #[derive(clap::Args)]
 #[command(
@@ -50,8 +56,15 @@ impl Folder {
         self.stage_trust()?;
         let settings = self.change_settings(|| {
             self.require_same_tunnel()?;
+            let in_force = self.staged_options();
             self.stage_settings(true)?;
-            self.ask_holding(mailbox.try_clone()?, Order::Reload, false).map(drop)
+            let wanted = self.staged_options();
+            if let Some(option) = wanted.change_for_a_start(&in_force) {
+                let fix = "restart the node, or undo that change to reload the rest";
+                bail!(Refused(format!("tor takes another {option} only as it starts; {fix}")));
+            }
+            let answer = self.ask_holding(mailbox.try_clone()?, Order::Reload, false);
+            answer.map(drop).map_err(|error| self.blame_ports(error, &wanted, &in_force))
         });
         if settings.as_ref().is_err_and(|error| error.is::<NeedsRestart>()) {
             // They fit the new policy alone, so the restart needs them.
@@ -64,5 +77,31 @@ impl Folder {
             }
             (settings, trust) => settings.and(trust.map(drop)),
         }
+    }
+
+    fn staged_options(&self) -> StagedText {
+        StagedText::parse_given(&fs::read(self.path(staged::TORRC)).unwrap_or_default())
+    }
+
+    /// Adds to `error` each port in `wanted` that cannot be had. tor names it only in its log.
+    fn blame_ports(&self, mut error: Error, wanted: &StagedText, in_force: &StagedText) -> Error {
+        let in_tunnel = matches!(self.tunnel(), Ok(Some(_)));
+        let is_held = |at: SocketAddr| in_force.listeners().any(|(_, it)| it.port() == at.port());
+        for (option, at) in wanted.listeners().filter(|(_, at)| !in_tunnel || at.ip().is_loopback())
+        {
+            let cause = match option {
+                "DNSPort" => UdpSocket::bind(at).err(),
+                _ => TcpListener::bind(at).err(),
+            };
+            // This process may lack the node's right to a low port, so that says nothing.
+            let cause = cause.filter(|cause| match cause.kind() {
+                ErrorKind::AddrInUse => !is_held(at),
+                kind => kind == ErrorKind::AddrNotAvailable,
+            });
+            if let Some(cause) = cause {
+                error = error.context(format!("{option} {at}: {cause}"));
+            }
+        }
+        error
     }
 }

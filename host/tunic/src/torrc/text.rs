@@ -4,6 +4,13 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use tunic_torrc::{Command, Entry, is_input, quote};
 
+const LISTENERS: [&str; 7] =
+    ["ORPort", "DirPort", "ExtORPort", "SocksPort", "DNSPort", "HTTPTunnelPort", "MetricsPort"];
+
+/// tor takes new values for these without a word, and goes on as before: it makes its threads once,
+/// and keeps the address that it has found.
+const READ_ONCE: [&str; 2] = ["NumCPUs", "Address"];
+
 /// The line that stands for `entry`.
 pub fn line(entry: &Entry) -> String {
     let name = entry.option.as_deref().unwrap_or(&entry.key);
@@ -26,6 +33,18 @@ impl StagedText {
         Self(String::from_utf8_lossy(text).lines().filter_map(entry).collect())
     }
 
+    /// Without the host's defaults, which depend on who has staged it.
+    pub fn parse_given(text: &[u8]) -> Self {
+        let lines = text.split(|&byte| byte == b'\n');
+        let given = lines.filter(|line| line.starts_with(b"/") || line.ends_with(b"\""));
+        Self::parse(&given.collect::<Vec<_>>().join(&b'\n'))
+    }
+
+    /// An option that differs from `in_force`, and that a running tor would not follow.
+    pub fn change_for_a_start(&self, in_force: &Self) -> Option<&'static str> {
+        READ_ONCE.into_iter().find(|option| self.values(option).ne(in_force.values(option)))
+    }
+
     /// The values of `option` since it was last cleared, the last one first.
     fn values(&self, option: &str) -> impl Iterator<Item = &str> {
         let lines = self.0.iter().rev().filter(move |(name, _)| name == option);
@@ -44,17 +63,33 @@ impl StagedText {
 
     /// Where the MetricsPort is, if loopback reaches it. tor opens only the first.
     pub fn metrics_port(&self) -> Option<SocketAddr> {
-        let given = self.values("MetricsPort").last()?.split_whitespace().next()?;
-        let mut address = match given.trim_start_matches("localhost:").parse::<u16>() {
-            Ok(port) => (Ipv4Addr::LOCALHOST, port).into(),
-            Err(_) => given.parse::<SocketAddr>().ok()?,
-        };
+        let mut address = listener_in("MetricsPort", self.values("MetricsPort").last()?)?;
         if address.ip().is_unspecified() {
             let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
             address.set_ip(if address.is_ipv4() { v4 } else { v6 });
         }
-        (address.ip().is_loopback() && address.port() != 0).then_some(address)
+        address.ip().is_loopback().then_some(address)
     }
+
+    /// Each option that has tor listen on a port that the torrc fixes, and where.
+    pub fn listeners(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
+        LISTENERS.into_iter().flat_map(move |option| {
+            self.values(option).filter_map(move |value| Some((option, listener_in(option, value)?)))
+        })
+    }
+}
+
+fn listener_in(option: &str, value: &str) -> Option<SocketAddr> {
+    let mut words = value.split_whitespace();
+    let given = words.next()?;
+    let is_public = matches!(option, "ORPort" | "DirPort") && !given.starts_with("localhost:");
+    let default = if is_public { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
+    let address: SocketAddr = match given.trim_start_matches("localhost:").parse::<u16>() {
+        Ok(port) => (default, port).into(),
+        Err(_) => given.parse().ok()?,
+    };
+    let is_bound = address.port() != 0 && !words.any(|flag| flag.eq_ignore_ascii_case("NoListen"));
+    is_bound.then_some(address)
 }
 
 /// Undoes [`quote`]. The host's defaults are plain words, and stand without quotes.
