@@ -1,5 +1,6 @@
 """What a node is made with, and the status with which a start fails: only 2 is tried again."""
 
+import codecs
 import shutil
 import socket
 
@@ -75,6 +76,21 @@ def test_a_copied_torrc_means_what_was_checked(lab):
     descriptor = wait_for(lambda: curl(url + "tor/server/authority"), "the descriptor").decode()
     assert "\naccept *:993\nreject *:*\n" in descriptor and "\ncontact after\n" in descriptor
     assert curl(url, timeout=60) == b"A mail exit."
+
+
+def test_a_policy_and_collateral_may_have_a_byte_order_mark(lab):
+    def mark(file):
+        file.write_bytes(codecs.BOM_UTF8 + file.read_bytes())
+
+    mark(lab.policy)
+    mark(lab.collateral)
+    relay = lab.node("relay").start()
+    assert 'verdict="attested"' in relay.metrics()
+    tunic("torrc", "check", relay.dir / "torrc", "--policy", lab.policy)
+    mark(newer := lab.sign(out=lab.dir / "next.json"))
+    newer.replace(lab.policy)
+    tunic("reload", relay.dir)
+    assert relay.status["policy_version"] == 3
 
 
 def test_a_role_is_not_fixed_against_the_torrc(lab):

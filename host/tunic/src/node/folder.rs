@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Collateral, PolicyRoot, Role, SignedPolicy, SimulatedCpu};
-use tunic_common::files;
+use tunic_common::{files, text};
 use tunic_protocol::PlatformKind;
 use tunic_protocol::mailbox::{Setup, Status};
 use tunic_protocol::{Stage, layout};
@@ -79,7 +79,7 @@ impl NewNode {
     /// The settings that these options ask for, with those of `existing` filling the gaps.
     fn settings(&self, existing: Option<Settings>, is_blank: bool) -> Result<Settings> {
         let policy_root = |path: &PathBuf| -> Result<PolicyRoot> {
-            let bytes = files::read("policy", path, SignedPolicy::MAX_LEN)?;
+            let bytes = text::read("policy", path, SignedPolicy::MAX_LEN)?;
             PolicyFile::parse(&bytes)
                 .map(|file| file.root())
                 .with_context(|| format!("cannot use {}", path.display()))
@@ -190,7 +190,7 @@ impl Folder {
             ("simulated CPU", &new.cpu, CPU, MAX_TEXT_LEN),
         ] {
             if let Some(from) = from {
-                files::write(&self.path(to), files::read(what, from, limit)?)?;
+                files::write(&self.path(to), text::read(what, from, limit)?)?;
             }
         }
         new.torrc.as_deref().map_or(Ok(()), |torrc| self.copy_torrc(torrc))?;

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use anyhow::Result;
 use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Collateral, Policy, SignedPolicy};
-use tunic_common::{files, say};
+use tunic_common::{files, say, text};
 use tunic_protocol::layout;
 use tunic_torrc::staged;
 use tunic_web_settings::paths;
@@ -33,7 +33,7 @@ impl Folder {
             ("chain", CHAIN, paths::CHAIN_IN, MAX_TEXT_LEN),
         ] {
             if self.path(from).exists() {
-                self.stage(to, &files::read(what, &self.path(from), limit)?)?;
+                self.stage(to, &text::read(what, &self.path(from), limit)?)?;
             }
         }
         if !self.path(CHAIN).exists() {
@@ -65,7 +65,7 @@ impl Folder {
     }
 
     fn policy_in(&self, file: &str) -> Option<Policy> {
-        let bytes = fs::read(self.path(file)).ok()?;
+        let bytes = text::read("policy", &self.path(file), SignedPolicy::MAX_LEN).ok()?;
         PolicyFile::parse(&bytes).and_then(|file| file.dangerously_unverified_policy()).ok()
     }
 

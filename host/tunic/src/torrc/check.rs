@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tunic_attest::SignedPolicy;
 use tunic_attest::policy::PolicyFile;
-use tunic_common::files;
+use tunic_common::text;
 use tunic_torrc::{Entry, Kind, Paths, Placement, Role};
 
 use super::flatten::Torrc;
@@ -30,7 +30,7 @@ pub fn without_policy(tor: &Path, torrc: &Torrc, place: Placement) -> Result<Rep
 
 /// The report on a torrc under the policy in `file`, whose signatures are the node's to check.
 pub fn under_policy(tor: &Path, torrc: &Torrc, place: Placement, file: &Path) -> Result<Report> {
-    let policy = PolicyFile::parse(&files::read("policy", file, SignedPolicy::MAX_LEN)?)
+    let policy = PolicyFile::parse(&text::read("policy", file, SignedPolicy::MAX_LEN)?)
         .and_then(|file| file.dangerously_unverified_policy())
         .with_context(|| format!("cannot use {}", file.display()))?;
     let policy = tor::entries(tor, policy.tor_options.join("\n").as_bytes())?;
