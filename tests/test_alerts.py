@@ -162,6 +162,7 @@ ELSEWHERE = {
         "CollectorStale", {'tunic_status_timestamp_seconds{instance="a"}': -200}
     ),
     "no textfile": Case("CollectorStale", {'tunic_status_timestamp_seconds{instance="a"}': GONE}),
+    "clients lost": Case("CannotRestart", {"tunic_onion_can_restart": 0}),
     "transport down": Case("TransportDown", {"tunic_node_transport_up": 0}),
     "idle client": Case(
         "",

@@ -9,7 +9,10 @@ from harness.collection import plugin
 from harness.tools import free_port
 
 dns, resolvers = plugin("plugin_utils.dns"), plugin("modules.resolvers")
-Instance, Gateway = plugin("plugin_utils.instances").Instance, plugin("plugin_utils.tunnels").Gateway
+Instance, Gateway = (
+    plugin("plugin_utils.instances").Instance,
+    plugin("plugin_utils.tunnels").Gateway,
+)
 
 GATEWAY = Gateway("198.51.100.1", 51820, ["203.0.113.0/28"], ["10.0.0.53"], ["10.1.0.0/16"])
 

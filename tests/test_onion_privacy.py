@@ -7,7 +7,7 @@ import socket
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
-from harness.tools import DEBIAN_TOR, curl, free_port, refusal, tunic, wait_for
+from harness.tools import DEBIAN_TOR, curl, free_port, refusal, tunic, tunic_json, wait_for
 
 NETWORK = "--require none --authorities 1 --relays 4"
 SECRET = X25519PrivateKey.generate()
@@ -173,6 +173,22 @@ def test_the_sealed_keys_remember_through_a_pause_and_a_handover(lab):
     new.start().stop()
     shutil.rmtree(shop)
     new.start()
+
+
+def test_lost_clients_are_reported_before_the_next_start(lab):
+    authorise(shop := lab.dir / "shop")
+    node = lab.node("node", "onion", service(shop)).start()
+
+    def alerts():
+        report = tunic_json("status", "--state", lab.dir / "state", node.dir, check=False)
+        return {problem["alert"] for problem in report["nodes"][0]["problems"]}
+
+    tunic("torrc", "check", node.dir / "torrc")
+    assert "TunicCannotRestart" not in alerts()
+    shutil.rmtree(shop / "authorized_clients")
+    assert "is private" in refusal("torrc", "check", node.dir / "torrc")
+    node.wait_log("would not start again: the onion service shop is private")
+    assert "TunicCannotRestart" in alerts()
 
 
 def test_a_standby_may_be_older_than_the_clients(lab):

@@ -59,6 +59,15 @@ groups:
     annotations:
       summary: The obfs4 of {{ $labels.node }} on {{ $labels.instance }} is down
       runbook_url: runbooks.md#tunictransportdown
+  - alert: TunicCannotRestart
+    expr: tunic_onion_can_restart{job="tunic"} == 0
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} would not start again'
+      runbook_url: runbooks.md#tuniccannotrestart
   - alert: TunicRestartLoop
     expr: increase(tunic_node_restarts_total{job="tunic"}[900s]) >= 3
     for: 1m

@@ -101,6 +101,7 @@ impl NewNode {
     }
 }
 
+#[derive(Clone)]
 pub struct Folder {
     root: PathBuf,
     pub settings: Settings,

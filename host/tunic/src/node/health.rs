@@ -1,7 +1,8 @@
-//! Checks that a web node serves, and leaves the result for `tunic status`.
+//! Checks that a web node serves, or that an onion node could start again, and leaves the result
+//! for `tunic status`.
 //!
-//! That command runs as root and may connect only to loopback. So the checks run here, as the
-//! node's user.
+//! That command runs as root, so it may connect only to loopback and follow no path that a node's
+//! user names. The checks therefore run here, as that user.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpStream};
@@ -12,6 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use tunic_attest::Role;
 use tunic_common::{files, say};
 use tunic_protocol::metrics::plain;
 use tunic_stack_core::packets;
@@ -24,6 +26,7 @@ use super::helper::Helper;
 pub const HEALTH: &str = "health";
 pub const ANSWERS: &str = "tunic_web_answers";
 pub const BACK_END_UP: &str = "tunic_web_back_end_up";
+pub const CAN_RESTART: &str = "tunic_onion_can_restart";
 /// Older results mean that `tunic run` hangs, and the node's sockets or files with it.
 pub const MAX_AGE: Duration = Duration::from_secs(60);
 
@@ -36,6 +39,9 @@ const MAX_SILENCE: Duration = Duration::from_secs(40);
 pub struct Watch {
     _stop: mpsc::Sender<()>,
 }
+
+/// Each metric's name and help, and the result of its check.
+type Results = Vec<(&'static str, &'static str, Result<()>)>;
 
 /// What shows that the server's loop turns.
 enum Pulse {
@@ -69,8 +75,16 @@ fn check_back_end(address: SocketAddr) -> Result<()> {
 }
 
 impl Watch {
-    /// For the node that has just started in `folder`. `None` unless it is a web node.
+    /// For the node that has just started in `folder`. `None` if its role has no checks.
     pub fn start(folder: &Folder, helper: Option<&Helper>) -> Result<Option<Self>> {
+        if folder.settings.setup.role == Role::Onion {
+            let node = folder.clone();
+            return Ok(Some(Self::repeat(folder, "the node could start again", move || {
+                let help = "Whether the onion services' folders would let the node start again";
+                let result = node.recheck_services().context("the node would not start again");
+                vec![(CAN_RESTART, help, result)]
+            })));
+        }
         let Some(settings) = folder.staged_web_settings()? else { return Ok(None) };
         let tunnel = helper.and_then(Helper::packets).map(File::try_clone).transpose()?;
         let back_end = match settings.service {
@@ -83,15 +97,27 @@ impl Watch {
             Some(memory) => Pulse::Packets { memory, sent: [0; 8], since: Instant::now() },
             None => Pulse::Handshake(settings.listen),
         };
-        let mut record = Record { file: folder.path(HEALTH), faults: Vec::new() };
+        Ok(Some(Self::repeat(folder, "the site is served again", move || {
+            let mut results = vec![(ANSWERS, "Whether the server answers", pulse.check())];
+            let help = "Whether the back end takes connections";
+            results.extend(back_end.map(|it| (BACK_END_UP, help, check_back_end(it))));
+            results
+        })))
+    }
+
+    /// `all_clear` is for the log, when the last fault has passed.
+    fn repeat(
+        folder: &Folder,
+        all_clear: &'static str,
+        mut check: impl FnMut() -> Results + Send + 'static,
+    ) -> Self {
+        let mut record = Record { file: folder.path(HEALTH), faults: Vec::new(), all_clear };
         fs::remove_file(&record.file).ok();
 
         let (_stop, stopped) = mpsc::channel();
         thread::spawn(move || {
             loop {
-                let mut results = vec![(ANSWERS, "Whether the server answers", pulse.check())];
-                let help = "Whether the back end takes connections";
-                results.extend(back_end.map(|it| (BACK_END_UP, help, check_back_end(it))));
+                let results = check();
                 // A server that drains has closed its ports.
                 if stopped.try_recv() == Err(TryRecvError::Empty) {
                     record.keep(results);
@@ -101,7 +127,7 @@ impl Watch {
                 }
             }
         });
-        Ok(Some(Self { _stop }))
+        Self { _stop }
     }
 }
 
@@ -109,11 +135,11 @@ struct Record {
     file: PathBuf,
     /// Those of the last round, which the log has.
     faults: Vec<String>,
+    all_clear: &'static str,
 }
 
 impl Record {
-    /// Takes each metric's name and help, and the result of its check.
-    fn keep(&mut self, results: Vec<(&str, &str, Result<()>)>) {
+    fn keep(&mut self, results: Results) {
         let gauge = |(name, help, result): &(&str, &str, Result<()>)| {
             plain(name, help, Some(u8::from(result.is_ok())))
         };
@@ -124,7 +150,7 @@ impl Record {
             say!("tunic: {fault}");
         }
         if faults.is_empty() && !self.faults.is_empty() {
-            say!("tunic: the site is served again");
+            say!("tunic: {}", self.all_clear);
         }
         self.faults = faults;
     }

@@ -22,6 +22,8 @@ use crate::Refused;
 use crate::torrc::{CLIENTS, PUBLIC, Service};
 
 const PRIVATE: &str = "private-services.json";
+/// Where each staged service has its folder. Only the host reads this.
+pub const STAGED_FOLDERS: &str = "input/service-folders.json";
 const UNCONFIRMED: &str = "unconfirmed-services.json";
 
 pub type Services = BTreeMap<String, Service>;
@@ -117,11 +119,18 @@ pub fn require_same_addresses(services: &Services, held: &[&str]) -> Result<()> 
 
 impl Folder {
     /// Fails unless this node may serve `services`.
-    pub(super) fn check_services(&self, services: &Services) -> Result<()> {
+    pub fn check_services(&self, services: &Services) -> Result<()> {
         let addresses = self.status().map(|it| it.identity.onion_services).unwrap_or_default();
         require_private(services, &self.private_services()?)?;
         self.require_confirmed(services)?;
         require_same_addresses(services, &addresses.keys().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// Fails if the services in force would keep the node from starting, as their folders are now.
+    pub(super) fn recheck_services(&self) -> Result<()> {
+        let folders: BTreeMap<String, PathBuf> = self.read_list(STAGED_FOLDERS)?;
+        let read = |(name, folder): (_, PathBuf)| Ok((name, Service::read(&folder)?));
+        self.check_services(&folders.into_iter().map(read).collect::<Result<_>>()?)
     }
 
     /// Fails if a file from before this node's promotion would let anyone in. No parcel can say
@@ -168,6 +177,9 @@ impl Folder {
         }
         let clients: BTreeMap<_, _> = services.iter().map(|(n, it)| (n, &it.clients)).collect();
         let public = services.iter().filter(|(_, it)| it.is_declared_public).map(|(name, _)| name);
+        let folders: BTreeMap<_, _> =
+            services.iter().map(|(name, it)| (name, it.folder.to_string_lossy())).collect();
+        self.stage(STAGED_FOLDERS, &serde_json::to_vec(&folders)?)?;
         self.stage(staged::AUTHORIZED_CLIENTS, &serde_json::to_vec(&clients)?)?;
         self.stage(staged::PUBLIC_SERVICES, &serde_json::to_vec(&public.collect::<Vec<_>>())?)
     }

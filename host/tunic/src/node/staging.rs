@@ -12,6 +12,7 @@ use tunic_torrc::staged;
 use tunic_web_settings::paths;
 
 use super::folder::{CHAIN, COLLATERAL, CPU, Folder, MAX_TEXT_LEN, POLICY, TORRC};
+use super::onion::STAGED_FOLDERS;
 use crate::Refused;
 use crate::torrc::{self, Placement, Staged, StagedText};
 
@@ -119,6 +120,7 @@ impl Folder {
         let names = [
             staged::AUTHORIZED_CLIENTS,
             staged::PUBLIC_SERVICES,
+            STAGED_FOLDERS,
             staged::TORRC,
             paths::WEB_SETTINGS,
         ];

@@ -20,7 +20,7 @@ use super::metrics::Metrics;
 use super::report::Row;
 use crate::node::LOCK;
 use crate::node::folder::{COLLATERAL, MAX_TEXT_LEN};
-use crate::node::health::{ANSWERS, BACK_END_UP, HEALTH, MAX_AGE};
+use crate::node::health::{ANSWERS, BACK_END_UP, CAN_RESTART, HEALTH, MAX_AGE};
 use crate::torrc::StagedText;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -70,7 +70,9 @@ impl Node {
         let left = || String::from_utf8_lossy(&contents(place.open(paths::METRICS))).into();
         let mut metrics = Metrics::parse(&said.unwrap_or_else(left));
         if state == State::Up {
-            metrics.extend(&Metrics::parse_only(BACK_END_UP, &health(place)), |_| {});
+            for name in [BACK_END_UP, CAN_RESTART] {
+                metrics.extend(&Metrics::parse_only(name, &health(place)), |_| {});
+            }
         }
         if metrics.sum("tunic_attested").is_none() {
             let verdict = status.as_ref().and_then(|status| self_check(place, status, now));
@@ -214,7 +216,7 @@ fn ask(place: &Place, stage: Option<Stage>, torrc: &StagedText) -> Result<Option
     answer.transpose()
 }
 
-/// What `tunic run` has found of a web node.
+/// What `tunic run` has found of a web or onion node.
 fn health(place: &Place) -> String {
     String::from_utf8_lossy(&contents(place.open(HEALTH))).into()
 }

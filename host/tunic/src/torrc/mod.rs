@@ -36,6 +36,8 @@ pub use relocate::{Relocated, relocate};
 pub use stage::{Staged, stage};
 pub use text::StagedText;
 
+use crate::node::folder::{Folder, TORRC};
+
 /// The file beside a torrc that puts its node on secureTCP.
 pub const TUNNEL: &str = "tunnel.toml";
 
@@ -47,6 +49,15 @@ pub fn role_of(tor: &Path, file: &Path) -> Result<Role> {
 /// The onion services of the torrc in `file`, which is not judged.
 pub fn services_of(tor: &Path, file: &Path) -> Result<BTreeMap<String, Service>> {
     clients::services(&Torrc::read(tor, file)?)
+}
+
+/// Fails if `file` is a node's own torrc, and its services' folders would keep that from starting.
+fn check_services(file: &Path, torrc: &Torrc) -> Result<()> {
+    let dir = file.with_file_name(".");
+    if file.ends_with(TORRC) && Folder::exists(&dir) {
+        Folder::open(&dir)?.check_services(&clients::services(torrc)?)?;
+    }
+    Ok(())
 }
 
 /// The `tunic torrc` commands.
@@ -102,6 +113,9 @@ impl Command {
                     None => check::without_policy(tor, &torrc, place)?,
                 };
                 let report = report.abridged();
+                if report.ok {
+                    check_services(&file, &torrc)?;
+                }
                 print_report(&report, json)?;
                 Ok(Outcome::of(report.ok))
             }
