@@ -27,11 +27,6 @@ def next_key(node, key):
     return wait_for(lambda: onion_key(node) != key and onion_key(node), "a new onion key")
 
 
-def hand_over(old, new, *args):
-    new.or_port, new.metrics_port = old.or_port, old.metrics_port
-    return tunic("handover", old.dir, new.dir, *args)
-
-
 def verdict(lab, node):
     return lab.verify("--evidence", node.dir / "output/evidence")
 
@@ -67,12 +62,12 @@ def test_a_key_follows_only_to_the_builds_that_were_listed_at_its_birth(lab):
     assert old.claims["relay"]["signing_key"] == signing_key
     assert answers(old, before) and answers(old, after)
 
-    hand_over(old, new, "--image", image)
+    old.hand_over(new, "--image", image)
     assert "1 of its onion keys may not go" in old.log
     assert answers(new.start(), after) and not answers(new, before)
     assert onion_key(new) != after and new.claims["relay"]["signing_key"] != signing_key
 
-    hand_over(new, old)
+    new.hand_over(old)
     old.start()
     assert all(answers(old, key) for key in (before, after, onion_key(new)))
 
@@ -81,7 +76,7 @@ def test_no_key_with_a_label_goes_to_another_cpu(lab):
     old, new = lab.node("old"), lab.folder("new")
     if lab.platform == "sgx":
         pytest.skip("needs a second CPU")
-    hand_over(old, new, "--cpu", lab.new_cpu("new"))
+    old.hand_over(new, "--cpu", lab.new_cpu("new"))
     assert not answers(new.start(), onion_key(old))
     assert answers(new, onion_key(new))
 
@@ -89,9 +84,11 @@ def test_no_key_with_a_label_goes_to_another_cpu(lab):
 def test_a_build_is_left_out_a_day_before_its_end(lab):
     node, leaving = lab.node("relay").start(), "ab" * 32
     key = onion_key(node)
-    lab.sign(listing(leaving, until=int(time.time()) + DAY + 6))
+    lab.sign(listing(leaving, until=int(time.time()) + DAY + 3600))
     key = next_key(node, key)
     assert leaving in node.claims["key_label"]["builds"]
+    soon = listing(leaving, until=int(time.time()) + DAY + 4)
+    lab.sign(lambda draft: soon(withdrawing(leaving)(draft)))
     next_key(node, key)
     assert node.claims["key_label"]["builds"] == [lab.measure(IMAGE)]
 

@@ -10,11 +10,6 @@ from harness.lab import Lab, listing, withdrawing
 from harness.tools import IMAGE, TUNIC, refusal, tunic
 
 
-def hand_over(old, new, *args):
-    new.or_port = old.or_port
-    return tunic("handover", old.dir, new.dir, *args)
-
-
 def offer_of(lab, name, *args):
     node, offer = lab.folder(name), lab.dir / f"{name}.offer"
     role = [] if "--role" in args else ["--role", "relay"]
@@ -32,7 +27,7 @@ def test_an_upgrade_keeps_the_identity_and_rotates_the_rest(lab):
     lab.sign(listing(measurement))
     old, new, neighbour = lab.node("old").start(), lab.folder("new"), lab.node("neighbour").start()
     before = old.claims
-    hand_over(old, new, "--image", image)
+    old.hand_over(new, "--image", image)
     assert old.process.wait(60) == 0
     assert "dormant" in refusal("run", old.dir)
 
@@ -49,11 +44,11 @@ def test_a_rollback_works_while_the_policy_lists_the_old_build(lab):
     old, new = lab.node("old"), lab.folder("new")
     fingerprint, (image, measurement) = old.fingerprint, lab.other_release()
     lab.sign(listing(measurement))
-    hand_over(old, new, "--image", image)
-    hand_over(new, old)
+    old.hand_over(new, "--image", image)
+    new.hand_over(old)
     assert old.start().fingerprint == fingerprint
 
-    hand_over(old, new)
+    old.hand_over(new)
     withdrawn = lab.sign(withdrawing(lab.measure(IMAGE)), out=lab.dir / "withdrawn.json")
     said = refusal("handover", new.dir, old.dir, "--policy", withdrawn)
     assert "the successor is refused: measurement" in said
@@ -79,7 +74,7 @@ def test_a_move_to_another_host_takes_two_files_that_show_nothing(lab, role):
 def test_a_standby_sleeps_until_it_is_promoted(lab):
     old, standby = lab.node("old").start(), lab.folder("standby")
     for _ in ("made", "refreshed"):
-        hand_over(old, standby, "--standby")
+        old.hand_over(standby, "--standby")
     Circuit(Link.open(old.or_port))
     assert "dormant" in refusal("run", standby.dir)
     assert standby.init()["stage"] == "dormant"
@@ -134,7 +129,7 @@ def test_no_handover_overwrites_an_identity(lab):
     first, second, standby = lab.node("first"), lab.node("second"), lab.folder("standby")
     fingerprint = second.fingerprint
     assert "in use" in refusal("handover", first.dir, second.dir)
-    hand_over(second, standby, "--standby")
+    second.hand_over(standby, "--standby")
     assert "another identity" in refusal("handover", first.dir, standby.dir)
     assert first.status["stage"] == "active"
     assert second.fingerprint == standby.fingerprint == fingerprint
@@ -144,7 +139,7 @@ def test_a_kill_at_any_step_loses_nothing(lab):
     """Each round kills the command, and with it the enclave at work, a little later."""
     rounds, seeded, old = 10, random.Random(7), lab.node("node0")
     fingerprint, start = old.fingerprint, time.monotonic()
-    hand_over(old, old := lab.folder("node1"))
+    old.hand_over(old := lab.folder("node1"))
     duration = time.monotonic() - start
 
     for number in range(rounds):
@@ -156,7 +151,7 @@ def test_a_kill_at_any_step_loses_nothing(lab):
         new.kill()
         if running:
             old.kill()
-        hand_over(old, new)
+        old.hand_over(new)
         assert (old.init()["stage"], new.fingerprint) == ("dormant", fingerprint)
         shutil.rmtree(old.dir)
         old = new

@@ -4,6 +4,7 @@ No test changes this machine's clock. libfaketime shifts the one that `tunic` se
 """
 
 import os
+import re
 import signal
 import struct
 import sys
@@ -60,6 +61,13 @@ def time_of(relay):
     return struct.unpack_from(">I", TimedLink.dial(relay.or_port).netinfo)[0]
 
 
+def assert_logs_step(relay, seconds):
+    """The time that `tunic` takes to read the clock is missing from the step that it sees."""
+    relay.wait_log("the host's clock stepped back by")
+    step = re.search(r"stepped back by ([\d.]+) s", relay.log)[1]
+    assert seconds / 2 < float(step) <= seconds
+
+
 class TimedLink(Link):
     def expect(self, wanted, circuit=0):
         body = super().expect(wanted, circuit)
@@ -76,7 +84,7 @@ def test_a_relay_outlives_a_step_back_and_meets_the_hosts_clock_again(lab, clock
     clock.set(100)
     seen = [wait_for(lambda: (now := time_of(relay)) > time.time() + 98 and now, "the step")]
     clock.set(99)
-    relay.wait_log("the host's clock stepped back by 1.0")
+    assert_logs_step(relay, 1)
 
     def has_met():
         """It names whole seconds, so this shows a lead of under 0.3 of the one that it had."""
@@ -107,7 +115,8 @@ def test_without_a_listener_a_node_runs_and_a_step_back_ends_it_with_the_cause(l
     Circuit(Link.open(relay.or_port))
     clock.set(-5)
     assert relay.process.wait(120) == 2
-    assert GRAMINE_SAYS in relay.log and "the host's clock stepped back by 5.0" in relay.log
+    assert GRAMINE_SAYS in relay.log
+    assert_logs_step(relay, 5)
 
 
 def test_a_signal_does_not_spoil_a_reading(lab):

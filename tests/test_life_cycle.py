@@ -223,7 +223,7 @@ def test_a_new_policy_takes_effect_at_once_and_an_older_or_expired_one_never(lab
 
 def test_a_relay_keeps_relaying_when_its_policy_expires(lab):
     node = lab.node("relay").start()
-    lab.sign(setting("expires", expiry := int(time.time()) + 5))
+    lab.sign(setting("expires", expiry := int(time.time()) + 12))
     node.wait_log("Now under policy version 3")
     wait_for(lambda: time.time() > expiry + 1, "the expiry")
     node.stop()

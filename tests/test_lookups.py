@@ -307,7 +307,7 @@ def rotated(net, strict, lagging):
     """A relay with a new ntor key, which still honours the old one; and its old descriptor."""
     old, new = net["relay4"], net.folder("successor")
     stale = net.directory(f"server/fp/{old.fingerprint}")
-    tunic("handover", old.dir, new.dir)
+    old.hand_over(new)
     new.start()
     wait_for(lambda: knows_key_of(strict, new), "the new microdescriptor")
     assert strict.ask(new, missing_address()) == "FAILED"

@@ -74,7 +74,8 @@ def test_a_restarted_authority_gives_relays_time_to_show_their_cpu_and_no_more(n
     since = len(authority.log)
     net.started.append(authority)
     authority.start().wait_log("Published ns consensus", since)
-    assert all("SGX" in net.flags(net[name]) for name in FOUNDERS)
+    listed = net.document().routers
+    assert all("SGX" in listed[net[name].fingerprint].flags for name in FOUNDERS)
 
     net.wait_flag(vanishing, present=False)
     assert f"${vanishing.fingerprint}: {UNSEEN}" in authority.log

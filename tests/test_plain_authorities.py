@@ -157,10 +157,9 @@ def test_a_client_that_never_had_collateral_acts_as_plain_tor(net):
 @pytest.fixture(scope="module")
 def expired(net):
     """A successor to the network's policy, which has expired."""
-    expires = int(time.time()) + 3
-    policy = net.sign(setting("expires", expires), out=net.dir / "expired.json")
-    wait_for(lambda: time.time() > expires + 1, "the policy to expire")
-    return policy
+    now = int(time.time())
+    issued, expires = setting("issued", now - 120), setting("expires", now - 60)
+    return net.sign(lambda draft: issued(expires(draft)), out=net.dir / "expired.json")
 
 
 def assert_asks_nobody(net, client):
@@ -259,7 +258,7 @@ def test_an_upgrade_and_its_rollback_between_two_consensuses_drop_no_handshake(n
                 (relay, successor, ["--image", image]),
                 (successor, relay, []),
             ]:
-                tunic("handover", old.dir, new.dir, *options)
+                old.hand_over(new, *options)
                 new.start()
             net.started.append(relay)
             assert knows_key()

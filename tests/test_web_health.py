@@ -47,7 +47,7 @@ def test_a_dead_back_end_and_a_hung_server_are_reported_until_they_are_back(site
     server = site.server("front", http=f"127.0.0.1:{port}").start()
     wait_for(lambda: alerts(server) == {"TunicBackEndDown"}, "the back end's alert", timeout=30)
     assert 'tunic_web_back_end_up{node="front"} 0' in exported(server, tmp_path)
-    assert f"the back end 127.0.0.1:{port} takes no connection: Connection refused" in server.log
+    server.wait_log(f"the back end 127.0.0.1:{port} takes no connection: Connection refused")
 
     with socket.create_server(("127.0.0.1", port)):
         with suspended(enclave_of(server)):

@@ -37,7 +37,7 @@ def test_a_retired_build_gets_time_and_is_removed_after_it():
     assert time.strftime("before %FT%TZ", time.gmtime(report["issued"] + 13 * DAY)) in said(report)
     fails("run this again after", "policy", *WITHDRAW, "--retired")
 
-    end = int(time.time()) + 3
+    end = int(time.time()) + 6
     assert "so soon" in said(policy(*WITHDRAW, "--retired", "--until", end))
     wait_for(lambda: time.time() > end + 1, "the build's end")
     report = policy(*WITHDRAW, "--retired")

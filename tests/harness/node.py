@@ -9,7 +9,8 @@ import subprocess
 from stem.control import Controller
 
 from harness.emulator import EMULATOR
-from harness.tools import TUNIC, curl, free_port, tunic_json, wait_for
+from harness.processes import is_running
+from harness.tools import TUNIC, curl, free_port, tunic, tunic_json, wait_for
 
 
 def evidence_in(file):
@@ -127,6 +128,14 @@ class Node(Process):
             "emulated": [EMULATOR, "--cpu", "cpu.json", *loader, "image/emulated/tor"],
         }.get(platform, [*loader, "image/tor"])
         return self.spawn(command, cwd=self.dir, **options)
+
+    def hand_over(self, new, *args):
+        """Returns once `new` can have this node's ports, which it holds until it has drained."""
+        done = tunic("handover", self.dir, new.dir, *args)
+        new.or_port, new.metrics_port = self.or_port, self.metrics_port
+        if self.pid and "--standby" not in args:
+            wait_for(lambda: not is_running(self.pid), f"the end of {self.name}")
+        return done
 
     def reload(self, *more_lines, expect="tunic: reloaded"):
         with (self.dir / "torrc").open("a") as torrc:
