@@ -62,8 +62,7 @@ def test_a_key_follows_only_to_the_builds_that_were_listed_at_its_birth(lab):
     assert old.claims["relay"]["signing_key"] == signing_key
     assert answers(old, before) and answers(old, after)
 
-    old.hand_over(new, "--image", image)
-    assert "1 of its onion keys may not go" in old.log
+    assert "1 of the relay's onion keys may not go" in old.hand_over(new, "--image", image).stderr
     assert answers(new.start(), after) and not answers(new, before)
     assert onion_key(new) != after and new.claims["relay"]["signing_key"] != signing_key
 
@@ -76,7 +75,8 @@ def test_no_key_with_a_label_goes_to_another_cpu(lab):
     old, new = lab.node("old"), lab.folder("new")
     if lab.platform == "sgx":
         pytest.skip("needs a second CPU")
-    old.hand_over(new, "--cpu", lab.new_cpu("new"))
+    assert "may not go" not in old.hand_over(lab.folder("here"), "--standby").stderr
+    assert "may not go" in old.hand_over(new, "--cpu", lab.new_cpu("new")).stderr
     assert not answers(new.start(), onion_key(old))
     assert answers(new, onion_key(new))
 

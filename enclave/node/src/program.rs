@@ -124,6 +124,10 @@ pub trait Program: Sized {
     ) -> Self::Handed {
         Self::Handed::default()
     }
+    /// How many keys the last call of that had to leave behind.
+    fn stranded_keys(&self) -> usize {
+        0
+    }
 
     /// What the evidence says of the keys in use. The node adds its passphrase and its tunnel.
     fn evidence(&self, vault: &Vault<Self>, is_running: bool) -> Result<NodeEvidence>;

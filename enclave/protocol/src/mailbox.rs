@@ -126,4 +126,7 @@ pub struct Status {
     /// Whether its tunnel key has been under older microcode. Release 0.1.0 does not say.
     #[serde(default)]
     pub tunnel_key_is_stale: bool,
+    /// How many short-term keys could not go into the last parcel that this process has given.
+    #[serde(default)]
+    pub stranded_keys: usize,
 }

@@ -141,6 +141,7 @@ impl<P: Program> Node<P> {
             has_passphrase: record.passphrase.is_some(),
             tunnel: self.tunnel.clone(),
             tunnel_key_is_stale: tunnel::Key::is_stale_in(&self.vault)?,
+            stranded_keys: self.program.stranded_keys(),
         };
         files::replace_json(&self.vault.folder.join(layout::STATUS), &status)
     }

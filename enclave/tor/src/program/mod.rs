@@ -9,6 +9,8 @@ mod confined;
 mod keys;
 mod settings;
 
+use std::cell::Cell;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use tunic_attest::{KeyLabel, LinkKey, Measurement, NodeEvidence, Policy, Role};
 use tunic_node::{DataRules, Import, Keys, Program, Severity, Unavailable, files};
@@ -29,14 +31,15 @@ pub struct TorProgram {
     pub confined: Confined,
     /// Whether tor has been given those. That settles its options for good.
     is_confined: bool,
+    stranded_keys: Cell<usize>,
     /// Signs TLS sessions for a node that has no identity on its links.
     pub link_key: LinkKey,
 }
 
 impl TorProgram {
     pub fn new(tor: Box<dyn Tor>) -> Self {
-        let link_key = LinkKey::generate();
-        Self { tor, confined: Confined::default(), is_confined: false, link_key }
+        let (stranded_keys, link_key) = (Cell::new(0), LinkKey::generate());
+        Self { tor, confined: Confined::default(), is_confined: false, stranded_keys, link_key }
     }
 
     /// To be called before tor gets any options. The first call gives tor the short-term keys that
@@ -205,17 +208,15 @@ impl Program for TorProgram {
 
     fn hand_confined(&self, own: &Confined, to: Option<&Measurement>, keys: &mut Files) -> Handed {
         let (onion_keys, withheld) = own.split_for(to);
-        if let count @ 1.. = withheld.len() {
-            let message = format!(
-                "{count} of its onion keys may not go to that build or machine. The successor \
-                 fails the handshakes of clients that still use them."
-            );
-            self.log(Severity::Notice, &message);
-        }
+        self.stranded_keys.set(withheld.len());
         // Where release 0.1.0 has put its key, and looks for it after a rollback.
         let unlabelled = onion_keys.iter().rfind(|key| key.label.is_none());
         keys.extend(unlabelled.map(|key| (NTOR_KEY.into(), key.file.clone())));
         Handed { onion_keys }
+    }
+
+    fn stranded_keys(&self) -> usize {
+        self.stranded_keys.get()
     }
 
     fn evidence(&self, vault: &Vault, is_running: bool) -> Result<NodeEvidence> {

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tunic_common::{Outcome, files};
+use tunic_common::{Outcome, files, say};
 use tunic_protocol::mailbox::{Order, Status};
 use tunic_protocol::parcel::Parcel;
 use tunic_protocol::{Stage, layout};
-use tunic_torrc::staged;
 use tunic_web_settings::paths;
 
 use super::folder::{
@@ -155,6 +154,13 @@ fn give(old: &Folder, offer: &Path, out: &Path) -> Result<Status> {
     let status = old.ask(Order::Give)?;
     copy_parcel(&old.path(layout::PARCEL_OUT), out)?;
     std::fs::remove_file(old.path(layout::PARCEL_OUT))?;
+    if let count @ 1.. = status.stranded_keys {
+        say!(
+            "tunic: {count} of the relay's onion keys may not go to that build or machine. The \
+             successor fails the handshakes of clients that still use them; see \"Handover\" in \
+             operating.md"
+        );
+    }
     Ok(status)
 }
 
