@@ -26,7 +26,7 @@ const FS_BASE: usize = 21;
 
 /// An exception, by its vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum Exception {
     Divide = 0,
     Breakpoint = 3,
     InvalidOpcode = 6,
@@ -68,7 +68,7 @@ impl Core<'_> {
     }
 
     /// Executes ENCLU. Returns the fault that it causes, if any.
-    pub fn enclu(&mut self) -> Result<Option<Fault>> {
+    pub fn enclu(&mut self) -> Result<Option<Exception>> {
         let Registers { rax, rbx, rcx, rdx, .. } = *self.registers;
         let own = self.enclave.identity;
         match (rax as u32, *self.inside) {
@@ -92,23 +92,23 @@ impl Core<'_> {
                 self.registers.rax = match keys::egetkey(self.cpu, &own, &self.memory.read(rbx)?)? {
                     Outcome::Key(key) => self.memory.write(rcx, &key).map(|()| 0)?,
                     Outcome::Refused(code) => code,
-                    Outcome::Malformed => return Ok(Some(Fault::GeneralProtection)),
+                    Outcome::Malformed => return Ok(Some(Exception::GeneralProtection)),
                 };
                 self.registers.eflags &= !STATUS_FLAGS;
                 self.registers.eflags |= if self.registers.rax == 0 { 0 } else { ZERO_FLAG };
             }
-            _ => return Ok(Some(Fault::GeneralProtection)),
+            _ => return Ok(Some(Exception::GeneralProtection)),
         }
         self.registers.rip += ENCLU.len() as u64;
         Ok(None)
     }
 
     /// Each operand is an address in the enclave, with its alignment and the access that it needs.
-    fn fault_of(&self, operands: &[(u64, u64, u8)]) -> Option<Fault> {
+    fn fault_of(&self, operands: &[(u64, u64, u8)]) -> Option<Exception> {
         operands.iter().find_map(|&(address, alignment, access)| {
             match self.enclave.page(address).filter(|_| address.is_multiple_of(alignment)) {
-                Some(bits) => (bits & access == 0).then_some(Fault::Page),
-                None => Some(Fault::GeneralProtection),
+                Some(bits) => (bits & access == 0).then_some(Exception::Page),
+                None => Some(Exception::GeneralProtection),
             }
         })
     }
@@ -119,16 +119,16 @@ impl Core<'_> {
         (start, start + self.enclave.ssa_frame_len - 8 * GPRSGX_WORDS as u64)
     }
 
-    fn enter(&mut self, is_resuming: bool) -> Result<Option<Fault>> {
+    fn enter(&mut self, is_resuming: bool) -> Result<Option<Exception>> {
         let outer = *self.registers;
         let threads = &mut self.enclave.threads;
         let Some(index) = threads.iter().position(|tcs| tcs.address == outer.rbx) else {
-            return Ok(Some(Fault::Page));
+            return Ok(Some(Exception::Page));
         };
         let tcs = &mut threads[index];
         let has_frame = if is_resuming { tcs.cssa > 0 } else { tcs.cssa < tcs.nssa };
         if self.enclave.identity.flags & FLAG_INIT == 0 || tcs.is_busy || !has_frame {
-            return Ok(Some(Fault::GeneralProtection));
+            return Ok(Some(Exception::GeneralProtection));
         }
         tcs.is_busy = true;
         tcs.cssa -= u64::from(is_resuming);
@@ -162,14 +162,14 @@ impl Core<'_> {
 
     /// Saves the state of a thread that is inside, and hides it from the host. Without a fault,
     /// the cause is an interrupt. `address` is that of a page fault.
-    pub fn exit_asynchronously(&mut self, fault: Option<Fault>, address: u64) -> Result<()> {
+    pub fn exit_asynchronously(&mut self, fault: Option<Exception>, address: u64) -> Result<()> {
         const XSTATE_BV: usize = 512;
         let Some(inside) = *self.inside else { return Ok(()) };
         let tcs = self.enclave.threads[inside.tcs];
         let (xsave, gprsgx) = self.frame(&tcs);
         self.enclave.threads[inside.tcs].cssa += 1;
 
-        let needs_exinfo = matches!(fault, Some(Fault::GeneralProtection | Fault::Page));
+        let needs_exinfo = matches!(fault, Some(Exception::GeneralProtection | Exception::Page));
         let reported =
             fault.filter(|_| !needs_exinfo || self.enclave.identity.misc & MISC_EXINFO != 0);
         let r = &mut *self.registers;
@@ -199,8 +199,8 @@ impl Core<'_> {
     }
 }
 
-fn exit_info(fault: Fault) -> u64 {
+fn exit_info(fault: Exception) -> u64 {
     const VALID: u64 = 1 << 31;
     let (hardware, software) = (3 << 8, 6 << 8);
-    VALID | fault as u64 | if fault == Fault::Breakpoint { software } else { hardware }
+    VALID | fault as u64 | if fault == Exception::Breakpoint { software } else { hardware }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, pid_t};
 use tunic_attest::SimulatedCpu;
 
-use crate::cpu::{Core, EENTER, EEXIT, ENCLU, Fault, Inside};
+use crate::cpu::{Core, EENTER, EEXIT, ENCLU, Exception, Inside};
 use crate::driver;
 use crate::enclave::{Enclave, FLAG_INIT};
 use crate::exits::Exits;
@@ -105,7 +105,7 @@ impl Supervisor {
                 (r.rip, r.rax) = (r.rip - SYSCALL_LEN, r.orig_rax);
                 machine.exits.count("aex_syscall");
                 let mut core = loader.core(machine, thread, &mut state.inside, &mut r)?;
-                core.exit_asynchronously(Some(Fault::InvalidOpcode), 0)?;
+                core.exit_asynchronously(Some(Exception::InvalidOpcode), 0)?;
                 thread.set_registers(r)?;
                 return Ok(thread.raise(SIGILL)?);
             }
@@ -141,7 +141,9 @@ impl Supervisor {
         let mut fault = fault_of(signal, code);
         // A real SGX CPU, outside an enclave of its own, answers ENCLU with the second.
         let instruction = match fault {
-            Some(Fault::InvalidOpcode | Fault::GeneralProtection) => loader.memory.read(r.rip)?,
+            Some(Exception::InvalidOpcode | Exception::GeneralProtection) => {
+                loader.memory.read(r.rip)?
+            }
             _ => [0; 3],
         };
         let mut core = loader.core(machine, thread, &mut state.inside, &mut r)?;
@@ -164,7 +166,7 @@ impl Supervisor {
                 }
             }
             [0x0f, 0x31, _] | [0x0f, 0x01, 0xf9] if core.inside.is_some() => {
-                (fault, signal, cause) = (Some(Fault::InvalidOpcode), SIGILL, "aex_rdtsc");
+                (fault, signal, cause) = (Some(Exception::InvalidOpcode), SIGILL, "aex_rdtsc");
             }
             [0x0f, 0x31, _] | [0x0f, 0x01, 0xf9] => {
                 read_tsc(core.registers, instruction[1] == 0x01);
@@ -174,7 +176,10 @@ impl Supervisor {
         }
         if signal != 0 && core.inside.is_some() {
             machine.exits.count(cause);
-            core.exit_asynchronously(fault, if fault == Some(Fault::Page) { address } else { 0 })?;
+            core.exit_asynchronously(
+                fault,
+                if fault == Some(Exception::Page) { address } else { 0 },
+            )?;
         }
         thread.set_registers(r)?;
         Ok(signal)
@@ -264,17 +269,17 @@ fn as_result(result: io::Result<i64>) -> i64 {
     result.unwrap_or_else(|error| (-error.raw_os_error().unwrap_or(libc::EFAULT)).into())
 }
 
-fn fault_of(signal: c_int, code: c_int) -> Option<Fault> {
+fn fault_of(signal: c_int, code: c_int) -> Option<Exception> {
     const FPE_INTDIV: c_int = 1;
     match signal {
         // Another process has sent it.
         _ if code <= 0 => None,
-        SIGILL => Some(Fault::InvalidOpcode),
-        SIGTRAP => Some(Fault::Breakpoint),
-        SIGFPE if code == FPE_INTDIV => Some(Fault::Divide),
-        SIGFPE => Some(Fault::Simd),
-        SIGSEGV | SIGBUS if code == libc::SI_KERNEL => Some(Fault::GeneralProtection),
-        SIGSEGV | SIGBUS => Some(Fault::Page),
+        SIGILL => Some(Exception::InvalidOpcode),
+        SIGTRAP => Some(Exception::Breakpoint),
+        SIGFPE if code == FPE_INTDIV => Some(Exception::Divide),
+        SIGFPE => Some(Exception::Simd),
+        SIGSEGV | SIGBUS if code == libc::SI_KERNEL => Some(Exception::GeneralProtection),
+        SIGSEGV | SIGBUS => Some(Exception::Page),
         _ => None,
     }
 }
