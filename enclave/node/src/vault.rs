@@ -45,11 +45,12 @@ impl<P: Program> Vault<P> {
         platform: Arc<dyn Platform>,
         setup: Option<Setup>,
     ) -> Result<(Self, Vec<String>)> {
-        let Some(blob) = files::read(&folder.join(layout::RECORD), files::SMALL)? else {
-            return Ok((Self::create(folder, kind, platform, setup)?, Vec::new()));
+        let blob = files::read(&folder.join(layout::RECORD), files::SMALL)?;
+        let unsealed = blob.map(|blob| unseal(&*platform, &blob)).transpose()?;
+        let record: Record<P::Confined> = match &unsealed {
+            Some(unsealed) => Record::parse(&unsealed.plaintext)?,
+            None => Record::new(require_new(folder, setup)?, own_model(&*platform)?),
         };
-        let unsealed = unseal(&*platform, &blob)?;
-        let record = Record::<P::Confined>::parse(&unsealed.plaintext)?;
         let Setup { role, root } = record.setup;
         ensure!(
             setup.is_none_or(|setup| setup == record.setup),
@@ -57,7 +58,12 @@ impl<P: Program> Vault<P> {
         );
         set_data_key(kind, &record.data_key)?;
 
-        let mut vault = Self::without_keys(folder, kind, platform, record);
+        let (data, keys) = (Self::data_of(folder, &record), Files::new());
+        let mut vault =
+            Self { folder: folder.into(), kind, platform, data, record, keys, lock: None };
+        let Some(unsealed) = unsealed else {
+            return vault.write_record(&vault.record).map(|()| (vault, Vec::new()));
+        };
         vault.keys = vault.read_keys()?;
 
         let mut notices = vault.data.load();
@@ -96,38 +102,8 @@ impl<P: Program> Vault<P> {
         self.install(record, keys, &data)
     }
 
-    fn create(
-        folder: &Path,
-        kind: PlatformKind,
-        platform: Arc<dyn Platform>,
-        setup: Option<Setup>,
-    ) -> Result<Self> {
-        // The record is the first thing that a node writes, so nothing is ever there without it.
-        ensure!(
-            fs::read_dir(folder.join(layout::SEALED))?.next().is_none(),
-            "{} is missing, so the keys in {}/ cannot be opened; {RESTORE}",
-            layout::RECORD,
-            layout::SEALED
-        );
-        let setup = setup.context(
-            "there is no sealed record; restore the folder, or `tunic init` a node in a new one",
-        )?;
-        let record = Record::new(setup, own_model(&*platform)?);
-        set_data_key(kind, &record.data_key)?;
-        let vault = Self::without_keys(folder, kind, platform, record);
-        vault.write_record(&vault.record)?;
-        Ok(vault)
-    }
-
-    fn without_keys(
-        folder: &Path,
-        kind: PlatformKind,
-        platform: Arc<dyn Platform>,
-        record: Record<P::Confined>,
-    ) -> Self {
-        let data =
-            Data::new(P::NAME, P::DATA, folder.join(layout::SEALED).join(&record.data_folder));
-        Self { folder: folder.into(), kind, platform, data, record, keys: Files::new(), lock: None }
+    fn data_of(folder: &Path, record: &Record<P::Confined>) -> Data {
+        Data::new(P::NAME, P::DATA, folder.join(layout::SEALED).join(&record.data_folder))
     }
 
     /// The origin of a key that is made now.
@@ -224,7 +200,7 @@ impl<P: Program> Vault<P> {
         record.data_key = Secret::random::<16>();
         record.data_folder = new_folder_name("data");
         set_data_key(self.kind, &record.data_key)?;
-        let mut saved = Data::new(P::NAME, P::DATA, self.sealed(&record.data_folder));
+        let mut saved = Self::data_of(&self.folder, &record);
         saved.write_snapshot(data.clone())?;
         self.finish(record, keys, true)?;
         self.data = saved;
@@ -282,4 +258,17 @@ impl<P: Program> Vault<P> {
             }
         }
     }
+}
+
+/// The `setup` for a folder without a record. The record is the first thing that a node writes, so
+/// nothing is ever there without it.
+fn require_new(folder: &Path, setup: Option<Setup>) -> Result<Setup> {
+    let (record, sealed) = (layout::RECORD, layout::SEALED);
+    ensure!(
+        fs::read_dir(folder.join(sealed))?.next().is_none(),
+        "{record} is missing, so the keys in {sealed}/ cannot be opened; {RESTORE}"
+    );
+    setup.context(
+        "there is no sealed record; restore the folder, or `tunic init` a node in a new one",
+    )
 }

@@ -17,4 +17,4 @@ mod self_check;
 pub use identity::{Identity, RelayIdentity, Stage};
 pub use platform::PlatformKind;
 pub use secret::{Files, Secret};
-pub use self_check::SelfCheck;
+pub use self_check::self_check;

@@ -89,8 +89,7 @@ fn filter(snapshot: &mut Option<(u64, String)>, exact: &str, now: u64) -> String
 /// What the host may see of the metrics `exact`, with the node's verdict on itself.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_metrics_coarse(exact: Text, now: u64) -> *mut c_char {
-    let verdict = node::with_node(|node| node.self_check(now)).flatten();
-    let verdict = verdict.map(|it| it.metrics()).unwrap_or_default();
+    let verdict = node::with_node(|node| node.self_check(now)).flatten().unwrap_or_default();
     let tunnel = tunic_node::tunnel::exact_metrics().unwrap_or_default();
     let filtered = filter(&mut lock(&SNAPSHOT), &(tunnel + &exact.get().unwrap_or_default()), now);
     ffi::give(Some(verdict + &filtered + &clock::metrics()))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
-use tunic_attest::{NodeEvidence, SignedPolicy, Statement, TunnelKey};
+use tunic_attest::{NodeEvidence, SignedPolicy, Statement, Tunnel, TunnelKey};
 use tunic_protocol::{Stage, layout};
 
 use super::Node;
@@ -27,15 +27,12 @@ impl<P: Program> Node<P> {
         let Some(settings) = tunnel::settings(&self.vault.folder).context(FAILURE)? else {
             return Ok(());
         };
-        let mut joined = self.tunnel_key()?.join(&self.vault, &settings).context(FAILURE)?;
+        let joined = self.tunnel_key()?.join(&self.vault, &settings).context(FAILURE)?;
         let message = format!("On secureTCP as {}, to the gateway {}.", joined.key, joined.gateway);
         self.program.log(Severity::Notice, &message);
         let due = &mut self.unoffered.statements;
         due.push((Statement::TunnelOffer { tunnel_offer: joined.clone() }, layout::TUNNEL_OFFER));
-        if !P::is_listed(self.vault.role()) {
-            joined.addresses.clear();
-        }
-        self.tunnel = Some(joined);
+        self.tunnel = Some(as_shown(joined, P::is_listed(self.vault.role())));
         // The offer waits until the node has shown whose tunnel this is.
         if let Some(names) = P::hidden_names(&self.vault) {
             let owner = NodeEvidence { tunnel: self.tunnel.clone(), ..names };
@@ -91,5 +88,24 @@ impl<P: Program> Node<P> {
     fn tunnel_key(&mut self) -> Result<Key> {
         let policy = self.newest_policy();
         Key::of(&mut self.vault, policy.as_ref().map(SignedPolicy::policy))
+    }
+}
+
+/// The claim of a running node. Only one that is listed in public says where it is.
+fn as_shown(tunnel: Tunnel, is_listed: bool) -> Tunnel {
+    if is_listed { tunnel } else { Tunnel { addresses: BTreeSet::new(), ..tunnel } }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hidden_node_claims_no_address() {
+        let (key, origin) = (TunnelKey([1; 32]), tunic_attest::Origin::Imported);
+        let addresses = [[192, 0, 2, 7].into()].into();
+        let tunnel = Tunnel { key, gateway: key, origin, addresses };
+        assert!(as_shown(tunnel.clone(), false).addresses.is_empty());
+        assert_eq!(as_shown(tunnel.clone(), true), tunnel);
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use tunic_attest::{Claims, Evidence, NodeEvidence, Origin, Statement};
 use tunic_protocol::mailbox::Status;
-use tunic_protocol::{Files, Secret, SelfCheck, Stage, layout};
+use tunic_protocol::{Files, Secret, Stage, layout, self_check};
 
 use super::Node;
 use super::issue::{Issue, may_retry};
@@ -67,11 +67,11 @@ impl<P: Program> Node<P> {
         Ok(())
     }
 
-    /// The node's verdict on its own evidence, once it has a policy.
-    pub fn self_check(&self, now: u64) -> Option<SelfCheck> {
+    /// The node's verdict on its own evidence as Prometheus text, once it has a policy.
+    pub fn self_check(&self, now: u64) -> Option<String> {
         let measurement = self.vault.platform.report().ok()?.measurement;
         let evidence = self.publication.evidence.as_ref();
-        Some(SelfCheck::of(self.verifier.as_deref()?, P::NAME, &measurement, evidence, now))
+        Some(self_check(self.verifier.as_deref()?, P::NAME, &measurement, evidence, now))
     }
 
     pub(super) fn issue_evidence(&self) -> Result<Issue> {

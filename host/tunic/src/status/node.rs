@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Collateral, Evidence, Role, SignedPolicy, Verifier};
 use tunic_protocol::mailbox::Status;
-use tunic_protocol::{SelfCheck, Stage, layout};
+use tunic_protocol::{Stage, layout};
 use tunic_torrc::staged;
 use tunic_web_settings::paths;
 
@@ -76,7 +76,7 @@ impl Node {
         }
         if metrics.sum("tunic_attested").is_none() {
             let verdict = status.as_ref().and_then(|status| self_check(place, status, now));
-            let text = verdict.map(|verdict| verdict.metrics()).unwrap_or_default();
+            let text = verdict.unwrap_or_default();
             metrics.extend(&Metrics::parse(&text), |_| {});
         }
         let is_client = status.as_ref().is_some_and(|status| status.setup.role == Role::Client);
@@ -229,14 +229,14 @@ fn scrape(address: SocketAddr) -> Result<String> {
 }
 
 /// What the enclave would say of itself, given the files beside it.
-fn self_check(place: &Place, status: &Status, now: u64) -> Option<SelfCheck> {
+fn self_check(place: &Place, status: &Status, now: u64) -> Option<String> {
     // These two are signed and public, and the host's own have other owners.
     let policy = contents(open_regular(&place.policy()));
     let collateral = Collateral::parse(&contents(open_regular(&place.folder.join(COLLATERAL))));
     let policy = SignedPolicy::verify(&policy, &status.setup.root).ok()?;
     let evidence = Evidence::from_document(&contents(place.open(layout::EVIDENCE))).ok().flatten();
     let verifier = Verifier::new(policy, collateral.unwrap_or_default());
-    Some(SelfCheck::of(
+    Some(tunic_protocol::self_check(
         &verifier,
         status.setup.role.program(),
         &status.measurement,
