@@ -36,7 +36,7 @@ pub fn milliseconds(sleep: Duration) -> i32 {
 
 /// Why a message from the forwarder was dropped, in the order of [`DROP_REASONS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum DropReason {
     /// No current key vouches for it.
     Altered,
     /// It has come before, or is too old to tell.
@@ -52,7 +52,7 @@ pub enum Refusal {
 }
 
 /// Hides IP packets from the host. It does no I/O, and sends by appending to `port`.
-pub trait Tunnel {
+pub trait Encapsulation {
     /// Runs its timers. `now` never goes back, and is the same in all calls of one round.
     fn tick(&mut self, now: Duration, port: &mut Port);
 
@@ -62,7 +62,7 @@ pub trait Tunnel {
         now: Duration,
         message: &'a [u8],
         port: &mut Port,
-    ) -> Result<Option<&'a [u8]>, Refusal>;
+    ) -> Result<Option<&'a [u8]>, DropReason>;
 
     /// Sends the first `len` bytes of `buffer`, which is as long as the MTU and may be changed.
     fn seal(&mut self, buffer: &mut [u8], len: usize, port: &mut Port);
@@ -78,7 +78,7 @@ pub trait Tunnel {
 pub struct Wire<'m> {
     /// What speaks TCP/IP.
     pub stack: Box<dyn Stack + Send>,
-    tunnel: Box<dyn Tunnel + Send>,
+    tunnel: Box<dyn Encapsulation + Send>,
     port: Port<'m>,
     last_reading: Option<Duration>,
     now: Duration,
@@ -95,7 +95,7 @@ impl<'m> Wire<'m> {
     /// `mtu` is the stack's.
     pub fn new(
         stack: Box<dyn Stack + Send>,
-        tunnel: Box<dyn Tunnel + Send>,
+        tunnel: Box<dyn Encapsulation + Send>,
         port: Port<'m>,
         mtu: u16,
     ) -> Self {
@@ -137,13 +137,13 @@ impl<'m> Wire<'m> {
             return;
         }
         if self.port.start_batch(BATCH) == Err(Malformed) {
-            self.refusals[Refusal::Malformed as usize] += 1;
+            self.refusals[DropReason::Malformed as usize] += 1;
         }
         while let Some(received) = self.port.receive(&mut self.incoming) {
             self.pace.count(1);
             let opened = match received {
                 Ok(()) => self.tunnel.open(self.now, &self.incoming, &mut self.port),
-                Err(Malformed) => Err(Refusal::Malformed),
+                Err(Malformed) => Err(DropReason::Malformed),
             };
             match opened {
                 Ok(Some(packet)) => self.stack.input(packet),

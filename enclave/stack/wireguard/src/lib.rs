@@ -24,7 +24,7 @@ use boringtun::x25519::{PublicKey, StaticSecret};
 use tunic_sockets_core::join::Settings;
 use tunic_stack_core::packets::{MAX_PACKET, Port};
 use tunic_stack_core::settings::is_unicast;
-use tunic_stack_core::wire::{Refusal, SESSION_LIFETIME, Tunnel};
+use tunic_stack_core::wire::{DropReason, Encapsulation, SESSION_LIFETIME};
 
 /// Keeps a way open through firewalls and NAT, and tells the gateway where we are.
 const KEEPALIVE_SECONDS: u16 = 25;
@@ -98,21 +98,23 @@ fn send(result: TunnResult, port: &mut Port) {
     }
 }
 
-fn refusal(error: WireGuardError, message: &[u8]) -> Refusal {
+fn refusal(error: WireGuardError, message: &[u8]) -> DropReason {
     use WireGuardError::*;
     match error {
         _ if ![INITIATION, RESPONSE, COOKIE_REPLY, DATA].iter().any(|t| message.starts_with(t)) => {
-            Refusal::Plain
+            DropReason::Plain
         }
         DuplicateCounter | InvalidCounter | WrongTai64nTimestamp | UnexpectedPacket => {
-            Refusal::Replayed
+            DropReason::Replayed
         }
-        InvalidAeadTag | InvalidMac | WrongKey | WrongIndex | NoCurrentSession => Refusal::Altered,
-        _ => Refusal::Malformed,
+        InvalidAeadTag | InvalidMac | WrongKey | WrongIndex | NoCurrentSession => {
+            DropReason::Altered
+        }
+        _ => DropReason::Malformed,
     }
 }
 
-impl Tunnel for WireGuard {
+impl Encapsulation for WireGuard {
     fn tick(&mut self, now: Duration, port: &mut Port) {
         set_time(now);
         send(self.noise.update_timers(&mut self.buffer), port);
@@ -130,14 +132,14 @@ impl Tunnel for WireGuard {
         now: Duration,
         message: &'a [u8],
         port: &mut Port,
-    ) -> Result<Option<&'a [u8]>, Refusal> {
+    ) -> Result<Option<&'a [u8]>, DropReason> {
         // boringtun panics at a message that is longer than the buffer.
         if !(1..=MAX_PACKET).contains(&message.len()) {
-            return Err(Refusal::Malformed);
+            return Err(DropReason::Malformed);
         }
         let is_handshake = message.starts_with(INITIATION) || message.starts_with(RESPONSE);
         if is_handshake && self.exchanges >= MOST_EXCHANGES {
-            return Err(Refusal::Throttled);
+            return Err(DropReason::Throttled);
         }
         set_time(now);
         let (packet, source) = match self.noise.decapsulate(Some(SENDER), message, &mut self.buffer)
@@ -155,7 +157,7 @@ impl Tunnel for WireGuard {
                 port.send(reply);
                 if reply.starts_with(COOKIE_REPLY) {
                     port.publish();
-                    return Err(Refusal::Throttled);
+                    return Err(DropReason::Throttled);
                 } else if reply.starts_with(RESPONSE) {
                     self.answered = Some((index(reply), now));
                 } else {
@@ -175,7 +177,7 @@ impl Tunnel for WireGuard {
         let Some(source) = source else { return Ok(None) };
         let is_for_us = Tunn::dst_address(packet).is_some_and(|to| self.addresses.contains(&to));
         let is_from_a_peer = is_unicast(source) && !self.addresses.contains(&source);
-        if is_for_us && is_from_a_peer { Ok(Some(packet)) } else { Err(Refusal::Misaddressed) }
+        if is_for_us && is_from_a_peer { Ok(Some(packet)) } else { Err(DropReason::Misaddressed) }
     }
 
     fn seal(&mut self, buffer: &mut [u8], len: usize, port: &mut Port) {

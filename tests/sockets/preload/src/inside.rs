@@ -14,7 +14,7 @@ use tunic_sockets_core::join::{Settings, Totals};
 use tunic_sockets_core::{Backend, Command, Event, Fault, Id};
 use tunic_stack::PacketBell;
 use tunic_stack_core::packets::Port;
-use tunic_stack_core::wire::{Tunnel, Wire, milliseconds};
+use tunic_stack_core::wire::{Encapsulation, Wire, milliseconds};
 
 fn now() -> Duration {
     Duration::from_nanos(tunic_node::stack::clock())
@@ -30,7 +30,7 @@ pub struct Inside {
 }
 
 impl Inside {
-    pub fn new(tunnel: Box<dyn Tunnel + Send>, settings: &Settings) -> Result<Self> {
+    pub fn new(tunnel: Box<dyn Encapsulation + Send>, settings: &Settings) -> Result<Self> {
         let stack = tunic_stack::new_stack(settings).map_err(|cause| anyhow!(cause))?;
         let bell = PacketBell::open()?;
         let port = Port::enclave(tunic_stack::packet_memory()?, bell.port);

@@ -17,7 +17,7 @@ use hex::FromHex;
 use tunic_attest::Measurement;
 use tunic_attest::platform::Simulated;
 use tunic_sockets_core::join::{DROP_REASONS, Settings, Setup, StackName, Totals};
-use tunic_stack_core::wire::Tunnel;
+use tunic_stack_core::wire::Encapsulation;
 use tunic_stack_wireguard::WireGuard;
 
 use crate::inside::Inside;
@@ -49,7 +49,7 @@ fn join() -> Result<()> {
 
 fn join_inside(Setup { tunnel_key, settings }: &Setup) -> Result<()> {
     let wireguard = || WireGuard::new(tunnel_key, settings).context("the gateway's key is wrong");
-    let tunnel: Box<dyn Tunnel + Send> = match (variable("PLAIN")?, variable("SPEED")?) {
+    let tunnel: Box<dyn Encapsulation + Send> = match (variable("PLAIN")?, variable("SPEED")?) {
         (true, _) => Box::new(Plain),
         (false, 1) => Box::new(wireguard()?),
         (false, speed) => Box::new(Hurried { tunnel: wireguard()?, speed }),

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use tunic_stack_core::packets::Port;
-use tunic_stack_core::wire::{Refusal, Tunnel};
+use tunic_stack_core::wire::{DropReason, Encapsulation};
 use tunic_stack_wireguard::WireGuard;
 
 /// No tunnel: the rings hold plain IP packets.
 pub struct Plain;
 
-impl Tunnel for Plain {
+impl Encapsulation for Plain {
     fn tick(&mut self, _: Duration, _: &mut Port) {}
 
     fn open<'a>(
@@ -17,7 +17,7 @@ impl Tunnel for Plain {
         _: Duration,
         message: &'a [u8],
         _: &mut Port,
-    ) -> Result<Option<&'a [u8]>, Refusal> {
+    ) -> Result<Option<&'a [u8]>, DropReason> {
         Ok(Some(message))
     }
 
@@ -40,7 +40,7 @@ pub struct Hurried {
     pub speed: u32,
 }
 
-impl Tunnel for Hurried {
+impl Encapsulation for Hurried {
     fn tick(&mut self, now: Duration, port: &mut Port) {
         self.tunnel.tick(now * self.speed, port);
     }
@@ -50,7 +50,7 @@ impl Tunnel for Hurried {
         now: Duration,
         message: &'a [u8],
         port: &mut Port,
-    ) -> Result<Option<&'a [u8]>, Refusal> {
+    ) -> Result<Option<&'a [u8]>, DropReason> {
         self.tunnel.open(now * self.speed, message, port)
     }
 
