@@ -12,9 +12,16 @@ OPTIONS = {
     "files": {"type": "dict", "default": {}},
 }
 
-TRIES, TIMEOUT = 3, 2
-IS_RESPONSE, RECURSION_DESIRED, RECURSION_AVAILABLE = 0x8000, 0x0100, 0x0080
-CODE, REFUSED = 0xF, 5
+TRIES = 3
+TIMEOUT = 2
+
+# In the flags of a DNS message.
+IS_RESPONSE = 0x8000
+RECURSION_DESIRED = 0x0100
+RECURSION_AVAILABLE = 0x0080
+CODE = 0x000F
+REFUSED = 5
+
 # The address of localhost, which a resolver knows without asking anyone.
 QUESTION = b"\x09localhost\x00" + struct.pack("!HH", 1, 1)
 
