@@ -28,7 +28,6 @@ HOSTILE = {
     "DirPortFrontPage ../../work/keys/secret_id_key": "DirPortFrontPage",
     "%include input/more": "%include",
     "AuthoritativeDirectory 1": "AuthoritativeDirectory",
-    "TestingSGXEvidenceFile input/more": "TestingSGXEvidenceFile",
 }
 
 

@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from harness.tools import ROOT
+from harness.tools import OUR_TOR, ROOT, THIEF
 
 # A small program in tor's place. It answers one line for each request, with the result or with
 # "errno N".
@@ -117,6 +117,21 @@ def test_stripping_keeps_relocated_data_read_only_and_zeroes_the_build_id():
     for file in [ROOT / "build/image/bin/tor", *ROOT.glob("build/image*/*/*tunic*")]:
         shown = subprocess.check_output(["readelf", "--segments", "--notes", file], text=True)
         assert "GNU_RELRO" in shown and "Build ID: 0000000000000000" in shown, file
+
+
+def test_tor_exports_its_time_functions_and_nothing_else():
+    """The linker keeps whatever is exported, so this is what lets it drop unused code."""
+    command = ["nm", "--dynamic", "--defined-only", "--just-symbols", OUR_TOR]
+    # A name with a version is a variable of the C library's.
+    exported = {
+        name for name in subprocess.check_output(command, text=True).split() if "@" not in name
+    }
+    assert exported == {"clock_gettime", "gettimeofday", "time"}
+
+
+def test_no_image_can_show_stolen_evidence():
+    assert b"stolen-evidence" in THIEF.read_bytes()
+    assert b"stolen-evidence" not in OUR_TOR.read_bytes()
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from harness import cells
 from harness.cells import ATTEST, Circuit, Closed, Link
 from harness.impostor import Impostor
 from harness.lookups import trust_lines
-from harness.tools import DEBIAN_TOR, OUR_TOR, curl, wait_for
+from harness.tools import DEBIAN_TOR, THIEF, curl, wait_for
 
 NETWORK = "--relays 4 --with tampered"
 
@@ -86,12 +86,11 @@ def test_a_man_in_the_middle_cannot_pass_on_the_certificates_too(net, tmp_path):
 @pytest.mark.parametrize("evidence", ["stolen", "none"])
 def test_a_relay_that_is_not_attested_cannot_bring_circuits_in(net, evidence):
     caller, relay = net.outside(evidence), net["relay3"]
-    stolen = [
-        f"TestingSGXEvidenceFile {net['relay2'].dir}/output/evidence",
-        *trust_lines(net),
-        "LinkSGXOnly 1",
-    ]
-    program, lines = (OUR_TOR, stolen) if evidence == "stolen" else (DEBIAN_TOR, [])
+    program, lines = DEBIAN_TOR, []
+    if evidence == "stolen":
+        (caller.dir / "data").mkdir(0o700, parents=True)
+        (caller.dir / "data/stolen-evidence").symlink_to(net["relay2"].dir / "output/evidence")
+        program, lines = THIEF, [*trust_lines(net), "LinkSGXOnly 1"]
     caller.start(program, [*net.tor_options, *caller.relay_lines(), *lines])
 
     with pytest.raises(Closed):

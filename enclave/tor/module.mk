@@ -1,32 +1,41 @@
 # Read after tor's own Makefile, in its build folder, so that the module is compiled with tor's
 # flags and against tor's configuration. tor.mk supplies the TUNIC_ variables.
 
+tunic_dir := $(TUNIC_ROOT)/enclave/tor
+
 # Added to configure's, which hold _FORTIFY_SOURCE. On make's command line they would replace them.
-CPPFLAGS += $(TUNIC_CPPFLAGS)
+CPPFLAGS += -iquote $(tunic_dir)/module -iquote $(dir $(TUNIC_HEADER)) -ffile-prefix-map=$(TUNIC_ROOT)/=
 
-tunic_units := $(basename $(notdir $(sort $(wildcard $(TUNIC_DIR)/tunic/*.c))))
-tunic_objects := $(tunic_units:%=tunic/%.o)
-tunic_test_objects := $(patsubst %,tunic-testing/%.o,$(filter-out main,$(tunic_units)))
+tunic_units := $(basename $(notdir $(sort $(wildcard $(tunic_dir)/module/*.c))))
+tunic_objects := $(tunic_units:%=module/%.o)
+tunic_test_objects := $(patsubst %,module-testing/%.o,$(filter-out main,$(tunic_units)))
 tunic_cflags := -Wall -Wextra -Wno-aggregate-return -Werror -MMD -MP
+tunic_link = $(src_app_tor_LINK) -Wl,--gc-sections,--version-script=$(tunic_dir)/exports.map
+tunic_parts = $(tunic_objects) $(src_app_tor_LDADD) $(TUNIC_RUST) $(LIBS)
 
-tunic/%.o: $(TUNIC_DIR)/tunic/%.c
+module/%.o: $(tunic_dir)/module/%.c
 	@mkdir -p $(@D)
 	$(AM_V_CC)$(COMPILE) $(tunic_cflags) -c -o $@ $<
 
 # tor's test build turns functions into pointers that tests can replace.
-tunic-testing/%.o: $(TUNIC_DIR)/tunic/%.c
+module-testing/%.o: $(tunic_dir)/module/%.c
 	@mkdir -p $(@D)
 	$(AM_V_CC)$(COMPILE) $(TEST_CPPFLAGS) $(tunic_cflags) -c -o $@ $<
 
-tunic-objects: $(tunic_objects) libtor.a
+thief.o: $(TUNIC_ROOT)/host/thief/thief.c
+	$(AM_V_CC)$(COMPILE) $(tunic_cflags) -c -o $@ $<
 
-tunic-tor: $(tunic_objects) libtor.a $(TUNIC_RUST)
-	$(AM_V_CCLD)$(src_app_tor_LINK) -Wl,--gc-sections $(tunic_objects) $(src_app_tor_LDADD) \
-	  $(TUNIC_RUST) $(LIBS)
+tunic-objects: $(tunic_objects) thief.o libtor.a
+
+tunic-tor: $(tunic_objects) libtor.a $(TUNIC_RUST) $(tunic_dir)/exports.map
+	$(AM_V_CCLD)$(tunic_link) $(tunic_parts)
+
+tunic-thief: thief.o tunic-tor
+	$(AM_V_CCLD)$(tunic_link) -s -Wl,--wrap=tunic_node_update_evidence thief.o $(tunic_parts)
 
 tunic-test: $(src_test_test_OBJECTS) $(tunic_test_objects) src/test/libtor-testing.a $(TUNIC_RUST)
 	$(AM_V_CCLD)$(src_test_test_LINK) $(src_test_test_OBJECTS) $(tunic_test_objects) \
 	  $(src_test_test_LDADD) $(TUNIC_RUST) $(LIBS)
 
 .PHONY: tunic-objects
--include $(wildcard tunic/*.d tunic-testing/*.d)
+-include $(wildcard thief.d module/*.d module-testing/*.d)

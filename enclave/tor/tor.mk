@@ -3,6 +3,11 @@
 TOR_DIR := $(BUILD)/tor/$(TOR_VERSION)
 TOR_PATCHES := $(sort $(wildcard patches/tor/*.patch))
 TOR_RUST := $(BUILD)/cargo/release/libtunic_tor.a
+TOR_HEADER := $(BUILD)/tor/include/tunic_rust.h
+
+# The crate's C ABI, and the files of other crates whose enums cross the border.
+TOR_ABI := $(filter-out %/lib.rs,$(sort $(wildcard enclave/tor/src/*.rs))) \
+  enclave/attest/src/refusal.rs enclave/node/src/life/mod.rs
 
 # Each optional library is named, on or off, so that the result does not depend on what the build
 # host happens to have. Onion proof of work needs --enable-gpl.
@@ -13,25 +18,31 @@ TOR_CONFIGURE := --prefix=/usr --sysconfdir=/etc --localstatedir=/var --enable-g
 # Workers wake the main thread through a pipe. Gramine holds a spinlock while it writes an eventfd,
 # and a main thread that wakes on the writer's core spins there for a whole time slice.
 TOR_CONFIGURE += ac_cv_func_eventfd=no
+TOR_CONFIGURE += CFLAGS=-O2
 
 TOR_MAKE = $(MAKE) -s -j$(JOBS) -C $(TOR_DIR)/obj -f Makefile -f $(CURDIR)/enclave/tor/module.mk \
-  ARFLAGS=cr TUNIC_DIR=$(CURDIR)/enclave/tor TUNIC_RUST=$(abspath $(TOR_RUST)) \
-  TUNIC_CPPFLAGS='-I$(CURDIR)/enclave/tor -ffile-prefix-map=$(CURDIR)/='
+  ARFLAGS=cr TUNIC_ROOT=$(CURDIR) TUNIC_RUST=$(abspath $(TOR_RUST)) \
+  TUNIC_HEADER=$(abspath $(TOR_HEADER))
 
 $(TOR_DIR)/patched: $(TOR_TARBALL) $(TOR_PATCHES) patches/tor | setup
 	enclave/tor/series apply $(TOR_TARBALL) patches/tor $(TOR_DIR)/src
 	@touch $@
 
 # tor's objects do not depend on its flags, so none outlives a configuration.
-$(TOR_DIR)/configured: enclave/tor/tor.mk | $(TOR_DIR)/patched
+TOR_CONFIGURED := $(subst ',,$(shell $(TOR_DIR)/obj/config.status --config 2>/dev/null))
+$(TOR_DIR)/configured: $(if $(findstring $(TOR_CONFIGURE),$(TOR_CONFIGURED)),,FORCE) | $(TOR_DIR)/patched
 	@echo "Configuring tor $(TOR_VERSION); the first build takes a few minutes."
 	@rm -rf $(TOR_DIR)/obj && mkdir $(TOR_DIR)/obj
-	@cd $(TOR_DIR)/obj && ../src/configure $(TOR_CONFIGURE) CFLAGS=-O2 >configure.log 2>&1 || \
+	@cd $(TOR_DIR)/obj && ../src/configure $(TOR_CONFIGURE) >configure.log 2>&1 || \
 	  { tail configure.log; exit 1; }
 	@touch $@
 
+$(TOR_HEADER): $(TOR_ABI) $(wildcard enclave/tor/header/*.toml enclave/tor/header/src/*) | setup
+	@mkdir -p $(@D)
+	$(CARGO) run --quiet --locked -p tunic-header enclave/tor/header/cbindgen.toml $@ $(TOR_ABI)
+
 $(TOR_DIR)/compiled: $(TOR_DIR)/patched $(TOR_DIR)/configured enclave/tor/module.mk \
-    $(wildcard enclave/tor/tunic/*)
+    $(TOR_HEADER) $(wildcard enclave/tor/module/* host/thief/*)
 	$(TOR_MAKE) tunic-objects
 	@touch $@
 
@@ -40,9 +51,14 @@ $(TOR_RUST): tor-rust ;
 tor-rust: | setup
 	$(CARGO) build --release --locked -p tunic-tor
 
-$(BUILD)/tor/tunic-tor: $(TOR_DIR)/compiled $(TOR_RUST)
+$(BUILD)/tor/tunic-tor: $(TOR_DIR)/compiled $(TOR_RUST) enclave/tor/exports.map
 	$(TOR_MAKE) tunic-tor
 	cp $(TOR_DIR)/obj/tunic-tor $@
+
+# The relay of the demo that shows stolen evidence. The old one may be running.
+$(BUILD)/bin/tunic-thief: $(BUILD)/tor/tunic-tor
+	$(TOR_MAKE) tunic-thief
+	install -D $(TOR_DIR)/obj/tunic-thief $@
 
 test-upstream: $(TOR_DIR)/compiled $(TOR_RUST) ## Run tor's own unit tests on the patched tree
 	$(TOR_MAKE) tunic-test

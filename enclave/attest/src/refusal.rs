@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use crate::text::printable;
 
 /// The check that failed. Logs and reports carry its [name](Self::name).
+#[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Check {
     /// The bytes do not parse, or are too many.
@@ -53,6 +54,8 @@ pub enum Check {
     NoEvidence,
     /// The descriptor or link that carries the evidence is not signed as tor requires.
     Signature,
+    /// The relay has no place on its CPU, or does not show that it runs there.
+    CpuLimit,
 }
 
 impl Check {
@@ -81,6 +84,7 @@ impl Check {
             Self::Tunnel => "tunnel",
             Self::NoEvidence => "no-evidence",
             Self::Signature => "signature",
+            Self::CpuLimit => "cpu-limit",
         }
     }
 }

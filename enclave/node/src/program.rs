@@ -1,9 +1,11 @@
 //! What a node needs from the measured program that it serves.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tunic_attest::{Measurement, NodeEvidence, Policy, Role};
+use tunic_attest::{Measurement, NodeEvidence, Policy, Role, Verifier};
 use tunic_protocol::{Files, Identity, Secret};
 
 use crate::{DataRules, Vault};
@@ -88,6 +90,9 @@ pub trait Program: Sized {
     ) -> Result<Self::Valid>;
     /// Puts settings in force. After an error, the node applies the earlier ones again.
     fn apply(&mut self, vault: &Vault<Self>, valid: &Self::Valid) -> Result<()>;
+
+    /// Called with each verifier that the node puts in force, for a program that judges its peers.
+    fn trust(&self, _: &Arc<Verifier>) {}
 
     /// Takes an identity's keys: the sealed ones, again once they are unlocked, or imported ones.
     fn place_keys(&mut self, vault: &Vault<Self>, keys: &Files) -> Result<()>;

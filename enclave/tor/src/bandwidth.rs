@@ -5,6 +5,7 @@
 //! second answer: any delay lowers the rate.
 
 use std::collections::BTreeMap;
+use std::ffi::c_char;
 use std::sync::Mutex;
 
 use tunic_attest::policy::Bandwidth;
@@ -17,13 +18,17 @@ const DAY_MSEC: u64 = 24 * 60 * 60 * 1000;
 /// As long as tor remembers a relay's own peak.
 const DAYS_REMEMBERED: u64 = 5;
 
-/// Only attested relays are read, so the CPUs in the world bound this.
-static METERS: Mutex<BTreeMap<[u8; 20], Meter>> = Mutex::new(BTreeMap::new());
+/// The digest of an RSA identity key.
+type RelayId = [c_char; 20];
 
-/// `tunic_reading_t`.
+/// Only attested relays are read, so the CPUs in the world bound this.
+static METERS: Mutex<BTreeMap<RelayId, Meter>> = Mutex::new(BTreeMap::new());
+
+/// A relay's byte counter, read between two moments of our own clock.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Reading {
+    /// Random for each start of the relay.
     run: u64,
     bytes: u64,
     asked_msec: u64,
@@ -67,7 +72,7 @@ impl Meter {
 
 /// Takes a reading of the relay `identity`, unless it is within `min_span_msec` of the last.
 #[unsafe(no_mangle)]
-extern "C" fn tunic_meter_record(identity: &[u8; 20], reading: &Reading, min_span_msec: u64) {
+extern "C" fn tunic_meter_record(identity: &RelayId, reading: &Reading, min_span_msec: u64) {
     let mut meters = lock(&METERS);
     if !meters.contains_key(identity) {
         let oldest = reading.answered_msec.saturating_sub(DAYS_REMEMBERED * DAY_MSEC);
@@ -78,7 +83,7 @@ extern "C" fn tunic_meter_record(identity: &[u8; 20], reading: &Reading, min_spa
 
 /// The most that the policy lets us vote for the relay `identity`.
 #[unsafe(no_mangle)]
-extern "C" fn tunic_meter_cap_kb(identity: &[u8; 20], now_msec: u64) -> u32 {
+extern "C" fn tunic_meter_cap_kb(identity: &RelayId, now_msec: u64) -> u32 {
     let terms = trust::verifier().and_then(|verifier| verifier.policy().policy().bandwidth);
     terms.map_or(u32::MAX, |terms| {
         lock(&METERS).get(identity).unwrap_or(&Meter::default()).cap_kb(&terms, now_msec)

@@ -6,6 +6,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
+use std::time::Duration;
 
 use libc::{
     CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE, CLOCK_MONOTONIC_RAW, CLOCK_REALTIME,
@@ -13,13 +14,12 @@ use libc::{
 };
 use tunic_dlsym::host_clock;
 use tunic_node::clock::{self, Since};
-use tunic_trusted_path::SECOND;
 
 /// `None` while the clock is off, and for the clocks that count CPU time.
 #[inline]
 fn trusted(id: clockid_t) -> Option<timespec> {
     // A coarse clock is interpolated with a coarse one, which costs Gramine no system call.
-    let nanos = match id {
+    let time = Duration::from_nanos(match id {
         CLOCK_REALTIME | CLOCK_TAI => clock::read(Since::Epoch, CLOCK_MONOTONIC),
         CLOCK_REALTIME_COARSE => clock::read(Since::Epoch, CLOCK_MONOTONIC_COARSE),
         CLOCK_MONOTONIC | CLOCK_MONOTONIC_RAW | CLOCK_BOOTTIME => {
@@ -27,8 +27,8 @@ fn trusted(id: clockid_t) -> Option<timespec> {
         }
         CLOCK_MONOTONIC_COARSE => clock::read(Since::Origin, CLOCK_MONOTONIC_COARSE),
         _ => None,
-    }?;
-    Some(timespec { tv_sec: (nanos / SECOND) as _, tv_nsec: (nanos % SECOND) as _ })
+    }?);
+    Some(timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() })
 }
 
 #[unsafe(no_mangle)]

@@ -1,8 +1,9 @@
 //! Strings, keys and locks at the border with C.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{ptr, slice};
 
 use tunic_attest::{Ed25519Key, Hex, RelayKeys, VotingKeys, X25519Key};
 
@@ -24,6 +25,31 @@ impl Text {
     }
 }
 
+/// Memory that one side lends to the other. It is none if `start` is null.
+#[repr(C)]
+pub struct Bytes {
+    start: *const c_void,
+    len: usize,
+}
+
+impl Bytes {
+    pub fn lend(bytes: Option<&[u8]>) -> Self {
+        let (start, len) = bytes.map_or((ptr::null(), 0), |bytes| (bytes.as_ptr(), bytes.len()));
+        Self { start: start.cast(), len }
+    }
+
+    pub fn get(&self) -> &[u8] {
+        // SAFETY: this reads only what C lends: never none, and `len` bytes that outlive the call.
+        unsafe { slice::from_raw_parts(self.start.cast(), self.len) }
+    }
+}
+
+/// As much of `text` as fits before a NUL.
+pub fn c_array<const N: usize>(text: &str) -> [c_char; N] {
+    let mut bytes = text.bytes().take(N - 1);
+    std::array::from_fn(|_| bytes.next().unwrap_or(0) as c_char)
+}
+
 /// `bytes` up to its first NUL, for C to borrow.
 pub fn c_string(bytes: impl AsRef<[u8]>) -> CString {
     let before_nul = bytes.as_ref().split(|&byte| byte == 0).next().unwrap_or_default();
@@ -33,7 +59,7 @@ pub fn c_string(bytes: impl AsRef<[u8]>) -> CString {
 /// `text` for C to keep and free, or null.
 pub fn give(text: Option<String>) -> *mut c_char {
     // SAFETY: `strdup` reads a terminated string that lives through the call.
-    text.map_or(std::ptr::null_mut(), |text| unsafe { libc::strdup(c_string(text).as_ptr()) })
+    text.map_or(ptr::null_mut(), |text| unsafe { libc::strdup(c_string(text).as_ptr()) })
 }
 
 /// Nothing unwinds here, so no lock is ever poisoned.
@@ -41,10 +67,10 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `tunic_keys_t`.
+/// Public keys of this node, or of a peer as tor authenticated them.
 #[repr(C)]
 #[derive(Default)]
-pub struct Keys {
+pub struct RawKeys {
     has_relay_keys: bool,
     rsa_identity: [u8; 20],
     ed25519_identity: [u8; 32],
@@ -55,7 +81,7 @@ pub struct Keys {
     vote_signing_key: [u8; 20],
 }
 
-impl Keys {
+impl RawKeys {
     pub fn get(&self) -> TorKeys {
         TorKeys {
             relay: self.has_relay_keys.then_some(RelayKeys {

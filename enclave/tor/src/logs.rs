@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use tunic_node::Severity;
 
 use crate::ffi::{Text, lock};
-use crate::node;
+use crate::{linked, node};
 
 const AUDITED: &str = include_str!("audited-log-formats.txt");
 const REPEAT_INTERVAL: u64 = 10 * 60;
@@ -46,7 +46,7 @@ extern "C" fn tunic_log_withhold(severity: c_int, format: Text) -> bool {
     let format = format.get().unwrap_or_default();
     let treatment = treat(&mut lock(&SHOWN), severity, &format, node::now());
     if treatment == Treatment::ShowFormat {
-        node::log(severity, &format!("(arguments withheld) {format}"));
+        linked::log(severity, &format!("(arguments withheld) {format}"));
     }
     treatment != Treatment::Pass
 }

@@ -1,21 +1,26 @@
-//! The one oblivious store of this process. `tunic/lookup.h` declares these functions.
+//! The one oblivious store of this process.
 
 use std::mem::MaybeUninit;
+use std::slice;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{ptr, slice};
 
 use base64ct::{Base64Unpadded, Encoding};
 use tunic_attest::{Attested, Check, Refusal};
-use tunic_pir_plugin::{Key, Reply, Store, Tuning, Upload, decode_reply};
+use tunic_pir_plugin::{Reply, Store, Tuning, Upload, decode_reply};
 
-use crate::ffi::Text;
+use crate::ffi::{Bytes, Text};
 
 /// It holds nothing until `tunic_store_trim` has given it a limit.
 static STORE: LazyLock<Store> = LazyLock::new(|| Store::new(Tuning::default(), 0));
 static EVICTIONS: AtomicUsize = AtomicUsize::new(0);
 
-/// `tunic_store_usage_t`.
+/// The secret of a lookup: never branch on it, index by it or log it.
+type BlindedKey = [u8; 32];
+
+/// For each key a descriptor or its absence, padded. As secret as the keys.
+struct Replies(Vec<Reply>);
+
 #[repr(C)]
 struct Usage {
     descriptors: usize,
@@ -38,7 +43,7 @@ pub fn check_hsdir(relay: &Attested) -> Result<(), Refusal> {
 /// Takes an upload whose signature tor has checked. Returns false if the store refuses it.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_store_insert(
-    key: &Key,
+    key: &BlindedKey,
     revision: u64,
     lifetime: u32,
     descriptor: Text,
@@ -49,10 +54,12 @@ extern "C" fn tunic_store_insert(
     evicted.map(|count| EVICTIONS.fetch_add(count, Ordering::Relaxed)).is_some()
 }
 
-/// Drops what has expired, and then what exceeds `limit` bytes.
+/// Drops what has expired, and then what exceeds `limit` bytes. Returns whether
+/// `tunic_store_work` then has something to do without any key.
 #[unsafe(no_mangle)]
-extern "C" fn tunic_store_trim(limit: usize, now: u64) {
+extern "C" fn tunic_store_trim(limit: usize, now: u64) -> bool {
     STORE.trim(limit, now);
+    STORE.wants_maintenance()
 }
 
 #[unsafe(no_mangle)]
@@ -61,34 +68,20 @@ extern "C" fn tunic_store_usage() -> Usage {
     Usage { descriptors: usage.descriptors, bytes: usage.bytes, evictions }
 }
 
-/// Whether `tunic_store_work` has something to do without any key.
-#[unsafe(no_mangle)]
-extern "C" fn tunic_store_wants_maintenance() -> bool {
-    STORE.wants_maintenance()
-}
-
 /// Looks up `count` keys, then takes one step of any maintenance. For a worker thread.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn tunic_store_work(
-    keys: *const Key,
-    replies: *mut MaybeUninit<Box<Reply>>,
-    count: usize,
-) {
-    // SAFETY: the caller passes two arrays of `count` members, and leaves them alone meanwhile.
-    let (keys, replies) =
-        unsafe { (slice::from_raw_parts(keys, count), slice::from_raw_parts_mut(replies, count)) };
-    if !keys.is_empty() {
-        for (place, reply) in replies.iter_mut().zip(STORE.lookup(keys)) {
-            place.write(Box::new(reply));
-        }
-    }
+unsafe extern "C" fn tunic_store_work(keys: *const BlindedKey, count: usize) -> Box<Replies> {
+    // SAFETY: the caller passes `count` keys, and leaves them alone meanwhile.
+    let keys = unsafe { slice::from_raw_parts(keys, count) };
+    let replies = if keys.is_empty() { Vec::new() } else { STORE.lookup(keys) };
     if STORE.wants_maintenance() {
         STORE.maintain();
     }
+    Box::new(Replies(replies))
 }
 
 /// tor's decoder looks each character up in a table, which would show the key in the cache.
-fn decode_key(text: &[u8], key: &mut Key) -> bool {
+fn decode_key(text: &[u8], key: &mut BlindedKey) -> bool {
     const ENCODED_LEN: usize = 43;
     let Some((digits, b"" | b"=")) = text.split_at_checked(ENCODED_LEN) else { return false };
     Base64Unpadded::decode(digits, key).is_ok()
@@ -96,39 +89,26 @@ fn decode_key(text: &[u8], key: &mut Key) -> bool {
 
 /// Decodes the key in a plain lookup's URL. Returns false if it is malformed.
 #[unsafe(no_mangle)]
-extern "C" fn tunic_blinded_key_from_base64(text: Text, out: &mut MaybeUninit<Key>) -> bool {
+extern "C" fn tunic_blinded_key_from_base64(text: Text, out: &mut MaybeUninit<BlindedKey>) -> bool {
     decode_key(text.bytes().unwrap_or_default(), out.write([0; 32]))
 }
 
-fn lend(bytes: Option<&[u8]>, len: &mut MaybeUninit<usize>) -> *const u8 {
-    len.write(bytes.map_or(0, <[u8]>::len));
-    bytes.map_or(ptr::null(), <[u8]>::as_ptr)
-}
-
-/// The body that answers a private lookup, valid as long as the reply.
+/// The body that answers the lookup at `index`, valid as long as `replies`. A plain one gets the
+/// descriptor alone, or none, which shows the host whether there is one, and its length.
 #[unsafe(no_mangle)]
-extern "C" fn tunic_reply_padded(reply: &Reply, len: &mut MaybeUninit<usize>) -> *const u8 {
-    lend(Some(reply.as_bytes()), len)
-}
-
-/// The descriptor alone, or null. This shows the host whether there is one, and its length.
-#[unsafe(no_mangle)]
-extern "C" fn tunic_reply_reveal(reply: &Reply, len: &mut MaybeUninit<usize>) -> *const u8 {
-    lend(reply.reveal(), len)
+extern "C" fn tunic_replies_get(replies: &Replies, index: usize, is_private: bool) -> Bytes {
+    let reply = &replies.0[index];
+    Bytes::lend(if is_private { Some(reply.as_bytes()) } else { reply.reveal() })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn tunic_reply_free(_: Box<Reply>) {}
+extern "C" fn tunic_replies_free(_: Box<Replies>) {}
 
-/// For a client: finds the descriptor in the `len` bytes of `body`, and sets `len` to its length,
-/// which is 0 if the HSDir has none. Returns null if the body is malformed.
+/// For a client: the descriptor in `body`. It is empty if the HSDir has none, and none if the body
+/// is malformed.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn tunic_reply_decode(body: *const u8, len: &mut usize) -> *const u8 {
-    // SAFETY: the caller passes `len` readable bytes.
-    let body = unsafe { slice::from_raw_parts(body, *len) };
-    let Some(descriptor) = decode_reply(body) else { return ptr::null() };
-    *len = descriptor.len();
-    descriptor.as_ptr()
+extern "C" fn tunic_reply_decode(body: Bytes) -> Bytes {
+    Bytes::lend(decode_reply(body.get()))
 }
 
 #[cfg(test)]
@@ -173,6 +153,14 @@ mod tests {
         assert_eq!(failed(true, born()), None);
         assert_eq!(failed(false, born()), Some(Check::Program));
         assert_eq!(failed(true, Origin::Imported), Some(Check::Origin));
+    }
+
+    /// Authorities of all releases must give the relays on a CPU the same family ID.
+    #[test]
+    fn a_verdict_has_the_whole_name_of_the_cpu() {
+        let relay = relay(true, Origin::Imported);
+        let text = crate::verdict::Verdict::attested(&relay).cpu.text.map(|byte| byte as u8);
+        assert_eq!(text[..], *format!("{}\0", relay.cpu).as_bytes());
     }
 
     #[test]

@@ -10,15 +10,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use ring::digest::{SHA256, digest};
+use tunic_attest::crypto::sha256;
 use tunic_attest::{
-    Authentic, Check, Collateral, Evidence, Expect, ExpectKeys, PolicyRoot, Purpose, Refusal, Role,
-    SignedPolicy, Verifier,
+    Attested, Authentic, Check, Collateral, Evidence, Expect, ExpectKeys, PolicyRoot, Purpose,
+    Refusal, Role, SignedPolicy, Verifier,
 };
 use tunic_torrc::PROGRAM;
 
 use crate::evidence::Handle;
-use crate::ffi::{self, Keys, Text, lock};
+use crate::ffi::{self, RawKeys, Text, lock};
+use crate::verdict::Verdict;
 
 /// Failures are kept apart, so that strangers' junk cannot push out what is good.
 const MAX_AUTHENTIC: usize = 65_536;
@@ -31,11 +32,13 @@ static CURRENT: Mutex<Option<Arc<Trust>>> = Mutex::new(None);
 /// Never repeats, so that tor also notices a policy that follows a time without one.
 static NEXT_GENERATION: AtomicU64 = AtomicU64::new(1);
 
+type Digest = [u8; 32];
+
 struct Trust {
     generation: u64,
     verifier: Arc<Verifier>,
-    authentic: Mutex<HashMap<Vec<u8>, Arc<Authentic>>>,
-    failed: Mutex<HashMap<Vec<u8>, (Refusal, u64)>>,
+    authentic: Mutex<HashMap<Digest, Arc<Authentic>>>,
+    failed: Mutex<HashMap<Digest, (Refusal, u64)>>,
 }
 
 impl Trust {
@@ -44,7 +47,7 @@ impl Trust {
     }
 
     fn cached(&self, evidence: &Evidence, now: u64) -> Option<Result<Arc<Authentic>, Refusal>> {
-        let key = cache_key(evidence);
+        let key = sha256(&[evidence.as_bytes()]);
         if let Some(authentic) = lock(&self.authentic).get(&key) {
             return Some(Ok(authentic.clone()));
         }
@@ -55,7 +58,7 @@ impl Trust {
 
     fn authenticate(&self, evidence: &Evidence, now: u64) {
         if self.cached(evidence, now).is_none() {
-            let key = cache_key(evidence);
+            let key = sha256(&[evidence.as_bytes()]);
             match self.verifier.authenticate(evidence, now) {
                 Ok(authentic) => remember(&self.authentic, MAX_AUTHENTIC, key, authentic.into()),
                 Err(refusal) => remember(&self.failed, MAX_FAILED, key, (refusal, now)),
@@ -63,28 +66,24 @@ impl Trust {
         }
     }
 
-    /// `None` until the evidence has been authenticated.
-    fn appraise(
-        &self,
-        handle: &Handle,
-        subject: &Subject,
-        now: u64,
-    ) -> Option<Result<(), Refusal>> {
-        let authentic = match &handle.0 {
-            Ok(evidence) => self.cached(evidence, now)?,
-            Err(refusal) => Err(refusal.clone()),
+    fn appraise(&self, handle: &Handle, subject: &Subject, now: u64) -> Verdict {
+        let authentic = match &handle.parsed {
+            Ok(evidence) => self.cached(evidence, now),
+            Err(refusal) => Some(Err(refusal.clone())),
         };
-        let appraise = |it: Arc<_>| self.verifier.appraise(&it, &subject.expect()?, now);
-        Some(authentic.and_then(appraise).and_then(|attested| match subject.kind {
-            Kind::Hsdir => crate::store::check_hsdir(&attested),
-            _ => Ok(()),
-        }))
+        match authentic.map(|authentic| subject.appraise(&self.verifier, &*authentic?, now)) {
+            Some(Ok(peer)) => Verdict::attested(&peer),
+            Some(Err(refusal)) => {
+                Verdict::refused(&refusal, self.is_inconclusive(handle, &refusal))
+            }
+            None => Verdict::unchecked(),
+        }
     }
 
     /// Whether `refusal` shows a fault in our own files, and none in the evidence. Evidence that
     /// names another root would fail with any.
     fn is_inconclusive(&self, handle: &Handle, refusal: &Refusal) -> bool {
-        let Ok(evidence) = &handle.0 else { return false };
+        let Ok(evidence) = &handle.parsed else { return false };
         let (claims, ours) = (evidence.dangerously_unverified_claims(), self.verifier.policy());
         claims.policy_root == ours.root()
             && match refusal.check {
@@ -104,14 +103,10 @@ impl Trust {
     }
 }
 
-fn cache_key(evidence: &Evidence) -> Vec<u8> {
-    digest(&SHA256, evidence.as_bytes()).as_ref().to_vec()
-}
-
 /// Adds to a cache. A full one loses an arbitrary entry.
-fn remember<T>(cache: &Mutex<HashMap<Vec<u8>, T>>, limit: usize, key: Vec<u8>, value: T) {
+fn remember<T>(cache: &Mutex<HashMap<Digest, T>>, limit: usize, key: Digest, value: T) {
     let mut cache = lock(cache);
-    if let Some(victim) = cache.keys().next().filter(|_| cache.len() >= limit).cloned() {
+    if let Some(victim) = cache.keys().next().filter(|_| cache.len() >= limit).copied() {
         cache.remove(&victim);
     }
     cache.insert(key, value);
@@ -125,13 +120,10 @@ pub fn verifier() -> Option<Arc<Verifier>> {
     current().map(|trust| trust.verifier.clone())
 }
 
-/// Puts `verifier` in force, with an empty cache, unless it is in force already.
-pub fn set(verifier: &Arc<Verifier>) {
-    let mut current = lock(&CURRENT);
-    if !current.as_ref().is_some_and(|trust| Arc::ptr_eq(&trust.verifier, verifier)) {
-        let generation = NEXT_GENERATION.fetch_add(1, Ordering::Relaxed);
-        *current = Some(Arc::new(Trust::new(verifier.clone(), generation)));
-    }
+/// Puts `verifier` in force, with an empty cache. In an enclave, only the node calls this.
+pub fn set(verifier: Arc<Verifier>) {
+    let generation = NEXT_GENERATION.fetch_add(1, Ordering::Relaxed);
+    *lock(&CURRENT) = Some(Arc::new(Trust::new(verifier, generation)));
 }
 
 fn load(policy_file: &str, root: &str, collateral_file: &str) -> Result<()> {
@@ -144,11 +136,10 @@ fn load(policy_file: &str, root: &str, collateral_file: &str) -> Result<()> {
     }
     let collateral =
         Collateral::parse(&read(collateral_file)?).context("SGXCollateralFile is refused")?;
-    set(&Arc::new(Verifier::new(policy, collateral)));
+    set(Arc::new(Verifier::new(policy, collateral)));
     Ok(())
 }
 
-/// `tunic_subject_kind_t`.
 #[repr(C)]
 #[expect(dead_code, reason = "only C makes these")]
 enum Kind {
@@ -156,20 +147,22 @@ enum Kind {
     Vote,
     RelayLink,
     ClientLink,
+    /// A descriptor, of a relay that must answer private lookups.
     Hsdir,
 }
 
-/// `tunic_subject_t`.
+/// What a piece of evidence must vouch for.
 #[repr(C)]
 struct Subject {
     kind: Kind,
-    keys: Keys,
+    keys: RawKeys,
+    /// For a client: the link's TLS exporter value, and its signature of that.
     exporter: [u8; 32],
     signature: [u8; 64],
 }
 
 impl Subject {
-    fn expect(&self) -> Result<Expect<'static>, Refusal> {
+    fn appraise(&self, by: &Verifier, it: &Authentic, now: u64) -> Result<Attested, Refusal> {
         use Role::{Authority, Bridge, Client, Onion, Relay};
         let (tor, Self { exporter, signature, .. }) = (self.keys.get(), self);
         let (roles, keys, purpose): (&[Role], _, _) = match self.kind {
@@ -192,50 +185,39 @@ impl Subject {
         };
         let binding =
             keys.ok_or_else(|| Refusal::new(Check::Keys, "it has no Ed25519 identity"))?;
-        Ok(Expect { program: PROGRAM, roles, binding, purpose })
+        let peer = by.appraise(it, &Expect { program: PROGRAM, roles, binding, purpose }, now)?;
+        if matches!(self.kind, Kind::Hsdir) {
+            crate::store::check_hsdir(&peer)?;
+        }
+        Ok(peer)
     }
 }
 
-/// `tunic_status_t`.
-#[repr(C)]
-enum Status {
-    Refused,
-    Attested,
-    Unchecked,
-}
-
-/// `tunic_verdict_t`.
-#[repr(C)]
-struct Verdict {
-    status: Status,
-    is_inconclusive: bool,
-    reason: [u8; 512],
-}
-
-/// `tunic_terms_t`.
+/// What the policy says besides whom to trust.
 #[repr(C)]
 #[derive(Default)]
 struct Terms {
+    /// Rises with each new policy or collateral; 0 while there is none.
     generation: u64,
+    /// Until when the policy and some of the collateral can admit a relay.
     usable_until: u64,
     has_collateral: bool,
+    /// 0 for no limit.
     max_relays_per_cpu: u32,
     caps_bandwidth: bool,
     simulated: bool,
 }
 
-/// Outside an enclave: trusts the policy and collateral in these files. Returns null or an error.
+/// Outside an enclave: trusts the policy and collateral in these files, or nobody if `policy` is
+/// null. Returns null or an error.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_trust_load(policy: Text, root: Text, collateral: Text) -> *mut c_char {
-    let [policy, root, collateral] =
-        [&policy, &root, &collateral].map(|t| t.get().unwrap_or_default());
+    let Some(policy) = policy.get() else {
+        *lock(&CURRENT) = None;
+        return std::ptr::null_mut();
+    };
+    let [root, collateral] = [&root, &collateral].map(|text| text.get().unwrap_or_default());
     ffi::give(load(&policy, &root, &collateral).err().map(|error| format!("{error:#}")))
-}
-
-/// Trusts nobody.
-#[unsafe(no_mangle)]
-extern "C" fn tunic_trust_clear() {
-    *lock(&CURRENT) = None;
 }
 
 #[unsafe(no_mangle)]
@@ -256,35 +238,16 @@ extern "C" fn tunic_trust_terms() -> Terms {
 /// Checks the evidence's signatures, unless the cache has the result. For any thread.
 #[unsafe(no_mangle)]
 extern "C" fn tunic_trust_authenticate(handle: &Handle, now: u64) {
-    if let (Some(trust), Ok(evidence)) = (current(), &handle.0) {
+    if let (Some(trust), Ok(evidence)) = (current(), &handle.parsed) {
         trust.authenticate(evidence, now);
     }
 }
 
 /// Says whether the evidence vouches for `subject`. Checks no signature of Intel's.
 #[unsafe(no_mangle)]
-extern "C" fn tunic_trust_appraise(
-    handle: &Handle,
-    subject: &Subject,
-    now: u64,
-    out: &mut std::mem::MaybeUninit<Verdict>,
-) {
-    let trust = current();
-    let result = match &trust {
-        Some(trust) => trust.appraise(handle, subject, now),
-        None => Some(Err(Refusal::new(Check::Policy, "we have no policy"))),
-    };
-    let (status, is_inconclusive, text) = match result {
-        Some(Ok(())) => (Status::Attested, false, String::new()),
-        Some(Err(refusal)) => {
-            let is_inconclusive = trust.is_some_and(|it| it.is_inconclusive(handle, &refusal));
-            (Status::Refused, is_inconclusive, refusal.to_string())
-        }
-        None => (Status::Unchecked, true, "its evidence is not checked yet".into()),
-    };
-    let mut reason = [0; 512];
-    reason[..511].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte);
-    out.write(Verdict { status, is_inconclusive, reason });
+extern "C" fn tunic_trust_appraise(handle: &Handle, subject: &Subject, now: u64) -> Verdict {
+    let no_policy = || Verdict::refused(&Refusal::new(Check::Policy, "we have no policy"), false);
+    current().map_or_else(no_policy, |trust| trust.appraise(handle, subject, now))
 }
 
 #[cfg(test)]
@@ -295,6 +258,7 @@ mod tests {
     use tunic_simulation::Vendor;
 
     use super::*;
+    use crate::verdict::Status;
 
     const NOW: u64 = 1_800_000_000;
 
@@ -325,6 +289,20 @@ mod tests {
             trust.authenticate(&evidence, NOW);
             assert_eq!(trust.cached(&evidence, NOW + 3600).unwrap().is_ok(), is_genuine);
         }
+    }
+
+    #[test]
+    fn a_verdict_has_the_failed_check_and_no_cpu_that_is_not_verified() {
+        let (trust, forged) = world(false);
+        let (kind, keys) = (Kind::Descriptor, RawKeys::default());
+        let subject = Subject { kind, keys, exporter: [0; 32], signature: [0; 64] };
+        let handle = Handle::new(Ok(forged.clone()));
+        let before = trust.appraise(&handle, &subject, NOW);
+        trust.authenticate(&forged, NOW);
+        let after = trust.appraise(&handle, &subject, NOW);
+        assert!(matches!((before.status, after.status), (Status::Unchecked, Status::Refused)));
+        assert_eq!(after.check, trust.verifier.authenticate(&forged, NOW).unwrap_err().check);
+        assert_eq!([before.cpu.text[0], after.cpu.text[0]], [0, 0]);
     }
 
     #[test]
@@ -382,13 +360,13 @@ mod tests {
     #[test]
     fn tor_sees_a_new_generation_for_each_new_verifier_and_after_a_time_without_one() {
         let generation_under = |trust: &Trust| {
-            set(&trust.verifier);
+            set(trust.verifier.clone());
             tunic_trust_terms().generation
         };
         let (first, second) = (world(true).0, world(true).0);
         let mut seen = vec![generation_under(&first)];
-        assert_eq!(generation_under(&first), seen[0]);
-        tunic_trust_clear();
+        assert_eq!(tunic_trust_terms().generation, seen[0]);
+        *lock(&CURRENT) = None;
         assert_eq!(tunic_trust_terms().generation, 0);
         seen.extend([generation_under(&first), generation_under(&second)]);
         assert!(0 < seen[0] && seen[0] < seen[1] && seen[1] < seen[2], "{seen:?}");
@@ -397,8 +375,8 @@ mod tests {
     #[test]
     fn a_cache_stays_within_its_limit() {
         let cache = Mutex::default();
-        (0..10).for_each(|n| remember(&cache, 4, vec![n], n));
+        (0..10).for_each(|n| remember(&cache, 4, [n; 32], n));
         assert_eq!(lock(&cache).len(), 4);
-        assert!(lock(&cache).contains_key(&[9][..]));
+        assert!(lock(&cache).contains_key(&[9; 32]));
     }
 }

@@ -229,11 +229,6 @@ impl<P: Program> Node<P> {
         self.in_force.is_some()
     }
 
-    /// Whom the node trusts.
-    pub fn verifier(&self) -> Option<&Arc<Verifier>> {
-        self.verifier.as_ref()
-    }
-
     /// The program that it serves.
     pub fn program(&self) -> &P {
         &self.program
@@ -253,7 +248,8 @@ impl<P: Program> Node<P> {
     }
 
     fn trust(&mut self, policy: SignedPolicy) {
-        self.verifier = Some(Arc::new(Verifier::new(policy, self.collateral.clone())));
+        let verifier = Arc::new(Verifier::new(policy, self.collateral.clone()));
+        self.program.trust(self.verifier.insert(verifier));
     }
 
     fn stage(&self) -> Stage {

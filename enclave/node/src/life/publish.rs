@@ -1,5 +1,7 @@
 //! Commits keys, and only then shows them: in evidence, in the status file and in the log.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use tunic_attest::{Claims, Evidence, NodeEvidence, Origin, Statement};
 use tunic_protocol::mailbox::Status;
@@ -14,7 +16,7 @@ const COMMIT_INTERVAL: u64 = 10 * 60;
 
 #[derive(Default)]
 pub(super) struct Publication {
-    evidence: Option<Evidence>,
+    evidence: Option<Arc<Evidence>>,
     /// The claims for which evidence was last asked.
     asked: Option<Claims>,
     renewal: Option<Issue>,
@@ -27,7 +29,7 @@ impl<P: Program> Node<P> {
     /// The node's evidence. If a claim has changed, this asks for a new quote and does not wait:
     /// the old evidence stands in, and while the platform fails, for as long as it names the keys
     /// in use. Without any, the node runs on as it would outside an enclave.
-    pub fn evidence(&mut self, now: u64) -> Option<&Evidence> {
+    pub fn evidence(&mut self, now: u64) -> Option<&Arc<Evidence>> {
         // A program may ask while it loads its keys, even with the network off.
         self.in_force.as_ref()?;
         let claims = self.claims(self.statement().ok()?).ok()?;
@@ -51,7 +53,7 @@ impl<P: Program> Node<P> {
     fn renew_evidence(&mut self, claims: &Claims, now: u64) -> Result<()> {
         let publication = &mut self.publication;
         if let Some(renewal) = publication.renewal.take_if(|renewal| renewal.is_finished()) {
-            publication.evidence = Some(renewal.finish()?);
+            publication.evidence = Some(renewal.finish()?.into());
             publication.failed_at = None;
         }
         let is_new = publication.asked.as_ref() != Some(claims);
@@ -70,7 +72,7 @@ impl<P: Program> Node<P> {
     /// The node's verdict on its own evidence as Prometheus text, once it has a policy.
     pub fn self_check(&self, now: u64) -> Option<String> {
         let measurement = self.vault.platform.report().ok()?.measurement;
-        let evidence = self.publication.evidence.as_ref();
+        let evidence = self.publication.evidence.as_deref();
         Some(self_check(self.verifier.as_deref()?, P::NAME, &measurement, evidence, now))
     }
 

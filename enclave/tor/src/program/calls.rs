@@ -1,8 +1,9 @@
 //! The calls into tor.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use tunic_attest::{RelayKeys, VotingKeys};
+use tunic_attest::{RelayKeys, Verifier, VotingKeys};
 use tunic_node::Severity;
 use tunic_torrc::Entry;
 
@@ -25,6 +26,8 @@ pub trait Tor: Send {
     fn validate(&self, text: &str) -> Result<(), String>;
     /// Applies a torrc. After an error the previous options stand, but may have lost listeners.
     fn configure(&self, text: &str) -> Result<(), String>;
+    /// Has tor judge its peers by `verifier` from now on.
+    fn trust(&self, verifier: &Arc<Verifier>);
     /// The keys, once tor has loaded them.
     fn keys(&self) -> TorKeys;
     /// Replaces the onion key. Returns whether that worked.

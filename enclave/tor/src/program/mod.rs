@@ -10,9 +10,10 @@ mod keys;
 mod settings;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tunic_attest::{KeyLabel, LinkKey, Measurement, NodeEvidence, Policy, Role};
+use tunic_attest::{KeyLabel, LinkKey, Measurement, NodeEvidence, Policy, Role, Verifier};
 use tunic_node::{DataRules, Import, Keys, Program, Severity, Unavailable, files};
 use tunic_protocol::mailbox::NeedsRestart;
 use tunic_protocol::{Files, Identity, RelayIdentity, Secret, Stage};
@@ -120,6 +121,10 @@ impl Program for TorProgram {
 
     /// No short-term key from elsewhere reaches tor's folder, where it would pass for one that tor
     /// has made.
+    fn trust(&self, verifier: &Arc<Verifier>) {
+        self.tor.trust(verifier);
+    }
+
     fn place_keys(&mut self, vault: &Vault, identity: &Files) -> Result<()> {
         self.confined = vault.record().confined.clone();
         self.confined.retire_unlabelled(identity);

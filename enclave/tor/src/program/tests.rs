@@ -33,6 +33,8 @@ impl Tor for AnyTor {
     fn configure(&self, _: &str) -> Result<(), String> {
         Ok(())
     }
+    fn trust(&self, _: &Arc<tunic_attest::Verifier>) {}
+
     fn keys(&self) -> TorKeys {
         *self.0.lock().unwrap()
     }

@@ -227,7 +227,6 @@ const TABLE: &[(Class, &str)] = &[
     (Refused("an enclave cannot ask the host's firewall for a connection's destination; use \
               SocksPort or HTTPTunnelPort"), "
         NATDPort=0 TransPort=0"),
-    (Refused("an enclave presents only its own evidence; remove it"), "TestingSGXEvidenceFile"),
 ];
 
 /// Options without which a node may serve, publish or reveal more than its operator meant.

@@ -141,7 +141,9 @@ fn serve_host(lighttpd: libc::pthread_t) {
 }
 
 fn show_evidence(node: &mut Node<WebProgram>) {
-    let show = |server: &Server| server.show(node.evidence(now())).and(server.show_tunnel());
+    let show = |server: &Server| {
+        server.show(node.evidence(now()).map(AsRef::as_ref)).and(server.show_tunnel())
+    };
     if let Some(Err(error)) = SERVER.get().map(show) {
         log::write(Severity::Warn, &format!("{error:#}"));
     }

@@ -135,6 +135,7 @@ pub fn tor_outside(node: &Node, image: &Image) -> Result<Command> {
     let program = match node.kind {
         // Outside an enclave ours has no evidence either, so the demo needs no other package.
         Kind::Plain => debians("tor").unwrap_or_else(|_| image.program()),
+        Kind::Replay => image::prefix()?.join("bin/tunic-thief"),
         kind if kind.is_debians() => debians("tor")?,
         _ => image.program(),
     };

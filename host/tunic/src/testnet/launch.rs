@@ -12,6 +12,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use tunic_attest::Role;
 use tunic_common::files;
+use tunic_protocol::layout;
 
 use super::network::{Network, Node};
 use super::observe::{self, Consensus};
@@ -91,6 +92,10 @@ fn relays_are_listed(network: &Network, plan: &Plan) -> Result<()> {
 }
 
 fn command_for(node: &Node, network: &Network, image: &Image) -> Result<Command> {
+    if node.kind == Kind::Replay {
+        let evidence = network.first(Kind::Relay)?.dir.join(layout::EVIDENCE);
+        symlink(evidence, node.dir.join("data/stolen-evidence"))?;
+    }
     if !node.kind.is_enclave() {
         return keys::tor_outside(node, image);
     }

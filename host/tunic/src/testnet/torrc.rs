@@ -5,7 +5,6 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use tunic_attest::Role;
 use tunic_protocol::PlatformKind;
-use tunic_protocol::layout;
 use tunic_torrc::quote;
 
 use super::network::{Network, Node};
@@ -132,17 +131,12 @@ pub fn of(node: &Node, network: &Network, plan: &Plan) -> Result<String> {
             lines.push("TestingSGXOneCPU 1".into());
         }
     }
-    match node.kind {
-        Kind::Client => lines.extend([
+    if matches!(node.kind, Kind::Client | Kind::Replay) {
+        lines.extend([
             format!("SGXPolicyFile {}", path(network.dir.join(POLICY))),
             format!("SGXPolicyRoot {}", network.root),
             format!("SGXCollateralFile {}", path(network.dir.join(COLLATERAL))),
-        ]),
-        Kind::Replay => {
-            let evidence = network.first(Kind::Relay)?.dir.join(layout::EVIDENCE);
-            lines.push(format!("TestingSGXEvidenceFile {}", path(evidence)));
-        }
-        _ => {}
+        ]);
     }
     Ok(lines.join("\n") + "\n")
 }
