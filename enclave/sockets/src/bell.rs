@@ -1,84 +1,86 @@
-//! The sockets on which a sleeping enclave is woken. A hostile host can ring them at will, which
-//! costs a look at the rings; what it sends is thrown away.
+//! The connection on which the enclave and its helper, or its stack, wake each other. A hostile
+//! host can ring at will, which costs a look at the rings; what it sends is thrown away.
 
-use std::ffi::{CStr, c_int};
-use std::io;
-use std::net::Ipv4Addr;
-use std::ptr::null_mut;
+use std::ffi::c_int;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::fd::{AsRawFd, FromRawFd};
 
-use libc::{EAGAIN, EINTR, MSG_DONTWAIT, MSG_NOSIGNAL, sockaddr_storage, socklen_t};
+use tunic_sockets_core::Address;
 use tunic_sockets_core::channel::{Channel, Message};
-use tunic_sockets_core::{Address, Errno};
 
 use crate::layer::stop;
 use crate::{address, checked, memory, real};
 
-fn loopback(port: u16) -> (sockaddr_storage, socklen_t) {
-    address::encode(&Address::Ip((Ipv4Addr::LOCALHOST, port).into()))
+/// It ends when either side dies, and then stops the program.
+pub struct Bell {
+    stream: TcpStream,
+    /// What messages call the other side.
+    peer: &'static str,
+}
+
+fn is_gone(peer: &str) -> ! {
+    stop(format_args!("its {peer} has ended. Start the node again."))
 }
 
 /// Takes our end of the memory that `variable` names, and connects to `peer`, which has the other.
-/// `None` if there is no such memory.
+/// `greeting` is sent first, and replaced by the reply. `None` if there is no such memory.
 pub fn attach<S: Message, R: Message>(
-    variable: &CStr,
-    peer: &str,
+    variable: &str,
+    peer: &'static str,
+    greeting: &mut [u8],
 ) -> Option<(Channel<'static, S, R>, Bell)> {
-    let fail = |errno| -> ! {
-        let cause = io::Error::from_raw_os_error(errno);
-        stop(format_args!(
-            "cannot reach its {peer}: {cause}. It needs /proc, and TCP on 127.0.0.1."
-        ))
-    };
-    let channel = Channel::enclave(memory::map(variable).unwrap_or_else(|errno| fail(errno))?);
+    let needs = "It needs /proc, and TCP on 127.0.0.1.";
+    let fail = |cause| -> ! { stop(format_args!("cannot reach its {peer}: {cause}. {needs}")) };
+    let channel = Channel::enclave(memory::map(variable).unwrap_or_else(|cause| fail(cause))?);
     let Some(port) = channel.peer_port() else {
         stop(format_args!(
             "its {peer} is of another release. Run the node with the tunic of its own release."
         ))
     };
-    let bell = Bell::connect(port, |ours| channel.introduce(ours));
-    Some((channel, bell.unwrap_or_else(|errno| fail(errno))))
+    let mut stream = connect(port, |ours| channel.introduce(ours)).unwrap_or_else(|it| fail(it));
+    let greeted = stream.write_all(greeting).and_then(|()| stream.read_exact(greeting));
+    if greeted.and_then(|()| stream.set_nonblocking(true)).is_err() {
+        is_gone(peer);
+    }
+    Some((channel, Bell { stream, peer }))
 }
 
-/// The connection on which the enclave and its helper, or its stack, wake each other. It ends when
-/// either dies.
-pub struct Bell(pub c_int);
+/// The other side takes only the caller whose own port `introduce` has put in the shared memory,
+/// which no other user can write.
+fn connect(port: u16, introduce: impl FnOnce(u16)) -> io::Result<TcpStream> {
+    let loopback = |port| address::encode(&Address::Ip((Ipv4Addr::LOCALHOST, port).into()));
+    let ((ours, len), (theirs, _)) = (loopback(0), loopback(port));
+    let done = |result| checked(result).map_err(io::Error::from_raw_os_error);
+    // SAFETY: each pointer is to a local of this length, and the descriptor is new.
+    unsafe {
+        let fd = done(real::socket(libc::AF_INET, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0))?;
+        let stream = TcpStream::from_raw_fd(fd);
+        done(real::bind(fd, (&raw const ours).cast(), len))?;
+        introduce(stream.local_addr()?.port());
+        stream.set_nodelay(true)?;
+        done(real::connect(fd, (&raw const theirs).cast(), len)).map(|_| stream)
+    }
+}
 
 impl Bell {
-    /// The other side takes only the caller whose own port `introduce` has put in the shared
-    /// memory, which no other user can write.
-    fn connect(port: u16, introduce: impl FnOnce(u16)) -> Result<Self, Errno> {
-        let ((mut ours, mut len), (theirs, _), on) = (loopback(0), loopback(port), 1 as c_int);
-        // SAFETY: each pointer is to a local of the length that goes with it.
-        unsafe {
-            let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
-            let fd = checked(real::socket(libc::AF_INET, kind, 0))?;
-            checked(real::bind(fd, (&raw const ours).cast(), len))?;
-            checked(real::getsockname(fd, (&raw mut ours).cast(), &mut len))?;
-            introduce(u16::from_be((*(&raw const ours).cast::<libc::sockaddr_in>()).sin_port));
-            let (level, name) = (libc::IPPROTO_TCP, libc::TCP_NODELAY);
-            checked(real::setsockopt(fd, level, name, (&raw const on).cast(), 4))?;
-            checked(real::connect(fd, (&raw const theirs).cast(), len))?;
-            Ok(Self(fd))
+    pub fn fd(&self) -> c_int {
+        self.stream.as_raw_fd()
+    }
+
+    pub fn ring(&self) {
+        self.check((&self.stream).write(&[0]));
+    }
+
+    /// Takes the rings that have come.
+    pub fn silence(&self) {
+        self.check((&self.stream).read(&mut [0; 64]));
+    }
+
+    fn check(&self, moved: io::Result<usize>) {
+        match moved.map_err(|error| error.kind()) {
+            Ok(1..) | Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            _ => is_gone(self.peer),
         }
-    }
-
-    /// `false` if the other side is gone.
-    #[must_use]
-    pub fn ring(&self) -> bool {
-        let flags = MSG_DONTWAIT | MSG_NOSIGNAL;
-        // SAFETY: the buffer has one byte.
-        let sent = unsafe { real::sendto(self.0, [0u8].as_ptr().cast(), 1, flags, null_mut(), 0) };
-        matches!(checked(sent), Ok(_) | Err(EAGAIN | EINTR))
-    }
-
-    /// Takes the rings that have come. `false` if the other side is gone.
-    #[must_use]
-    pub fn silence(&self) -> bool {
-        let mut rings = [0u8; 64];
-        let (to, len) = (rings.as_mut_ptr().cast(), rings.len());
-        // SAFETY: the buffer has `len` bytes.
-        let taken =
-            unsafe { real::recvfrom(self.0, to, len, MSG_DONTWAIT, null_mut(), null_mut()) };
-        matches!(checked(taken), Ok(1..) | Err(EAGAIN | EINTR))
     }
 }

@@ -12,7 +12,7 @@ use tunic_sockets_core::{Backend, Command, Event, Fault, Id};
 
 use crate::bell::Bell;
 use crate::clock;
-use crate::layer::{sound, stop};
+use crate::layer::sound;
 
 /// How often the stack hears the time, in nanoseconds. No sleep lasts longer than twice this.
 const BEAT: u64 = 500_000_000;
@@ -47,13 +47,9 @@ pub struct StackEnclave {
     pub totals: Totals,
 }
 
-pub fn stack_is_gone() -> ! {
-    stop("its TCP/IP stack has ended. Start the node again.")
-}
-
 impl Carrier for StackEnclave {
     fn bell(&self) -> c_int {
-        self.bell.0
+        self.bell.fd()
     }
 
     fn flush(&mut self) {
@@ -64,8 +60,8 @@ impl Carrier for StackEnclave {
             sound(self.link.send(&ToStack::Beat(now[0]), &[], Urgency::High));
         }
         sound(self.link.seal());
-        if self.link.channel.must_wake_peer(Urgency::Low) && !self.bell.ring() {
-            stack_is_gone();
+        if self.link.channel.must_wake_peer(Urgency::Low) {
+            self.bell.ring();
         }
     }
 
@@ -75,8 +71,8 @@ impl Carrier for StackEnclave {
 
     fn wake_up(&mut self, rang: bool) {
         self.link.channel.wake_up();
-        if rang && !self.bell.silence() {
-            stack_is_gone();
+        if rang {
+            self.bell.silence();
         }
     }
 

@@ -3,31 +3,18 @@
 //! A hostile host can withhold the helper or the stack. The program then stops. It can also pose
 //! as the stack, but gets only ciphertext: the node checks the greeting before it gives us a key.
 
-use std::ffi::CStr;
-use std::fs::File;
-use std::io::{Read, Write};
-use std::mem::ManuallyDrop;
-use std::os::fd::FromRawFd;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
 use tunic_sockets_core::channel::Urgency;
 use tunic_sockets_core::join::{Greeting, ReadClock, Request, ToStack};
 use tunic_sockets_core::message::NO_SOCKET;
-use tunic_sockets_core::sealed::{RawChannel, Sealed};
+use tunic_sockets_core::sealed::Sealed;
 use tunic_sockets_core::{Command, Errno};
 
-use crate::carrier::{Carrier, StackEnclave, stack_is_gone};
+use crate::carrier::{Carrier, StackEnclave};
 use crate::layer::{self, Guard, sound, stop};
 use crate::{bell, descriptors, wait};
 
-/// The variable that names the stack's memory. The manifest fixes its value.
-const MEMORY_VARIABLE: &CStr = c"TUNIC_STACK";
-
-static HAS_JOINED: AtomicBool = AtomicBool::new(false);
-
 pub fn has_joined() -> bool {
-    HAS_JOINED.load(Relaxed)
+    layer::lock().is_some_and(|mut layer| layer.carrier().is_some())
 }
 
 fn lock() -> Guard {
@@ -52,14 +39,9 @@ pub unsafe fn obey(request: &mut Request) -> Result<(), Errno> {
 
 fn greet(greeting: &mut Greeting) {
     let mut layer = lock();
-    let (channel, bell): (RawChannel, _) = bell::attach(MEMORY_VARIABLE, "TCP/IP stack")
-        .unwrap_or_else(|| stop("its TCP/IP stack is missing. Start with `tunic run`."));
-    // SAFETY: the descriptor is open, and stays the bell's.
-    let mut stream = ManuallyDrop::new(unsafe { File::from_raw_fd(bell.0) });
-    if stream.write_all(greeting).and_then(|()| stream.read_exact(greeting)).is_err() {
-        stack_is_gone();
-    }
-    layer.greeted = Some((channel, bell));
+    // The manifest fixes the variable's value.
+    let missing = || stop("its TCP/IP stack is missing. Start with `tunic run`.");
+    layer.greeted = bell::attach("TUNIC_STACK", "TCP/IP stack", greeting).or_else(missing);
 }
 
 fn join(link_key: &[u8; 16], setup: &[u8], clock: ReadClock) {
@@ -79,7 +61,6 @@ pub fn carry_by(carrier: Box<dyn Carrier>) {
     if !layer.sockets.join(carrier) {
         stop("it must join its tunnel once, and before it opens a socket");
     }
-    HAS_JOINED.store(true, Relaxed);
     layer.ask(NO_SOCKET, Command::Interfaces).ok();
     layer.sockets.take_interfaces();
 }

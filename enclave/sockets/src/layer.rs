@@ -5,7 +5,7 @@
 //!   and cannot join a tunnel.
 //! - Break the protocol, or end the helper. The program stops, with the cause.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -14,15 +14,12 @@ use libc::EAGAIN;
 use tunic_sockets_core::channel::{EnclaveEnd, Urgency};
 use tunic_sockets_core::message::{Answer, NO_SOCKET};
 use tunic_sockets_core::sealed::RawChannel;
-use tunic_sockets_core::{Backend, Command, Errno, Event, Fault, Id, Sockets, Split};
+use tunic_sockets_core::{Backend, Command, Errno, Fault, Id, Sockets, Split};
 
 use crate::bell::{self, Bell};
 use crate::carrier::Carrier;
 use crate::sleep::{sleep, wait_for};
 use crate::{checked, clock, descriptors, real};
-
-/// The variable that names the shared memory. The manifest fixes its value.
-const MEMORY_VARIABLE: &CStr = c"TUNIC_SOCKETS";
 
 /// An event loop that makes this many calls without a wait sends the stack a batch all the same.
 const MOST_CALLS: u32 = 512;
@@ -54,10 +51,6 @@ pub fn stop(cause: impl Display) -> ! {
     unsafe { libc::_exit(1) }
 }
 
-pub fn helper_is_gone() -> ! {
-    stop("its helper has ended. Start the node again.")
-}
-
 pub fn sound<T>(result: Result<T, Fault>) -> T {
     result.unwrap_or_else(|fault| {
         stop(format_args!(
@@ -72,15 +65,13 @@ pub extern "C" fn start() {
     if LAYER.get().is_some() {
         return;
     }
-    let Some((channel, bell)) = bell::attach::<Command, Event>(MEMORY_VARIABLE, "helper") else {
-        return;
-    };
+    // The manifest fixes the variable's value.
+    let attached: Option<(EnclaveEnd, _)> = bell::attach("TUNIC_SOCKETS", "helper", &mut []);
+    let Some((channel, bell)) = attached else { return };
     clock::PULSE.set(channel.pulse()).ok();
     // SAFETY: the string is terminated.
     let placeholder = unsafe { libc::open(c"/".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC) };
-    if placeholder < 0 {
-        stop(format_args!("cannot open /: {}", io::Error::last_os_error()));
-    }
+    let placeholder = checked(placeholder).unwrap_or_else(|_| stop("it cannot open the folder /"));
     let layer = Layer {
         sockets: Sockets::new(Split::new(channel)),
         bell,
@@ -170,8 +161,8 @@ impl Layer {
     }
 
     pub fn wake_helper(&mut self, least: Urgency) {
-        if self.sockets.backend.helper.must_wake_peer(least) && !self.bell.ring() {
-            helper_is_gone();
+        if self.sockets.backend.helper.must_wake_peer(least) {
+            self.bell.ring();
         }
     }
 

@@ -9,7 +9,7 @@ use tunic_sockets_core::message::{Answer, NO_SOCKET};
 use tunic_sockets_core::{Backend, Command, Errno};
 
 use crate::clock::{self, across};
-use crate::layer::{Guard, Layer, helper_is_gone, lock, sound, stop};
+use crate::layer::{Guard, Layer, lock, sound, stop};
 use crate::{checked, real};
 
 /// Only one thread at a time hears the bells. The others look this often.
@@ -60,7 +60,7 @@ pub fn sleep(
 
 impl Layer {
     pub fn bells(&mut self) -> Bells {
-        [self.bell.0, self.carrier().map_or(-1, |carrier| carrier.bell())]
+        [self.bell.fd(), self.carrier().map_or(-1, |carrier| carrier.bell())]
     }
 
     /// Has a thread that sleeps look again, after a change that came from no event.
@@ -79,10 +79,10 @@ impl Layer {
 
     fn wake_up(&mut self, [helper, stack]: Rang) {
         self.sockets.backend.helper.wake_up();
-        if helper && !self.bell.silence() {
+        if helper {
             // The helper's last act may have been to find the memory corrupt; say so if we do too.
             self.pump();
-            helper_is_gone();
+            self.bell.silence();
         }
         if let Some(carrier) = self.carrier() {
             carrier.wake_up(stack);
@@ -96,9 +96,7 @@ impl Layer {
         // need not hear of a question for the stack.
         if !self.sockets.is_asking_stack() {
             self.sockets.backend.helper.must_wake_peer(Urgency::Low);
-            if !self.bell.ring() {
-                helper_is_gone();
-            }
+            self.bell.ring();
         }
         let timeout = self.fall_asleep();
         // Another thread that sleeps takes the ring too, and might do so before we hear it.

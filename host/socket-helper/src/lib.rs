@@ -20,7 +20,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tunic_common::say;
-use tunic_sockets_core::channel::{HelperEnd, Memory, QUICK_PULSE_MS, Urgency};
+use tunic_sockets_core::channel::{HelperEnd, Memory, Urgency};
 
 use crate::bell::Bell;
 use crate::pace::Pace;
@@ -31,6 +31,9 @@ pub const READY: &str = "ready\n";
 
 /// How long the last words of an enclave that has ended may take to leave.
 pub const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The longest sleep while the pulse is quick. It is the tick of Debian's kernel.
+const QUICK_PULSE_MS: i32 = 4;
 
 /// The limit that tor sees: `sys.fds.limit` in the manifest.
 const ENCLAVE_DESCRIPTORS: u64 = 65_535;

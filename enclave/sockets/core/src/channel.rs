@@ -20,8 +20,6 @@ use crate::{Backend, Fault};
 
 /// The longest sleep of either side.
 pub const MAX_SLEEP_MS: i32 = 1000;
-/// The longest sleep of a helper whose pulse is quick. It is the tick of Debian's kernel.
-pub const QUICK_PULSE_MS: i32 = 4;
 /// How long a side sleeps while it waits for room in its ring.
 const BACKLOG_SLEEP_MS: i32 = 1;
 /// More than the windows let an honest peer cause.
@@ -61,7 +59,7 @@ impl Pulse<'_> {
         self.0.load(Relaxed)
     }
 
-    /// Whether the next beat is due within [`QUICK_PULSE_MS`].
+    /// Whether the next beat is due within a tick of the kernel's.
     #[inline]
     pub fn is_quick(self) -> bool {
         self.beat() & 1 == 1
@@ -115,7 +113,7 @@ impl HelperEnd<'_> {
         self.theirs.sleep.load(Relaxed) == 0
     }
 
-    /// Names the present batch, and says whether the next follows within [`QUICK_PULSE_MS`].
+    /// Names the present batch, and says whether the next follows within a tick of the kernel's.
     pub fn beat(&self, batch: u64, is_quick: bool) {
         self.ours.pulse.store(batch << 1 | u64::from(is_quick), Relaxed);
     }

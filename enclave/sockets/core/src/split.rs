@@ -42,18 +42,14 @@ fn is_wildcard(address: &Address) -> bool {
 
 /// Refuses an event in which the stack poses as this machine, or takes an id of the helper's.
 fn check_stacks(event: &Event) -> Result<(), Fault> {
-    let is_posing = |address: &Address| match address {
-        Address::Ip(ip) => ip.ip().to_canonical().is_loopback(),
-        Address::Unix(_) => true,
-    };
     match event {
         Event::Accepted { id, .. } if id & FROM_HELPER != 0 => Err(Fault::Id),
-        Event::Accepted { local: at, .. }
-        | Event::Accepted { peer: at, .. }
-        | Event::Answer(Ok(Answer::Local(at)))
-        | Event::Connected(at, _)
-        | Event::Datagram(at)
-            if is_posing(at) =>
+        Event::Accepted { local: Address::Ip(at), .. }
+        | Event::Accepted { peer: Address::Ip(at), .. }
+        | Event::Answer(Ok(Answer::Local(Address::Ip(at))))
+        | Event::Connected(Address::Ip(at), _)
+        | Event::Datagram(Address::Ip(at))
+            if at.ip().to_canonical().is_loopback() =>
         {
             Err(Fault::Address)
         }
