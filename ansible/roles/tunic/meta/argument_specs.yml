@@ -195,7 +195,7 @@ argument_specs:
         type: str
         default: smoltcp
         choices: [smoltcp, mtcp]
-        description: The TCP/IP stack in the enclave. C(mtcp) needs a release that is built with it.
+        description: secureTCP's TCP/IP stack. C(mtcp) needs a release that is built with it.
       tunic_tunnel_mtu: &tunnel_mtu
         type: int
         default: 1420
