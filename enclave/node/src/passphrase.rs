@@ -5,7 +5,8 @@
 //! passphrase.
 //!
 //! The host can watch which pages Argon2id touches, and that depends on the passphrase. It depends
-//! on the salt too, which is sealed with the keys, so the host can test no guess against it.
+//! on the salt too, which is sealed with the keys, so the host can test no guess against it. A
+//! hostile parcel can bring a known salt, which spares a guesser all but the first half pass.
 
 use std::num::NonZeroU32;
 
@@ -25,13 +26,12 @@ const SALT_LEN: usize = 16;
 const VERSION_1: &[u8] = b"TUNICLCK\x01";
 const ROUNDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(210_000 - 1);
 
-const VERSION_2: &[u8] = b"TUNICLCK\x02";
+/// With [`COST`]. No other is read, or a parcel could make guesses cheap, or fill the enclave.
+const VERSION_2: &[u8] = b"TUNICLCK\x02\0\x40\x03";
 /// MiB and passes. With the lanes, RFC 9106's choice for little memory: it fits the 93 MiB that
 /// the smallest CPUs protect without paging.
-const COST: (u16, u8) = (64, 3);
+const COST: (u32, u32) = (64, 3);
 const LANES: u32 = 4;
-/// A parcel is hostile input, and must neither fill the enclave nor hold it for long.
-const MAX_COST: (u16, u8) = (1024, 16);
 
 /// The key that a passphrase gives.
 pub struct Lock {
@@ -51,25 +51,19 @@ pub fn is_version_1(keys: &Files) -> bool {
 
 impl Lock {
     pub fn new(passphrase: &[u8]) -> Result<Self> {
-        Self::derive(passphrase, COST, &random())
+        Self::derive(passphrase, &random())
     }
 
-    fn derive(passphrase: &[u8], (mib, passes): (u16, u8), salt: &[u8; SALT_LEN]) -> Result<Self> {
-        let is_bounded = mib <= MAX_COST.0 && passes <= MAX_COST.1;
-        ensure!(
-            is_bounded,
-            "the locked keys ask for {mib} MiB and {passes} passes, which is too much"
-        );
-        let unusable = |error| anyhow!("the locked keys' cost is unusable: {error}");
-        let params =
-            Params::new(u32::from(mib) << 10, passes.into(), LANES, None).map_err(unusable)?;
+    fn derive(passphrase: &[u8], salt: &[u8; SALT_LEN]) -> Result<Self> {
+        let unusable = |error| anyhow!("cannot derive a key from the passphrase: {error}");
+        let params = Params::new(COST.0 << 10, COST.1, LANES, None).map_err(unusable)?;
         // The library's own memory would be freed unwiped.
         let mut memory = Zeroizing::new(vec![Block::new(); params.block_count()]);
         let mut key = Zeroizing::new([0; 32]);
         Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
             .hash_password_into_with_memory(passphrase, salt, &mut *key, &mut *memory)
             .map_err(unusable)?;
-        Ok(Self { head: [VERSION_2, &mib.to_be_bytes(), &[passes], salt].concat(), key })
+        Ok(Self { head: [VERSION_2, salt].concat(), key })
     }
 
     pub fn close(&self, keys: &Files) -> Result<Files> {
@@ -84,24 +78,20 @@ impl Lock {
 
     /// The keys and a lock of today's version, or `None` for a wrong passphrase.
     pub fn open(locked: &Files, passphrase: &[u8]) -> Result<Option<(Self, Files)>> {
+        let is_old = is_version_1(locked);
         let parts = || {
-            let mut reader = Reader(locked.get(LOCKED)?);
-            let cost = match reader.take(VERSION_2.len())? {
-                VERSION_1 => None,
-                VERSION_2 => Some((reader.be16()?, reader.byte()?)),
-                _ => return None,
-            };
-            Some((cost, reader.array()?, reader.array()?, Secret::from(reader.0.to_vec())))
+            let version = if is_old { VERSION_1 } else { VERSION_2 };
+            let mut reader = Reader(locked.get(LOCKED)?.strip_prefix(version)?);
+            Some((reader.array()?, reader.array()?, Secret::from(reader.0.to_vec())))
         };
-        let (cost, salt, nonce, mut text) =
+        let (salt, nonce, mut text): ([u8; SALT_LEN], _, _) =
             parts().context("the locked keys have an unknown format")?;
-        let lock = match cost {
-            Some(cost) => Self::derive(passphrase, cost, &salt)?,
-            None => {
-                let mut key = Zeroizing::new([0; 32]);
-                pbkdf2::derive(PBKDF2_HMAC_SHA512, ROUNDS, &salt, passphrase, &mut *key);
-                Self { head: VERSION_1.into(), key }
-            }
+        let lock = if is_old {
+            let mut key = Zeroizing::new([0; 32]);
+            pbkdf2::derive(PBKDF2_HMAC_SHA512, ROUNDS, &salt, passphrase, &mut *key);
+            Self { head: VERSION_1.into(), key }
+        } else {
+            Self::derive(passphrase, &salt)?
         };
         let (nonce, head) = (Nonce::assume_unique_for_key(nonce), Aad::from(&lock.head));
         let Ok(json) = lock.cipher()?.open_in_place(nonce, head, &mut text.0) else {
@@ -109,7 +99,7 @@ impl Lock {
         };
         // serde's own message could quote a key.
         let keys = serde_json::from_slice(json).ok().context("the locked keys are malformed")?;
-        Ok(Some((if cost.is_some() { lock } else { Self::new(passphrase)? }, keys)))
+        Ok(Some((if is_old { Self::new(passphrase)? } else { lock }, keys)))
     }
 
     fn cipher(&self) -> Result<LessSafeKey> {
@@ -134,18 +124,18 @@ pub mod tests {
         [(LOCKED.into(), include_bytes!("../fixtures/locked-0.1.0").to_vec().into())].into()
     }
 
-    fn cheaply_locked() -> Files {
-        Lock::derive(PASSPHRASE, (1, 1), &[7; SALT_LEN]).unwrap().close(&keys()).unwrap()
+    fn version_2() -> Files {
+        Lock::new(PASSPHRASE).unwrap().close(&keys()).unwrap()
     }
 
     #[test]
     fn only_the_passphrase_opens_unaltered_keys() {
-        let locked = cheaply_locked();
+        let locked = version_2();
         assert!(is_locked(&locked) && locked.len() == 1);
         assert!(Lock::open(&locked, PASSPHRASE).unwrap().unwrap().1 == keys());
         assert!(Lock::open(&locked, b"correct hors").unwrap().is_none());
-        // The memory, the passes, the salt, the nonce and the text.
-        for at in [10, 11, 12, 28, 50] {
+        // The salt, the nonce and the text.
+        for at in [12, 28, 50] {
             let mut altered = locked.clone();
             altered.get_mut(LOCKED).unwrap().0[at] ^= 2;
             assert!(Lock::open(&altered, PASSPHRASE).unwrap().is_none(), "{at}");
@@ -155,25 +145,19 @@ pub mod tests {
     /// The expected key is from the reference implementation of Argon2.
     #[test]
     fn the_key_is_argon2id_at_the_documented_cost() {
-        let lock = Lock::derive(PASSPHRASE, COST, b"sixteen byte sal").unwrap();
+        let lock = Lock::derive(PASSPHRASE, b"sixteen byte sal").unwrap();
         assert_eq!(lock.head, b"TUNICLCK\x02\0\x40\x03sixteen byte sal");
         let expected = "3e34b56cbdee3252bcff5feba3ebf59482797aae3987f17c0f1b8a6c967318e8";
         assert_eq!(tunic_attest::Hex(*lock.key).to_string(), expected);
     }
 
     #[test]
-    fn a_cost_out_of_bounds_or_an_unknown_version_is_refused() {
-        for (head, words) in [
-            ([2, 4, 1, 1], "1025 MiB and 1 passes, which is too much"),
-            ([2, 0, 1, 17], "too much"),
-            ([2, 0, 0, 1], "cost is unusable"),
-            ([2, 0, 1, 0], "cost is unusable"),
-            ([3, 0, 1, 1], "unknown format"),
-        ] {
-            let mut locked = cheaply_locked();
+    fn another_cost_or_version_is_refused() {
+        let mut locked = version_2();
+        for head in [[2, 0, 1, 3], [2, 0, 64, 1], [2, 4, 1, 3], [2, 0, 64, 17], [3, 0, 64, 3]] {
             locked.get_mut(LOCKED).unwrap().0[8..12].copy_from_slice(&head);
             let error = Lock::open(&locked, PASSPHRASE).err().unwrap().to_string();
-            assert!(error.contains(words), "{error}");
+            assert!(error.contains("unknown format"), "{error}");
         }
     }
 }
