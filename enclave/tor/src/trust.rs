@@ -88,8 +88,8 @@ impl Trust {
         claims.policy_root == ours.root()
             && match refusal.check {
                 Check::Collateral | Check::TcbEvaluation | Check::PolicyExpired => true,
-                // The signers may have listed its build since.
-                Check::Measurement => claims.policy_version > ours.policy().version,
+                // The signers may have listed its build or its gateway since.
+                Check::Measurement | Check::Tunnel => claims.policy_version > ours.policy().version,
                 _ => false,
             }
     }
@@ -342,7 +342,6 @@ mod tests {
             assert!(trust.is_inconclusive(&ours, &refusal(check)));
             assert!(!trust.is_inconclusive(&foreign, &refusal(check)));
         }
-        assert!(!trust.is_inconclusive(&ours, &refusal(Check::Measurement)));
 
         let root = trust.verifier.policy().root();
         let claims = Claims::new(
@@ -354,7 +353,11 @@ mod tests {
         );
         let cpu = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL);
         let newer = Evidence::issue(&Simulated::new(cpu, Measurement([1; 32])), &claims).unwrap();
-        assert!(trust.is_inconclusive(&Handle::new(Ok(newer)), &refusal(Check::Measurement)));
+        let newer = Handle::new(Ok(newer));
+        for check in [Check::Measurement, Check::Tunnel] {
+            assert!(!trust.is_inconclusive(&ours, &refusal(check)));
+            assert!(trust.is_inconclusive(&newer, &refusal(check)));
+        }
     }
 
     #[test]

@@ -119,12 +119,12 @@ impl Program for TorProgram {
         access.mark(&vault.folder, &effective.onion_services)
     }
 
-    /// No short-term key from elsewhere reaches tor's folder, where it would pass for one that tor
-    /// has made.
     fn trust(&self, verifier: &Arc<Verifier>) {
         self.tor.trust(verifier);
     }
 
+    /// No short-term key from elsewhere reaches tor's folder, where it would pass for one that tor
+    /// has made.
     fn place_keys(&mut self, vault: &Vault, identity: &Files) -> Result<()> {
         self.confined = vault.record().confined.clone();
         self.confined.retire_unlabelled(identity);
