@@ -9,8 +9,7 @@ import time
 import pytest
 from harness import processes
 from harness.gateway import Gateway
-from harness.namespace import Unavailable
-from harness.tools import free_port, tunic, tunic_json, wait_for
+from harness.tools import free_port, refusal, tunic, tunic_json, wait_for
 from harness.tunnel import tunnel
 
 ABOUT_SERVING = {"TunicNodeDown", "TunicBackEndDown"}
@@ -62,14 +61,19 @@ def test_a_dead_back_end_and_a_hung_server_are_reported_until_they_are_back(site
     assert "TLS has failed" not in server.log
 
 
+def test_in_a_tunnel_a_listener_on_loopback_is_refused(site, tmp_path):
+    with tunnel(tmp_path, together=True) as path, path.host.entered():
+        server = site.server("bypass", listen=["127.0.0.1:8443"], http="198.51.100.1:81")
+        gateway = Gateway(site, path.gateway, tmp_path / "gateway")
+        gateway.assign(server, "198.51.100.2", socket=path.forwarder.socket)
+        assert "listen cannot be on loopback" in refusal("run", server.dir)
+
+
 @pytest.mark.slow
 def test_in_a_tunnel_only_a_hung_server_is_down(site, tmp_path):
     with contextlib.ExitStack() as stack:
-        try:
-            path = stack.enter_context(tunnel(tmp_path, together=True))
-            stack.enter_context(path.host.entered())
-        except Unavailable as cause:
-            pytest.skip(str(cause))
+        path = stack.enter_context(tunnel(tmp_path, together=True))
+        stack.enter_context(path.host.entered())
         gateway = Gateway(site, path.gateway, tmp_path / "gateway")
         # The host cannot tell what the gateway reaches.
         beyond = {"listen": ["0.0.0.0:443"], "http": "198.51.100.1:81"}

@@ -12,7 +12,7 @@ use openssl::pkey::PKey;
 use openssl::ssl::{NameType, SslRef};
 use tunic_attest::text::utc;
 use tunic_attest::{Evidence, Hex, tls};
-use tunic_node::{Severity, files};
+use tunic_node::{Severity, files, tunnel};
 use tunic_protocol::metrics::plain;
 use tunic_web_settings::{Settings, configuration, lighttpd_conf, paths};
 
@@ -165,6 +165,12 @@ impl Server {
     pub fn configure(&self, settings: &[u8]) -> Result<()> {
         let mut in_force = lock(&self.settings);
         let checked = Settings::parse(settings).and_then(|new| {
+            let is_bypass = new.listen.iter().any(|it| it.ip().to_canonical().is_loopback());
+            ensure!(
+                !(is_bypass && tunnel::is_joined()),
+                "on secureTCP, listen cannot be on loopback, where the host would see every \
+                 connection; give an address that is reached through the tunnel"
+            );
             in_force.iter().try_for_each(|running| new.may_replace(running)).map(|()| new)
         });
         *in_force = Some(checked.context("web.toml is refused")?);
