@@ -2,8 +2,8 @@
 
 # The test files whose nodes do something else under the SGX loader than under gramine-direct.
 ON_EMULATED := admission confined_keys enclave_config gateway handover import life_cycle links \
-  lookups passphrase private_directory rogue_authority secrecy sockets tls_fronting tunnel_relay \
-  verify_https web web_headers web_key web_site
+  lookups passphrase private_directory rogue_authority secrecy sockets stack_enclave tls_fronting \
+  tunnel_relay verify_https web web_headers web_key web_site
 
 # The last release, from which users upgrade.
 PREVIOUS_COMMIT := b29064b29cefbe1f34e142b2370177c5a5c8aea9

@@ -69,6 +69,16 @@ def test_the_installed_image_has_the_measurements_of_the_build(host, tunic):
     assert bool(json.loads(installed)["mrenclave"]) == HAS_GRAMINE
 
 
+@pytest.mark.skipif(not HAS_GRAMINE, reason="only Gramine signs")
+def test_each_installed_image_pins_the_stack_that_it_holds(host):
+    pins = host.run("find", "/usr", "-path", "*/stack/sgx.pin").stdout.split()
+    assert len(pins) == 2
+    for pin in pins:
+        signature = pin.replace("sgx.pin", "stack.sig")
+        mrenclave = host.run("od", "-An", "-vtx1", "-j960", "-N32", signature).stdout
+        assert host.run("cat", pin).stdout.strip() == "".join(mrenclave.split())
+
+
 def test_each_command_has_a_man_page_and_is_completed(host):
     commands = host.run("tunic", "--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
     names = {line.split()[0] for line in commands.splitlines()} - {"help"}

@@ -12,7 +12,7 @@ import ssl
 import pytest
 from harness import processes
 from harness.gateway import Gateway, wait_tunnel
-from harness.lab import adding_tor_options, listing
+from harness.lab import Lab, adding_tor_options, listing
 from harness.layer import LIAR
 from harness.tools import DEBIAN_TOR, IMAGE, PLATFORM, TUNIC, refusal, tunic, wait_for
 from harness.tunnel import GATEWAY, INNER, tunnel
@@ -104,7 +104,7 @@ def test_a_changed_stack_is_refused_and_pinning_it_changes_the_measurement(lab, 
     node = admitted(lab, path)
     changed = with_stack(lab, (IMAGE / "stack/tunic-stack").read_bytes() + b"changed")
     assert lab.measure(changed) != lab.measure(IMAGE)
-    # Its manifest and signature are in order, so that only the program can object.
+    # Its manifest and signature are in order, so that only the pin can stop it.
     for folder in ("stack", "emulated/stack") if lab.platform == "emulated" else ("stack",):
         into, pins = node.dir / "image" / folder, shutil.ignore_patterns("*.pin")
         shutil.copytree(changed / folder, into, ignore=pins, dirs_exist_ok=True)
@@ -156,3 +156,15 @@ def test_a_node_without_its_stack_does_not_run(lab, path):
     node.spawn([TUNIC, "run", node.dir])
     assert_ends(node, "its TCP/IP stack is missing")
     assert "Opening OR listener" not in node.log
+
+
+def test_a_stack_that_hangs_at_its_start_does_not_hold_up_a_stop(tmp_path, path):
+    with contextlib.closing(Lab.create(tmp_path / "lab", platform="native")) as lab:
+        node = admitted(lab, path)
+        stand_in = "#!/bin/sh\necho hanging\nexec /bin/sleep 600\n"
+        (node.dir / "image/stack/tunic-stack").write_text(stand_in)
+        node.spawn([TUNIC, "run", node.dir]).wait_log("hanging")
+        family = processes.family(node.pid)
+        node.process.terminate()
+        node.process.wait(60)
+        assert not any(map(processes.is_running, family))

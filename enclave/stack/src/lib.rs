@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail};
 use tunic_attest::crypto::random;
 use tunic_attest::pairing;
 use tunic_sockets_core::channel::Urgency;
-use tunic_sockets_core::join::{Settings, Setup, StackName, ToStack};
+use tunic_sockets_core::join::{REFUSED, Settings, Setup, StackName, ToStack};
 use tunic_sockets_core::sealed::{RawChannel, Sealed};
 use tunic_stack_core::packets::Port;
 use tunic_stack_core::wire::Wire;
@@ -36,12 +36,12 @@ pub type NewStack = fn(&Settings) -> Result<Box<dyn Stack + Send>, &'static str>
 #[error("{0}")]
 struct Unusable(&'static str);
 
-/// Serves one program to its end. The status is 1 if its settings are refused, and 2 after any
+/// Serves one program to its end. The status is [`REFUSED`] for bad settings, and 2 after any
 /// other failure.
 pub fn run(new_stack: NewStack) -> ExitCode {
     let Err(error) = serve(new_stack) else { return ExitCode::SUCCESS };
     writeln!(io::stderr(), "Tunic: the TCP/IP stack stops: {error:#}").ok();
-    ExitCode::from(if error.is::<Unusable>() { 1 } else { 2 })
+    ExitCode::from(if error.is::<Unusable>() { REFUSED } else { 2 })
 }
 
 /// The stack that `settings` name.

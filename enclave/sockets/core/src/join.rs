@@ -59,6 +59,9 @@ pub enum FromStack {
     Event(Id, Event),
 }
 
+/// The exit status of a stack that refuses its settings. Gramine's own failures have 1.
+pub const REFUSED: u8 = 78;
+
 /// All that a stack knows of its node.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {

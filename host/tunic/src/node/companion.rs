@@ -3,14 +3,19 @@
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use tunic_common::say;
 use tunic_socket_helper::{FAREWELL_TIMEOUT, READY};
 
+use super::enclave::ANSWER_TIMEOUT;
 use super::folder::Folder;
 use crate::process;
+
+const INTERRUPT_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Companion {
     name: &'static str,
@@ -29,16 +34,20 @@ impl Companion {
 
         // Gramine sends a program's errors to its standard output too.
         let output = companion.process.stdout.take().map(BufReader::new).context("no output")?;
-        let mut lines = output.lines().map_while(Result::ok);
-        let is_ready = lines.by_ref().any(|line| {
-            let is_ready = line == READY.trim_end();
-            if !is_ready {
-                say!("{line}");
+        let (announce, ready) = mpsc::channel();
+        companion.log = Some(thread::Builder::new().spawn(move || {
+            for line in output.lines().map_while(Result::ok) {
+                if line != READY.trim_end() || announce.send(()).is_err() {
+                    say!("{line}");
+                }
             }
-            is_ready
-        });
-        ensure!(is_ready, "the {name} did not start; its message above says why");
-        companion.log = Some(thread::Builder::new().spawn(|| lines.for_each(|it| say!("{it}")))?);
+        })?);
+        let start = Instant::now();
+        while let Err(silence) = ready.recv_timeout(INTERRUPT_DELAY) {
+            process::check_interrupt()?;
+            ensure!(silence == Timeout, "the {name} did not start; its message above says why");
+            ensure!(start.elapsed() < ANSWER_TIMEOUT, "the {name} hangs at its start; try again");
+        }
         Ok(companion)
     }
 

@@ -35,7 +35,7 @@ const STOP_REQUEST: &str = "input/stop.json";
 const STOP_ID: &str = "stop";
 
 /// A large enclave takes a while to build on hardware.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(180);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// How long a killed enclave may take to release the folder.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 
 use anyhow::{Context, Error, Result};
+use tunic_sockets_core::join::REFUSED;
 
 use crate::Refused;
 use crate::node::clock::Clock;
@@ -13,9 +14,6 @@ use crate::node::seccomp;
 
 /// The manifests have this name in them.
 pub const LINK: &str = "input/stack";
-
-/// The status of a stack that refuses its settings.
-const REFUSED: i32 = 1;
 
 pub struct Stack {
     pub process: Companion,
@@ -43,7 +41,7 @@ impl Stack {
     /// Makes the `error` of a start a refusal, if it has come of the stack's.
     pub fn blame(&mut self, error: Error) -> Error {
         let mut status = || self.process.exit().ok()??.code();
-        if error.is::<Refused>() || status() != Some(REFUSED) {
+        if error.is::<Refused>() || status() != Some(REFUSED.into()) {
             return error;
         }
         Refused(format!("the TCP/IP stack refuses {}; its message above says why", super::TUNNEL))
