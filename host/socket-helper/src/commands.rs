@@ -10,7 +10,7 @@ use tunic_sockets_core::window::DATAGRAM_COST;
 use tunic_sockets_core::{Address, Command, Event, Fault, Id};
 
 use crate::kernel::{self, errno};
-use crate::table::{Entry, Role, Table};
+use crate::table::{Duty, Entry, Table};
 
 /// How long a closed socket may take to send what it holds.
 pub const LINGER: Duration = Duration::from_secs(60);
@@ -28,13 +28,13 @@ impl Table {
             self.moved += payload.len();
             match command {
                 Command::Open(family, kind) => {
-                    let role =
-                        if kind == Kind::Stream { Role::Unconnected } else { Role::Datagram };
-                    let socket = kernel::open(family, kind).and_then(|socket| match role {
-                        Role::Datagram => self.register(id, &socket).map(|()| socket),
+                    let duty =
+                        if kind == Kind::Stream { Duty::Unconnected } else { Duty::Datagram };
+                    let socket = kernel::open(family, kind).and_then(|socket| match duty {
+                        Duty::Datagram => self.register(id, &socket).map(|()| socket),
                         _ => Ok(socket),
                     });
-                    self.entries.insert(id, Box::new(Entry::new(socket.map_err(errno), role)));
+                    self.entries.insert(id, Box::new(Entry::new(socket.map_err(errno), duty)));
                 }
                 Command::Interfaces => {
                     let answer = kernel::interfaces().map_err(errno).map(|found| {
@@ -101,24 +101,24 @@ impl Table {
 
     fn answer(&self, id: Id, entry: &mut Entry, question: Command) -> io::Result<Answer> {
         let socket = entry.socket()?;
-        let mut role = entry.role;
+        let mut duty = entry.duty;
         match question {
             Command::GetOption(option) => return kernel::option(socket, option).map(Answer::Value),
             Command::Bind(address) => socket.bind(&kernel::encode(&address)?)?,
             Command::Listen(backlog) => {
                 socket.listen(backlog)?;
-                role = Role::Listener;
+                duty = Duty::Listener;
             }
             Command::Associate(address) => {
                 socket.connect(&kernel::encode(&address)?)?;
-                role = if role == Role::Datagram { role } else { Role::Stream };
+                duty = if duty == Duty::Datagram { duty } else { Duty::Stream };
             }
             _ => {}
         }
         let local = kernel::local_address(socket)?;
-        if role != entry.role {
+        if duty != entry.duty {
             self.register(id, socket)?;
-            entry.role = role;
+            entry.duty = duty;
         }
         Ok(Answer::Local(local))
     }
@@ -130,7 +130,7 @@ impl Table {
                 _ => self.register(id, socket),
             });
         match started {
-            Ok(()) => entry.role = Role::Connecting,
+            Ok(()) => entry.duty = Duty::Connecting,
             Err(error) => self.fail(id, entry, errno(error)),
         }
     }
@@ -149,10 +149,10 @@ impl Table {
 
     /// `true` if the socket has to stay, to send the rest.
     fn close(&mut self, id: Id, entry: &mut Entry, consumed: usize) -> bool {
-        let leaves_data = entry.role == Role::Stream && entry.inbound.outstanding() > consumed;
+        let leaves_data = entry.duty == Duty::Stream && entry.inbound.outstanding() > consumed;
         self.inbound.clear(&mut entry.inbound);
         entry.expiry = Some(Instant::now() + LINGER);
-        if entry.role == Role::Stream {
+        if entry.duty == Duty::Stream {
             self.write(id, entry);
         }
         if leaves_data {

@@ -24,7 +24,7 @@ const EVENTS_PER_WAIT: usize = 1024;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum Duty {
     Unconnected,
     Listener,
     Connecting,
@@ -35,7 +35,7 @@ pub enum Role {
 pub struct Entry {
     /// The errno, if the kernel gave no socket.
     pub socket: Result<Socket, i32>,
-    pub role: Role,
+    pub duty: Duty,
     /// The kernel reports only changes, so these hold until a call finds otherwise.
     pub readable: bool,
     pub writable: bool,
@@ -55,12 +55,12 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(socket: Result<Socket, i32>, role: Role) -> Self {
+    pub fn new(socket: Result<Socket, i32>, duty: Duty) -> Self {
         Self {
             socket,
-            role,
+            duty,
             readable: false,
-            writable: role == Role::Stream,
+            writable: duty == Duty::Stream,
             hung_up: false,
             has_error: false,
             ended: false,

@@ -13,7 +13,7 @@ use tunic_sockets_core::{Event, Id};
 use crate::commands::LINGER;
 use crate::kernel::{self, errno};
 use crate::pace;
-use crate::table::{Entry, Role, Table};
+use crate::table::{Duty, Entry, Table};
 
 fn would_block(error: &io::Error) -> bool {
     error.kind() == ErrorKind::WouldBlock
@@ -35,19 +35,19 @@ impl Table {
             }
             return stays;
         }
-        if entry.role == Role::Connecting && entry.writable {
+        if entry.duty == Duty::Connecting && entry.writable {
             self.finish_connecting(id, entry);
         }
-        match entry.role {
-            Role::Unconnected | Role::Connecting => {}
+        match entry.duty {
+            Duty::Unconnected | Duty::Connecting => {}
             // The kernel's buffers hold what the enclave has no time for.
             _ if self.channel.has_backlog() => {
                 self.write(id, entry);
                 self.held_back.insert(id);
             }
-            Role::Listener => self.accept(id, entry),
-            Role::Datagram => self.read_datagrams(id, entry),
-            Role::Stream => {
+            Duty::Listener => self.accept(id, entry),
+            Duty::Datagram => self.read_datagrams(id, entry),
+            Duty::Stream => {
                 self.write(id, entry);
                 self.read(id, entry);
             }
@@ -79,14 +79,14 @@ impl Table {
         });
         match outcome {
             Ok((local, figures, reset)) => {
-                entry.role = Role::Stream;
+                entry.duty = Duty::Stream;
                 self.channel.send(id, &Event::Connected(local, figures), &[], High);
                 if let Some(error) = reset {
                     self.fail(id, entry, errno(error));
                 }
             }
             Err(error) => {
-                entry.role = Role::Unconnected;
+                entry.duty = Duty::Unconnected;
                 self.fail(id, entry, errno(error));
             }
         }
@@ -201,7 +201,7 @@ impl Table {
             self.inbound.charge(&mut listener.inbound, CONNECTION_COST);
             let (peer, figures) = (kernel::decode(&peer), kernel::figures(&socket));
             self.channel.send(id, &Event::Accepted { id: new, local, peer, figures }, &[], High);
-            self.entries.insert(new, Box::new(Entry::new(Ok(socket), Role::Stream)));
+            self.entries.insert(new, Box::new(Entry::new(Ok(socket), Duty::Stream)));
         }
     }
 }

@@ -8,7 +8,7 @@ use tunic_sockets_core::{Address, Command, Errno, Event, Id};
 
 use crate::connection::Connection;
 use crate::screen::is_host;
-use crate::stack::{Mtcp, Role, Socket};
+use crate::stack::{Duty, Mtcp, Socket};
 
 const UNBOUND: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 const BACKLOG: i32 = 4096;
@@ -27,14 +27,14 @@ fn ipv4(address: &Address) -> Result<SocketAddrV4, Errno> {
 impl Mtcp {
     pub fn carry_out(&mut self, id: Id, command: &Command, payload: &[u8]) {
         let Some(socket) = self.sockets.get_mut(&id) else { return };
-        let status = match (command, &socket.role) {
-            (Command::Measure | Command::Close { .. }, Role::Connected(connection)) => {
+        let status = match (command, &socket.duty) {
+            (Command::Measure | Command::Close { .. }, Duty::Connected(connection)) => {
                 connection.status(&self.engine)
             }
             _ => None,
         };
-        match (command, &mut socket.role) {
-            (Command::Send, Role::Connected(connection)) => {
+        match (command, &mut socket.duty) {
+            (Command::Send, Duty::Connected(connection)) => {
                 connection.send(&mut self.engine, payload);
                 self.mark_ready(id);
             }
@@ -43,11 +43,11 @@ impl Mtcp {
                 let _ = self.inbound.release(&mut socket.inbound, *amount);
                 self.mark_ready(id);
             }
-            (Command::Shutdown, Role::Connected(connection)) => {
+            (Command::Shutdown, Duty::Connected(connection)) => {
                 connection.is_closing = true;
                 self.mark_ready(id);
             }
-            (Command::Close { consumed }, Role::Connected(_)) => {
+            (Command::Close { consumed }, Duty::Connected(_)) => {
                 let is_unread = *consumed < socket.inbound.outstanding()
                     || status.is_some_and(|status| status.unread > 0);
                 if is_unread { self.remove(id) } else { self.close(id) }
@@ -89,7 +89,7 @@ impl Mtcp {
 
     /// Closes a socket. What it has sent is still delivered.
     pub fn close(&mut self, id: Id) {
-        if let Some(Socket { role: Role::Connected(connection), inbound, .. }) =
+        if let Some(Socket { duty: Duty::Connected(connection), inbound, .. }) =
             self.sockets.get_mut(&id)
         {
             connection.is_closing = true;
@@ -140,12 +140,12 @@ impl Mtcp {
             Some(local) => local,
             None => self.bind(id, UNBOUND)?,
         };
-        if matches!(self.socket(id)?.role, Role::Unconnected) {
+        if matches!(self.socket(id)?.duty, Duty::Unconnected) {
             // mTCP resets a connection that finds its queue full, where Linux lets it try again.
             // So the program's backlog, which is only a hint, does not shorten the queue.
             let listener = self.engine.listen(local.port(), BACKLOG)?;
             self.owners.insert(listener.handle(), id);
-            self.socket(id)?.role = Role::Listening(listener);
+            self.socket(id)?.duty = Duty::Listening(listener);
         }
         Ok(local)
     }
@@ -166,7 +166,7 @@ impl Mtcp {
             self.owners.insert(stream.handle(), id);
             let socket = self.socket(id)?;
             socket.local = Some(local);
-            socket.role = Role::Connected(Connection::connecting(stream, local));
+            socket.duty = Duty::Connected(Connection::connecting(stream, local));
             return Ok(());
         }
         Err(EADDRNOTAVAIL)

@@ -22,7 +22,7 @@ use crate::screen::{is_tcp, screen};
 const LINGER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub enum Role {
+pub enum Duty {
     #[default]
     Unconnected,
     Listening(Listener),
@@ -32,7 +32,7 @@ pub enum Role {
 /// A TCP socket over IPv4.
 #[derive(Default)]
 pub struct Socket {
-    pub role: Role,
+    pub duty: Duty,
     pub local: Option<SocketAddrV4>,
     /// The port that it has in [`Mtcp::bound_ports`].
     pub bound_port: Option<u16>,
@@ -110,7 +110,7 @@ impl Mtcp {
     /// Sends on for a socket that the program has closed, and forgets it once mTCP has it all.
     pub fn linger(&mut self, id: Id) {
         let Some(socket) = self.sockets.get_mut(&id) else { return };
-        let Role::Connected(connection) = &mut socket.role else { return self.remove(id) };
+        let Duty::Connected(connection) = &mut socket.duty else { return self.remove(id) };
         let has_moved = connection.flush(&mut self.engine);
         connection.close_if_flushed(&mut self.engine);
         if connection.stream.is_none() {
@@ -133,40 +133,40 @@ impl Mtcp {
         if let Some(until) = socket.lingers_until {
             self.lingering.remove(&(until, id));
         }
-        match socket.role {
-            Role::Unconnected => {}
-            Role::Listening(listener) => self.engine.close_listener(listener),
-            Role::Connected(mut connection) => connection.abort(&mut self.engine),
+        match socket.duty {
+            Duty::Unconnected => {}
+            Duty::Listening(listener) => self.engine.close_listener(listener),
+            Duty::Connected(mut connection) => connection.abort(&mut self.engine),
         }
     }
 
     fn next_of(&mut self, id: Id, payload: &mut Vec<u8>) -> Option<Event> {
         let socket = self.sockets.get_mut(&id)?;
         let room = self.inbound.room(&socket.inbound);
-        match &mut socket.role {
-            Role::Connected(_) if socket.lingers_until.is_some() => {
+        match &mut socket.duty {
+            Duty::Connected(_) if socket.lingers_until.is_some() => {
                 self.linger(id);
                 None
             }
-            Role::Connected(connection) => {
+            Duty::Connected(connection) => {
                 let event = connection.next(&mut self.engine, room, payload)?;
                 self.inbound.charge(&mut socket.inbound, payload.len());
                 Some(event)
             }
-            Role::Listening(listener) if room > 0 => {
+            Duty::Listening(listener) if room > 0 => {
                 let local = SocketAddrV4::new(self.address, socket.bound_port?);
                 let (stream, peer) = self.engine.accept(listener)?;
                 self.inbound.charge(&mut socket.inbound, CONNECTION_COST);
                 self.last_accepted += 2;
                 let (id, figures) = (self.last_accepted, self.engine.status(&stream).figures());
                 self.owners.insert(stream.handle(), id);
-                let role = Role::Connected(Connection::accepted(stream));
-                self.sockets.insert(id, Socket { role, local: Some(local), ..Socket::default() });
+                let duty = Duty::Connected(Connection::accepted(stream));
+                self.sockets.insert(id, Socket { duty, local: Some(local), ..Socket::default() });
                 self.mark_ready(id);
                 let [local, peer] = [local, peer].map(|end| Address::Ip(end.into()));
                 Some(Event::Accepted { id, local, peer, figures })
             }
-            Role::Listening(_) | Role::Unconnected => None,
+            Duty::Listening(_) | Duty::Unconnected => None,
         }
     }
 

@@ -32,7 +32,7 @@ impl Port {
     }
 }
 
-pub enum Role {
+pub enum Duty {
     Unconnected,
     Listener(Box<Listener>),
     Stream(Slot),
@@ -41,7 +41,7 @@ pub enum Role {
 
 /// A socket that the program holds.
 pub struct Endpoint {
-    pub role: Role,
+    pub duty: Duty,
     pub options: Options,
     /// What it is bound to: at first the wildcard and port 0. An accepted one holds no port.
     bound: SocketAddr,
@@ -50,11 +50,11 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn accepted(slot: Slot, connection: &Connection) -> Self {
         let bound = SocketAddr::new(connection.flow.local, 0);
-        Self { role: Role::Stream(slot), options: connection.options, bound }
+        Self { duty: Duty::Stream(slot), options: connection.options, bound }
     }
 
     fn kind(&self) -> Kind {
-        if matches!(self.role, Role::Datagrams(_)) { Kind::Datagram } else { Kind::Stream }
+        if matches!(self.duty, Duty::Datagrams(_)) { Kind::Datagram } else { Kind::Stream }
     }
 }
 
@@ -118,8 +118,8 @@ impl Smoltcp {
     }
 
     fn slot(&self, id: Id) -> Option<Slot> {
-        match self.endpoints.get(&id)?.role {
-            Role::Stream(slot) => Some(slot),
+        match self.endpoints.get(&id)?.duty {
+            Duty::Stream(slot) => Some(slot),
             _ => None,
         }
     }
@@ -130,18 +130,18 @@ impl Smoltcp {
             Family::V6 => Ipv6Addr::UNSPECIFIED.into(),
             Family::Unix => return,
         };
-        let role = match kind {
-            Kind::Stream => Role::Unconnected,
-            Kind::Datagram => Role::Datagrams(Box::default()),
+        let duty = match kind {
+            Kind::Stream => Duty::Unconnected,
+            Kind::Datagram => Duty::Datagrams(Box::default()),
         };
         let bound = SocketAddr::new(wildcard, 0);
-        self.endpoints.insert(id, Endpoint { role, options: Options::default(), bound });
+        self.endpoints.insert(id, Endpoint { duty, options: Options::default(), bound });
     }
 
     fn set_option(&mut self, id: Id, name: (i32, i32), value: i32) {
         let Some(endpoint) = self.endpoints.get_mut(&id) else { return };
         endpoint.options.set(name, value);
-        if let Role::Stream(slot) = endpoint.role {
+        if let Duty::Stream(slot) = endpoint.duty {
             self.connections[slot].configure(endpoint.options);
             self.touch(slot);
         }
@@ -172,10 +172,10 @@ impl Smoltcp {
     fn bind(&mut self, id: Id, address: SocketAddr) -> Result<(), Errno> {
         let is_ours = address.ip().is_unspecified() || self.link.is_own(address.ip());
         let endpoint = self.endpoint(id)?;
-        match endpoint.role {
+        match endpoint.duty {
             _ if !is_ours => Err(EADDRNOTAVAIL),
             _ if endpoint.bound.port() != 0 => Err(EINVAL),
-            Role::Stream(_) => Err(EINVAL),
+            Duty::Stream(_) => Err(EINVAL),
             _ if address.port() == 0 && endpoint.options.binds_no_port() => {
                 endpoint.bound = address;
                 Ok(())
@@ -204,11 +204,11 @@ impl Smoltcp {
 
     fn listen(&mut self, id: Id, backlog: i32) -> Result<(), Errno> {
         self.ensure_port(id)?;
-        let role = &mut self.endpoint(id)?.role;
-        if let Role::Unconnected = role {
-            *role = Role::Listener(Box::default());
+        let duty = &mut self.endpoint(id)?.duty;
+        if let Duty::Unconnected = duty {
+            *duty = Duty::Listener(Box::default());
         }
-        let Role::Listener(listener) = role else { return Err(EINVAL) };
+        let Duty::Listener(listener) = duty else { return Err(EINVAL) };
         listener.backlog = usize::try_from(backlog).unwrap_or(BACKLOG).min(BACKLOG);
         Ok(())
     }
@@ -217,7 +217,7 @@ impl Smoltcp {
         let source = self.link.source_for(peer.ip())?;
         self.ensure_port(id)?;
         let endpoint = self.endpoint(id)?;
-        let Role::Datagrams(socket) = &mut endpoint.role else { return Err(EINVAL) };
+        let Duty::Datagrams(socket) = &mut endpoint.duty else { return Err(EINVAL) };
         socket.peer = Some(peer);
         endpoint.bound.set_ip(source);
         Ok(())
@@ -226,24 +226,24 @@ impl Smoltcp {
     fn start_connecting(&mut self, id: Id, to: &Address) -> Result<(), Errno> {
         let &mut Endpoint { options, bound, .. } = self.endpoint(id)?;
         let slot = self.connect(id, options, bound.port(), ip(to)?)?;
-        self.endpoint(id)?.role = Role::Stream(slot);
+        self.endpoint(id)?.duty = Duty::Stream(slot);
         Ok(())
     }
 
     fn reopen_window(&mut self, id: Id, amount: usize) {
         let Some(endpoint) = self.endpoints.get_mut(&id) else { return };
-        let window = match &mut endpoint.role {
-            Role::Unconnected => return,
-            Role::Listener(listener) => {
+        let window = match &mut endpoint.duty {
+            Duty::Unconnected => return,
+            Duty::Listener(listener) => {
                 self.accepting.push_back(id);
                 &mut listener.window
             }
-            Role::Stream(slot) => &mut self.connections[*slot].inbound,
-            Role::Datagrams(socket) => &mut socket.window,
+            Duty::Stream(slot) => &mut self.connections[*slot].inbound,
+            Duty::Datagrams(socket) => &mut socket.window,
         };
         let is_released = self.memory.inbound.release(window, amount);
         debug_assert!(is_released, "the sockets keep the same books");
-        if let Role::Stream(slot) = endpoint.role {
+        if let Duty::Stream(slot) = endpoint.duty {
             self.touch(slot);
         }
     }
@@ -254,15 +254,15 @@ impl Smoltcp {
         if endpoint.bound.port() != 0 {
             self.ports.remove(&Port::of(endpoint.kind(), endpoint.bound));
         }
-        match (endpoint.role, consumed) {
-            (Role::Unconnected, _) => {}
-            (Role::Listener(mut listener), _) => {
+        match (endpoint.duty, consumed) {
+            (Duty::Unconnected, _) => {}
+            (Duty::Listener(mut listener), _) => {
                 self.memory.inbound.clear(&mut listener.window);
                 listener.queue.into_iter().for_each(|slot| self.abandon(slot));
             }
-            (Role::Stream(slot), Some(consumed)) => self.close_connection(slot, consumed),
-            (Role::Stream(slot), None) => self.abandon(slot),
-            (Role::Datagrams(mut socket), _) => self.memory.inbound.clear(&mut socket.window),
+            (Duty::Stream(slot), Some(consumed)) => self.close_connection(slot, consumed),
+            (Duty::Stream(slot), None) => self.abandon(slot),
+            (Duty::Datagrams(mut socket), _) => self.memory.inbound.clear(&mut socket.window),
         }
     }
 }

@@ -19,7 +19,7 @@ use tunic_sockets_core::window::{CONNECTION_COST, Ledger, Window};
 use tunic_sockets_core::{Address, Event, Id};
 
 use crate::Smoltcp;
-use crate::commands::{Endpoint, Port, Role};
+use crate::commands::{Duty, Endpoint, Port};
 use crate::connection::{Connection, Owner, Told};
 use crate::limits::{BUFFER, HALF_OPEN};
 use crate::link::Cause;
@@ -50,15 +50,15 @@ impl Listener {
 impl Smoltcp {
     fn listener(&self, flow: &Flow) -> Option<(Id, &Listener)> {
         let id = *self.ports.get(&Port::of(Kind::Stream, flow.ours()))?;
-        match &self.endpoints.get(&id)?.role {
-            Role::Listener(listener) => Some((id, listener)),
+        match &self.endpoints.get(&id)?.duty {
+            Duty::Listener(listener) => Some((id, listener)),
             _ => None,
         }
     }
 
     fn listener_mut(&mut self, id: Id) -> Option<&mut Listener> {
-        match &mut self.endpoints.get_mut(&id)?.role {
-            Role::Listener(listener) => Some(listener),
+        match &mut self.endpoints.get_mut(&id)?.duty {
+            Duty::Listener(listener) => Some(listener),
             _ => None,
         }
     }
@@ -169,7 +169,7 @@ impl Smoltcp {
     }
 
     fn accept(&mut self, id: Id) -> Option<Event> {
-        let Role::Listener(listener) = &mut self.endpoints.get_mut(&id)?.role else { return None };
+        let Duty::Listener(listener) = &mut self.endpoints.get_mut(&id)?.duty else { return None };
         let has_room = self.memory.inbound.room(&listener.window) > 0;
         let slot = has_room.then(|| listener.queue.pop_front())??;
         self.memory.inbound.charge(&mut listener.window, CONNECTION_COST);

@@ -25,7 +25,7 @@ use crate::link::Cause;
 use crate::options::Options;
 use crate::packet::{self, Flow, Packet};
 use crate::schedule::Slot;
-use crate::time_wait::Verdict;
+use crate::time_wait::Handling;
 
 /// No timer is set for sooner, so that nothing can make the stack's owner spin.
 const TICK: Duration = Duration::from_millis(1);
@@ -74,10 +74,10 @@ impl Smoltcp {
             return Some(());
         }
         match self.time_wait.judge(&flow, &segment) {
-            Verdict::Unknown => self.receive_stray(flow, &segment, None),
-            Verdict::Reopen(least) => self.receive_stray(flow, &segment, Some(least)),
-            Verdict::Answer(answer) => self.link.push_segment(Cause::Stranger, &flow, &answer),
-            Verdict::Ignore => {}
+            Handling::Unknown => self.receive_stray(flow, &segment, None),
+            Handling::Reopen(least) => self.receive_stray(flow, &segment, Some(least)),
+            Handling::Answer(answer) => self.link.push_segment(Cause::Stranger, &flow, &answer),
+            Handling::Ignore => {}
         }
         Some(())
     }

@@ -16,7 +16,7 @@ pub struct Remains {
 }
 
 /// What to do with a segment.
-pub enum Verdict {
+pub enum Handling {
     /// Its flow is not in TIME-WAIT.
     Unknown,
     /// It opens a new connection, which must not start before this number (RFC 9293, 3.6.1).
@@ -70,23 +70,23 @@ impl TimeWait {
         }
     }
 
-    pub fn judge(&mut self, flow: &Flow, segment: &TcpRepr) -> Verdict {
+    pub fn judge(&mut self, flow: &Flow, segment: &TcpRepr) -> Handling {
         let Some(&Remains { next_sent, next_expected, .. }) = self.flows.get(flow) else {
-            return Verdict::Unknown;
+            return Handling::Unknown;
         };
         match (segment.control, segment.ack_number) {
             (TcpControl::Syn, None) if segment.seq_number > next_expected => {
                 self.flows.remove(flow);
-                Verdict::Reopen(next_sent)
+                Handling::Reopen(next_sent)
             }
             // This is how a peer with a lower number gets in: it resets our answer to its SYN.
             (TcpControl::Rst, _) if segment.seq_number == next_expected => {
                 self.flows.remove(flow);
-                Verdict::Ignore
+                Handling::Ignore
             }
             // To answer a bare ACK could start an endless exchange.
-            _ if segment.segment_len() == 0 => Verdict::Ignore,
-            _ => Verdict::Answer(flow.segment(TcpControl::None, next_sent, next_expected)),
+            _ if segment.segment_len() == 0 => Handling::Ignore,
+            _ => Handling::Answer(flow.segment(TcpControl::None, next_sent, next_expected)),
         }
     }
 }

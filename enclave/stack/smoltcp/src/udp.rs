@@ -13,7 +13,7 @@ use tunic_sockets_core::window::{DATAGRAM_COST, Window};
 use tunic_sockets_core::{Address, Errno, Event, Id};
 
 use crate::Smoltcp;
-use crate::commands::{Port, Role};
+use crate::commands::{Duty, Port};
 use crate::link::Cause;
 use crate::packet::{self, Flow, Packet};
 
@@ -32,7 +32,7 @@ impl Smoltcp {
         payload: &[u8],
     ) -> Result<(), Errno> {
         let src_port = self.ensure_port(id)?.port();
-        let Role::Datagrams(socket) = &self.endpoint(id)?.role else { return Err(EINVAL) };
+        let Duty::Datagrams(socket) = &self.endpoint(id)?.duty else { return Err(EINVAL) };
         let to = to.or(socket.peer).ok_or(EDESTADDRREQ)?;
         let from = self.link.source_for(to.ip())?;
         let header = packet::header(from, to.ip(), IpProtocol::Udp, UDP_HEADER_LEN + payload.len());
@@ -62,7 +62,7 @@ impl Smoltcp {
         (packet.from.is_ipv4() || datagram.checksum() != 0).then_some(())?;
         let from = SocketAddr::new(packet.from, ports.src_port);
         let id = *self.ports.get(&Port::of(Kind::Datagram, (packet.to, ports.dst_port).into()))?;
-        let Role::Datagrams(socket) = &mut self.endpoints.get_mut(&id)?.role else { return None };
+        let Duty::Datagrams(socket) = &mut self.endpoints.get_mut(&id)?.duty else { return None };
         let is_wanted = socket.peer.is_none_or(|peer| peer == from);
         (is_wanted && self.memory.inbound.room(&socket.window) > 0).then_some(())?;
         self.memory.inbound.charge(&mut socket.window, datagram.payload().len() + DATAGRAM_COST);
@@ -73,7 +73,7 @@ impl Smoltcp {
     /// Reports that a datagram did not arrive. As in Linux, only a connected socket hears of it.
     pub(crate) fn fail_datagram(&mut self, flow: &Flow, errno: Errno) -> Option<()> {
         let id = *self.ports.get(&Port::of(Kind::Datagram, flow.ours()))?;
-        let Role::Datagrams(socket) = &self.endpoints.get(&id)?.role else { return None };
+        let Duty::Datagrams(socket) = &self.endpoints.get(&id)?.duty else { return None };
         (socket.peer == Some(flow.theirs())).then(|| self.tell(id, Event::Failed(errno)))
     }
 }
