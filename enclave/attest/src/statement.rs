@@ -67,6 +67,13 @@ pub struct NodeEvidence {
     pub tunnel: Option<Tunnel>,
 }
 
+impl NodeEvidence {
+    /// The keys that peers hold it against. Evidence that names others is of no use.
+    pub fn keys(&self) -> impl PartialEq + use<> {
+        (self.relay, self.voting, self.tls_key)
+    }
+}
+
 /// The keys under which a node takes secrets in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Offer {

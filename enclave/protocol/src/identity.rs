@@ -49,6 +49,16 @@ impl Identity {
             && earlier.onion_services.iter().all(kept)
     }
 
+    /// What the log calls it, if anything.
+    pub fn name(&self) -> Option<String> {
+        self.relay.map(|relay| relay.fingerprint.to_string().to_uppercase())
+    }
+
+    /// The key by which its offers name it, if any.
+    pub fn key(&self) -> Option<Ed25519Key> {
+        self.relay.map(|relay| relay.ed25519)
+    }
+
     /// Whether it has an address for the service `name`.
     pub fn has_service(&self, name: &str) -> bool {
         self.onion_services.contains_key(name)

@@ -26,7 +26,10 @@ pub enum Role {
 impl Role {
     /// The program that has this role, by the name under which a policy lists it.
     pub const fn program(self) -> &'static str {
-        if matches!(self, Self::Web) { "web" } else { "tor" }
+        match self {
+            Self::Relay | Self::Bridge | Self::Authority | Self::Onion | Self::Client => "tor",
+            Self::Web => "web",
+        }
     }
 }
 

@@ -35,10 +35,23 @@ pub fn prefix() -> Result<PathBuf> {
     Ok(program.ancestors().nth(2).context("cannot tell where tunic is installed")?.into())
 }
 
-/// Where an image keeps the executable of `program`, which is named as policies name it.
-fn executable(program: &str) -> &'static str {
-    if program == PROGRAM { tunic_torrc::EXECUTABLE } else { tunic_web_settings::EXECUTABLE }
+/// A program that has an image.
+#[derive(Clone, Copy)]
+struct Program {
+    /// As policies name it.
+    name: &'static str,
+    /// Its image, beside `bin`.
+    folder: &'static str,
+    /// In its image.
+    executable: &'static str,
 }
+
+const TOR: Program =
+    Program { name: PROGRAM, folder: "image", executable: tunic_torrc::EXECUTABLE };
+const PROGRAMS: [Program; 2] = [
+    TOR,
+    Program { name: tls::PROGRAM, folder: "image-web", executable: tunic_web_settings::EXECUTABLE },
+];
 
 /// The stand-in for SGX. A build has it, and no package does.
 fn emulator() -> Result<PathBuf> {
@@ -51,7 +64,8 @@ pub struct Image(PathBuf);
 impl Image {
     /// The image in `folder`, or else tor's that came with this command.
     pub fn find(folder: Option<&Path>) -> Result<Self> {
-        let folder = folder.map_or_else(|| prefix().map(|p| p.join("image")), |f| Ok(f.into()))?;
+        let folder =
+            folder.map_or_else(|| prefix().map(|p| p.join(TOR.folder)), |f| Ok(f.into()))?;
         let image = Self(std::path::absolute(folder)?);
         ensure!(
             image.program().is_file(),
@@ -63,16 +77,22 @@ impl Image {
 
     /// As [`Self::find`], for the program that policies call `name`.
     pub fn find_for(name: &str, folder: Option<&Path>) -> Result<Self> {
-        let own = prefix()?.join(if name == PROGRAM { "image" } else { "image-web" });
+        let program = PROGRAMS.into_iter().find(|it| it.name == name);
+        let own = prefix()?.join(program.with_context(|| format!("{name} is no program"))?.folder);
         let image = Self::find(Some(folder.unwrap_or(&own)))?;
         let (folder, found) = (image.0.display(), image.name());
         ensure!(found == name, "{folder} is the {found} image, and this needs the {name} image");
         Ok(image)
     }
 
+    /// The program whose executable it holds.
+    fn kind(&self) -> Program {
+        PROGRAMS.into_iter().find(|it| self.0.join(it.executable).exists()).unwrap_or(TOR)
+    }
+
     /// What policies call its program. The manifest and the signature have this name too.
     pub fn name(&self) -> &'static str {
-        if self.0.join(executable(tls::PROGRAM)).exists() { tls::PROGRAM } else { PROGRAM }
+        self.kind().name
     }
 
     fn file(&self, extension: &str) -> PathBuf {
@@ -95,7 +115,7 @@ impl Image {
     }
 
     pub fn program(&self) -> PathBuf {
-        self.0.join(executable(self.name()))
+        self.0.join(self.kind().executable)
     }
 
     pub fn has_gramine(&self) -> bool {
@@ -151,7 +171,7 @@ impl Image {
         if !platform.is_signed() {
             return platform.simulated_measurement(
                 self.name(),
-                executable(self.name()),
+                self.kind().executable,
                 &self.program(),
                 &self.0,
             );

@@ -101,11 +101,7 @@ impl<B> Expect<'_, B> {
             "the enclave's role is {role}, not {}",
             self.roles.iter().map(Role::to_string).collect::<Vec<_>>().join(" or ")
         );
-        require!(
-            (*role == Role::Web) == (program == Role::Web.program()),
-            Role,
-            "the program {program} has no {role} role"
-        );
+        require!(role.program() == program, Role, "the program {program} has no {role} role");
         Ok(())
     }
 }

@@ -36,9 +36,7 @@ impl<P: Program> Node<P> {
         if let Err(error) = self.renew_evidence(&claims, now) {
             self.warn(&error.context("there is no new evidence for now"));
             self.publication.failed_at = Some(now);
-            let keys = |claims: &Claims| {
-                claims.statement.node().map(|it| (it.relay, it.voting, it.tls_key))
-            };
+            let keys = |claims: &Claims| claims.statement.node().map(NodeEvidence::keys);
             let evidence = &mut self.publication.evidence;
             evidence.take_if(|old| keys(old.dangerously_unverified_claims()) != keys(&claims));
         }
@@ -150,10 +148,9 @@ impl<P: Program> Node<P> {
 
     pub(super) fn log_identity(&self) {
         let record = self.vault.record();
-        let mut line = format!("Running in the {} role", record.setup.role);
-        if let Some(relay) = record.identity.relay {
-            line += &format!(" as {}", relay.fingerprint.to_string().to_uppercase());
-        }
-        self.program.log(Severity::Notice, &format!("{line}, on {}.", self.vault.kind));
+        let name = record.identity.name().map(|name| format!(" as {name}")).unwrap_or_default();
+        let (role, kind) = (record.setup.role, self.vault.kind);
+        self.program
+            .log(Severity::Notice, &format!("Running in the {role} role{name}, on {kind}."));
     }
 }

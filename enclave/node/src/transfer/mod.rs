@@ -46,7 +46,7 @@ pub fn offer<P: Program>(vault: &Vault<P>, policy: Option<&Policy>) -> Result<St
     let receive_key = parcel::receive_key(&vault.record().receive_seed);
     let givers = policy.map(|policy| policy.builds(P::NAME, 0)).unwrap_or_default();
     Ok(Statement::Offer(Offer {
-        receiver: vault.record().identity.relay.map(|relay| relay.ed25519),
+        receiver: vault.record().identity.key(),
         receive_key,
         local_proof: Some(LocalProof::new(&*vault.platform, vault.role(), &receive_key, givers)?),
         console_key: Some(vault.record().console_key()?.public()),
