@@ -5,8 +5,8 @@ use der::asn1::{AnyRef, ObjectIdentifier};
 use der::{Encode, Tag};
 use openssl::pkcs5::scrypt;
 use openssl::pkey::{Id, PKey};
-use openssl::rand::rand_bytes;
 use openssl::symm::{self, Cipher};
+use tunic_attest::crypto::random;
 use tunic_attest::text::armor;
 use tunic_signing::PolicyKey;
 use zeroize::Zeroizing;
@@ -26,9 +26,7 @@ const COST: (u64, u64, u64) = (1 << 14, 8, 8);
 /// Encrypts with PBES2 (RFC 8018) under scrypt (RFC 7914). The `openssl` crate's own writer is fixed
 /// at 2,048 rounds of PBKDF2, which hardly slows a search for the passphrase.
 pub(super) fn encrypt(key: &PolicyKey, passphrase: &Passphrase) -> Result<String> {
-    let (mut salt, mut iv, mut secret) = ([0; 16], [0; 16], Zeroizing::new([0; 32]));
-    rand_bytes(&mut salt)?;
-    rand_bytes(&mut iv)?;
+    let (salt, iv, mut secret) = (random::<16>(), random::<16>(), Zeroizing::new([0; 32]));
     let (n, r, p) = COST;
     scrypt(passphrase.as_bytes(), &salt, n, r, p, 32 << 20, &mut *secret)?;
     let plain = PKey::private_key_from_raw_bytes(key.seed(), Id::ED25519)?;

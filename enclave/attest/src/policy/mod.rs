@@ -46,10 +46,10 @@ pub struct Policy {
     pub max_relays_per_cpu: Option<u32>,
     /// How attested traffic caps a relay's weight.
     pub bandwidth: Option<Bandwidth>,
-    /// The firmware that nodes believe. Left out when unset, so that older releases read the rest.
+    /// The firmware that nodes believe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trusted_path: Option<TrustedPath>,
-    /// Who must be in a tunnel. Left out when unset, likewise.
+    /// Who must be in a tunnel. Left out when unset, so that release 0.1.0 reads the rest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tunnel: Option<TunnelTerms>,
     /// The network's own tor options, one torrc line each.

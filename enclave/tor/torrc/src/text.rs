@@ -5,9 +5,9 @@ use crate::{Command, Role, role};
 /// Absolute folders inside the enclave, without a final slash.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Paths {
-    /// Sealed: tor's `DataDirectory`.
+    /// tor's `DataDirectory`.
     pub data: String,
-    /// In the enclave's memory: tor's `KeyDirectory`.
+    /// tor's `KeyDirectory`.
     pub keys: String,
     /// In the enclave's memory: holds a folder for each onion service.
     pub onion: String,

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use openssl::sha::sha1;
 use rustix::fs::{FlockOperation, flock};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -100,7 +100,7 @@ impl Node {
     /// onion address are secrets, so they are hashed, as Tor Metrics hashes the former.
     fn identity(&self) -> Option<String> {
         let Status { identity, setup, .. } = self.status.as_ref()?;
-        let hash = |bytes: &[u8]| hex::encode_upper(digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes));
+        let hash = |bytes: &[u8]| hex::encode_upper(sha1(bytes));
         let addresses: String = identity.onion_services.values().map(String::as_str).collect();
         if let Some(digest) = identity.tls_key {
             return Some(hex::encode_upper(digest.0));

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::thread;
 
 use anyhow::{Context, Result};
+use tunic_attest::crypto::random;
 use tunic_common::files;
 
 const LINES: usize = 40;
@@ -14,9 +15,7 @@ const MAX_REQUEST_LEN: u64 = 16 << 10;
 
 /// Writes a text that spans several cells, and that no other network has.
 pub fn write_file(path: &Path) -> Result<()> {
-    let mut random = [0; 32 * LINES];
-    fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
-    let lines: Vec<_> = random.chunks(32).map(hex::encode).collect();
+    let lines = [(); LINES].map(|()| hex::encode(random::<32>()));
     files::write(path, format!("{}\nThis came through a private Tor network.\n", lines.join("\n")))
 }
 
