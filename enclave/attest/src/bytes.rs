@@ -3,8 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
 /// `N` public bytes, written as hexadecimal.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hex<const N: usize>(pub [u8; N]);
@@ -13,6 +11,24 @@ pub struct Hex<const N: usize>(pub [u8; N]);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected {0} hexadecimal digits")]
 pub struct HexError(usize);
+
+/// Has serde write a type by its `Display`, and read it by its `FromStr`.
+macro_rules! serde_as_text {
+    ($type:ty $(, const $len:ident)?) => {
+        impl<$(const $len: usize)?> serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+
+        impl<'de, $(const $len: usize)?> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
 
 /// Has a wrapper of a byte array written and read as hexadecimal, in text and by serde.
 macro_rules! hexadecimal {
@@ -39,17 +55,7 @@ macro_rules! hexadecimal {
             }
         }
 
-        impl<$(const $len: usize)?> Serialize for $type {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de, $(const $len: usize)?> Deserialize<'de> for $type {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-            }
-        }
+        serde_as_text!($type $(, const $len)?);
     };
 }
 
@@ -76,21 +82,6 @@ distinct! {
     Ed25519Key([u8; 32]);
     /// A public key for Diffie-Hellman.
     X25519Key([u8; 32]);
-}
-
-/// Serde for byte strings of any length, as hexadecimal.
-pub mod as_hex {
-    use super::{Deserialize, Deserializer, Serializer, de};
-
-    /// Writes the digits.
-    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&hex::encode(bytes))
-    }
-
-    /// Reads them.
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-        hex::decode(String::deserialize(deserializer)?).map_err(de::Error::custom)
-    }
 }
 
 /// Holds the bytes not yet read. Reading past the end gives `None`.

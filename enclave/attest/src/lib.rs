@@ -22,12 +22,10 @@ pub mod quote;
 mod refusal;
 pub mod seal;
 mod statement;
-pub mod tls;
 mod tunnel;
 mod verifier;
 
-pub use bytes::{CpuId, Ed25519Key, Hex, Measurement, PolicyRoot, Reader, X25519Key};
-pub use bytes::{HexError, as_hex};
+pub use bytes::{CpuId, Ed25519Key, Hex, HexError, Measurement, PolicyRoot, Reader, X25519Key};
 pub use claims::{Claims, Origin};
 pub use collateral::Collateral;
 pub use dcap_qvl::TcbStatus;

@@ -7,7 +7,7 @@ use aes::Aes128;
 use cmac::{Cmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 
-use crate::crypto::sha512;
+use crate::crypto::{prefix, sha512};
 use crate::platform::report;
 use crate::{Hex, Measurement, Platform, PlatformError, Role, X25519Key};
 
@@ -37,11 +37,11 @@ impl LocalProof {
     ) -> Result<Self, PlatformError> {
         let data = report_data(role, key);
         let own = platform.report_for(&platform.report()?.measurement, &data)?;
-        let mut macs = vec![Hex(own.mac)];
+        let mut macs = vec![Hex(prefix(&own[report::MAC..]))];
         for target in others.into_iter().take(MAX_TARGETS) {
-            macs.push(Hex(platform.report_for(&target, &data)?.mac));
+            macs.push(Hex(prefix(&platform.report_for(&target, &data)?[report::MAC..])));
         }
-        Ok(Self { body: Hex(own.body), key_id: Hex(own.key_id), macs })
+        Ok(Self { body: Hex(prefix(&own)), key_id: Hex(prefix(&own[report::LEN..])), macs })
     }
 
     /// The build that holds `key` in `role`, if it runs on this CPU just as this enclave does.
@@ -54,7 +54,7 @@ impl LocalProof {
         let expected = mac_of(&*platform.report_key(&self.key_id.0)?, &self.body.0);
         let is_genuine = self.macs.iter().any(|mac| expected.clone().verify_slice(&mac.0).is_ok());
         let own = platform.report_for(&platform.report()?.measurement, &report_data(role, key))?;
-        let is_twin = report::is_twin(&self.body.0, &own.body);
+        let is_twin = report::is_twin(&self.body.0, &prefix(&own));
         Ok((is_genuine && is_twin).then(|| report::decode(&self.body.0).measurement))
     }
 }

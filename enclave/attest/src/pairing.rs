@@ -69,7 +69,7 @@ fn greet(
     earlier: &[u8],
 ) -> Result<Greeting, PlatformError> {
     let report = platform.report_for(target, &sha512(&[LABEL, earlier, key]))?;
-    Ok(prefix(&[key, &report.to_bytes()].concat()))
+    Ok(prefix(&[key, &report].concat()))
 }
 
 /// The build that has made `greeting`, if it runs on this CPU just as this enclave does.

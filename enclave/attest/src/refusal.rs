@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::text::printable;
 
-/// The check that failed. Logs and reports carry its [name](Self::name).
+/// The check that failed. Logs and reports carry its name, in kebab case.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Check {
     /// The bytes do not parse, or are too many.
     Format,
@@ -58,46 +59,9 @@ pub enum Check {
     CpuLimit,
 }
 
-impl Check {
-    /// The name in kebab case.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Format => "format",
-            Self::TeeType => "tee-type",
-            Self::Collateral => "collateral",
-            Self::Quote => "quote",
-            Self::Revoked => "revoked",
-            Self::Debug => "debug",
-            Self::Attributes => "attributes",
-            Self::Measurement => "measurement",
-            Self::TcbStatus => "tcb-status",
-            Self::TcbEvaluation => "tcb-evaluation",
-            Self::ReportData => "report-data",
-            Self::Policy => "policy",
-            Self::PolicyExpired => "policy-expired",
-            Self::PolicyRoot => "policy-root",
-            Self::Program => "program",
-            Self::Role => "role",
-            Self::Keys => "keys",
-            Self::Origin => "origin",
-            Self::Clock => "clock",
-            Self::Tunnel => "tunnel",
-            Self::NoEvidence => "no-evidence",
-            Self::Signature => "signature",
-            Self::CpuLimit => "cpu-limit",
-        }
-    }
-}
-
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl Serialize for Check {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
+        self.serialize(f)
     }
 }
 

@@ -56,7 +56,7 @@ pub struct NodeEvidence {
     /// The addresses of an onion service.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub onion_addresses: Vec<String>,
-    /// A web node's key, as [`key_digest`](crate::tls::key_digest) names it.
+    /// A web node's key: SHA-256 of its SubjectPublicKeyInfo.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls_key: Option<Hex<32>>,
     /// A client's [`LinkKey`](crate::LinkKey).

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::{fmt, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tunic_attest::Measurement;
 use tunic_attest::platform::measure;
@@ -81,12 +81,7 @@ impl PlatformKind {
 
 impl fmt::Display for PlatformKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Sgx => "sgx",
-            Self::Emulated => "emulated",
-            Self::Direct => "direct",
-            Self::Native => "native",
-        })
+        self.serialize(f)
     }
 }
 
@@ -94,12 +89,7 @@ impl FromStr for PlatformKind {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Ok(match name {
-            "sgx" => Self::Sgx,
-            "emulated" => Self::Emulated,
-            "direct" => Self::Direct,
-            "native" => Self::Native,
-            _ => bail!("not a platform; use sgx, emulated, direct or native"),
-        })
+        let kind = serde_json::from_value(name.into()).ok();
+        kind.context("not a platform; use sgx, emulated, direct or native")
     }
 }

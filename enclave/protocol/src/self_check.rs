@@ -28,9 +28,9 @@ pub fn self_check(
         failed = appraised.err().map(|refusal| refusal.check);
     }
 
-    let verdict = failed.map_or("attested", Check::name);
+    let verdict = failed.map_or("attested".into(), |check| check.to_string());
     let help = "The first check that the node's evidence fails, or attested";
-    let mut text = by_label("tunic_attestation_info", help, "verdict", [(verdict, 1)]);
+    let mut text = by_label("tunic_attestation_info", help, "verdict", [(&*verdict, 1)]);
     let status = quote.as_ref().map_or("unknown".into(), |quote| quote.tcb_status.to_string());
     let help = "The vendor's verdict on the CPU's microcode and firmware";
     text += &by_label("tunic_tcb_info", help, "status", [(&*status, 1)]);

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
 /// What a node is for. It is fixed at birth.
@@ -40,14 +41,7 @@ pub struct UnknownRole;
 
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Relay => "relay",
-            Self::Bridge => "bridge",
-            Self::Authority => "authority",
-            Self::Onion => "onion",
-            Self::Client => "client",
-            Self::Web => "web",
-        })
+        self.serialize(f)
     }
 }
 
@@ -55,14 +49,7 @@ impl FromStr for Role {
     type Err = UnknownRole;
 
     fn from_str(word: &str) -> Result<Self, UnknownRole> {
-        match word {
-            "relay" | "exit" => Ok(Self::Relay),
-            "bridge" => Ok(Self::Bridge),
-            "authority" => Ok(Self::Authority),
-            "onion" => Ok(Self::Onion),
-            "client" => Ok(Self::Client),
-            "web" => Ok(Self::Web),
-            _ => Err(UnknownRole),
-        }
+        let name = StrDeserializer::<Error>::new(if word == "exit" { "relay" } else { word });
+        Self::deserialize(name).map_err(|_| UnknownRole)
     }
 }

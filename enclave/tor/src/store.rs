@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use base64ct::{Base64Unpadded, Encoding};
-use tunic_attest::{Attested, Check, Refusal};
+use tunic_attest::{Attested, Refusal, require};
 use tunic_pir_plugin::{Reply, Store, Tuning, Upload, decode_reply};
 
 use crate::ffi::{Bytes, Text};
@@ -30,13 +30,9 @@ struct Usage {
 
 /// Whether a lookup sent to the ntor key of `relay` reaches such a store, and nobody else.
 pub fn check_hsdir(relay: &Attested) -> Result<(), Refusal> {
-    if !relay.bound.pir {
-        return Err(Refusal::new(Check::Program, "the enclave claims no private lookups"));
-    }
+    require!(relay.bound.pir, Program, "the enclave claims no private lookups");
     // A policy that allows imports accepts a name that others hold. This would be the key itself.
-    if relay.imported {
-        return Err(Refusal::new(Check::Origin, "its ntor key may be known outside the enclave"));
-    }
+    require!(!relay.imported, Origin, "its ntor key may be known outside the enclave");
     Ok(())
 }
 
@@ -116,8 +112,8 @@ mod tests {
     use tunic_attest::platform::Simulated;
     use tunic_attest::policy::Release;
     use tunic_attest::{
-        Claims, Evidence, Expect, ExpectKeys, Hex, Measurement, NodeEvidence, Origin, Policy,
-        Purpose, Role, Statement, Verifier, VotingKeys,
+        Check, Claims, Evidence, Expect, ExpectKeys, Hex, Measurement, NodeEvidence, Origin,
+        Policy, Purpose, Role, Statement, Verifier, VotingKeys,
     };
     use tunic_signing::{Drafting, PolicyKey};
     use tunic_simulation::Vendor;

@@ -82,5 +82,5 @@ extern "C" fn tunic_verdict_on(objection: Objection) -> Verdict {
 
 #[unsafe(no_mangle)]
 extern "C" fn tunic_check_name(check: Check) -> Name {
-    Name { text: c_array(check.name()) }
+    Name { text: c_array(&check.to_string()) }
 }

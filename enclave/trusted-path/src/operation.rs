@@ -1,6 +1,6 @@
 //! What a session can ask of the module, and what the answers mean.
 
-use tunic_attest::Reader;
+use parity_scale_codec::Decode;
 use zeroize::Zeroizing;
 
 use crate::PathFault;
@@ -80,7 +80,9 @@ impl Operation {
 }
 
 /// The firmware's timers, at some moment between a request and its reply. Counts run from boot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// The firmware sends the fields in this order, each in little-endian.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Decode)]
 pub struct Reading {
     /// The time since the module started.
     pub elapsed: u64,
@@ -98,17 +100,7 @@ pub struct Reading {
 
 impl Reading {
     /// Reads the data of a reply to [`Operation::Clock`].
-    pub fn parse(data: &[u8]) -> Result<Self, PathFault> {
-        let read = |mut reader: Reader| {
-            Some(Self {
-                elapsed: u64::from_le_bytes(reader.array()?),
-                rtc_at_boot: u64::from_le_bytes(reader.array()?),
-                breaks: u32::from_le_bytes(reader.array()?),
-                hpet_faults: u32::from_le_bytes(reader.array()?),
-                pm_faults: u32::from_le_bytes(reader.array()?),
-                rtc_faults: u32::from_le_bytes(reader.array()?),
-            })
-        };
-        read(Reader(data)).ok_or(PathFault::Malformed("the firmware's reading"))
+    pub fn parse(mut data: &[u8]) -> Result<Self, PathFault> {
+        Self::decode(&mut data).map_err(|_| PathFault::Malformed("the firmware's reading"))
     }
 }

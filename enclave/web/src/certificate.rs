@@ -13,7 +13,8 @@ use openssl::pkey::{PKey, Private};
 use openssl::stack::Stack;
 use openssl::x509::extension::SubjectAlternativeName;
 use openssl::x509::{X509, X509Extension, X509Name, X509Req};
-use tunic_attest::{Evidence, tls};
+use tunic_attest::Evidence;
+use tunic_web_settings::tls;
 
 pub type Key = PKey<Private>;
 

@@ -1,10 +1,11 @@
 //! The web server as a node's [`Program`].
 
 use anyhow::{Context, Result, bail, ensure};
-use tunic_attest::{NodeEvidence, Policy, tls};
+use tunic_attest::{NodeEvidence, Policy};
 use tunic_node::{Import, Keys, Program, Severity, files};
 use tunic_protocol::{Files, Identity, Secret, Stage};
 use tunic_web_settings::paths;
+use tunic_web_settings::tls;
 
 use crate::{Server, certificate, log};
 

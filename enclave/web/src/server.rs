@@ -11,9 +11,10 @@ use anyhow::{Context, Result, ensure};
 use openssl::pkey::PKey;
 use openssl::ssl::{NameType, SslRef};
 use tunic_attest::text::utc;
-use tunic_attest::{Evidence, Hex, tls};
+use tunic_attest::{Evidence, Hex};
 use tunic_node::{Severity, files, tunnel};
 use tunic_protocol::metrics::plain;
+use tunic_web_settings::tls;
 use tunic_web_settings::{Settings, configuration, lighttpd_conf, paths};
 
 use crate::certificate::{self, Key};

@@ -19,10 +19,12 @@ pub fn render<'a>(report: &'a Report, traffic: &BTreeMap<TunnelKey, Traffic>, no
     let seen = |pick: fn(&Traffic) -> u64| -> Samples {
         nodes().filter_map(|node| Some((label(node), pick(traffic.get(&node.key?)?)))).collect()
     };
-    let info = |node: &'a Judged| {
-        let (verdict, check) = (node.verdict.name(), node.check.map_or("", Check::name));
+    let name = |node: &Judged| node.check.as_ref().map(Check::to_string).unwrap_or_default();
+    let checks: Vec<_> = nodes().map(name).collect();
+    let info = nodes().zip(&checks).map(|(node, check)| {
+        let (verdict, check) = (node.verdict.name(), check.as_str());
         (vec![("node", node.name.as_str()), ("verdict", verdict), ("check", check)], 1)
-    };
+    });
     let has_peer = |node: &'a Judged| (label(node), node.key.is_some().into());
     let collateral_expires = nodes().filter_map(|node| node.valid_until).min();
 
@@ -32,7 +34,7 @@ pub fn render<'a>(report: &'a Report, traffic: &BTreeMap<TunnelKey, Traffic>, no
         ("policy_version", "The policy that the gateway judges by", one(report.policy_version)),
         ("policy_expiry_timestamp_seconds", "When the policy expires", one(report.policy_expires)),
         ("collateral_expiry_timestamp_seconds", "When collateral expires", one(collateral_expires)),
-        ("node_info", "The verdict on a node, and the failed check", nodes().map(info).collect()),
+        ("node_info", "The verdict on a node, and the failed check", info.collect()),
         ("peer", "Whether a node is a peer of the interface", nodes().map(has_peer).collect()),
         ("handshake_timestamp_seconds", "A peer's newest handshake", seen(|it| it.handshake_at)),
         ("received_bytes_total", "Bytes from a peer", seen(|it| it.received)),

@@ -10,7 +10,7 @@ use ring::signature::{EcdsaKeyPair, KeyPair};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use tunic_attest::crypto::{prefix, random, sha256};
-use tunic_attest::{Hex, as_hex, text};
+use tunic_attest::{Hex, text};
 
 /// Not before, not after.
 pub type Validity = (u64, u64);
@@ -98,7 +98,7 @@ impl rcgen::SigningKey for X509Key {
 pub struct Holder {
     name: String,
     pub key: Key,
-    #[serde(with = "as_hex")]
+    #[serde(with = "hex")]
     pub certificate: Vec<u8>,
 }
 

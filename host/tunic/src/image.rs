@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use tunic_attest::Measurement;
 use tunic_attest::crypto::sha256;
-use tunic_attest::{Measurement, tls};
 use tunic_common::files;
 use tunic_protocol::{PlatformKind, layout};
 use tunic_torrc::PROGRAM;
+use tunic_web_settings::tls;
 
 use crate::doctor::sgx::DEVICE;
 use crate::process::output_of;

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
-use tunic_attest::{Measurement, tls};
+use tunic_attest::Measurement;
 use tunic_common::{Outcome, print_report, say};
 use tunic_protocol::PlatformKind;
 use tunic_torrc::PROGRAM;
+use tunic_web_settings::tls;
 
 use crate::image::Image;
 

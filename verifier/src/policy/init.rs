@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use tunic_attest::{Ed25519Key, Measurement, Policy, as_hex};
+use tunic_attest::{Ed25519Key, Measurement, Policy};
 use tunic_common::{Outcome, files, now, print_report, say, text};
 use tunic_signing::{Drafting, key_set, unsigned};
 use tunic_trust::ROOT_VARIABLE;
@@ -100,7 +100,7 @@ fn simulated_root(dir: &Path) -> Result<Vec<u8>> {
     }
     #[derive(Deserialize)]
     struct Root {
-        #[serde(with = "as_hex")]
+        #[serde(with = "hex")]
         certificate: Vec<u8>,
     }
     let path = dir.join("vendor.json");

@@ -6,7 +6,8 @@ use base64::engine::general_purpose::STANDARD;
 use der::asn1::AnyRef;
 use der::{Decode, Tag, TagNumber, Tagged};
 use openssl::x509::{X509, X509Ref};
-use tunic_attest::{Check, Evidence, Hex, Reader, Refusal, require, tls};
+use tunic_attest::{Check, Evidence, Hex, Reader, Refusal, require};
+use tunic_web_settings::tls;
 
 /// A certificate that parses.
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
-use tunic_attest::tls::EVIDENCE_NAME;
+use tunic_web_settings::tls::EVIDENCE_NAME;
 
 const HTTPS_PORT: u16 = 443;
 

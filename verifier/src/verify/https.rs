@@ -18,8 +18,8 @@ use openssl::ssl::HandshakeError;
 use openssl::x509::X509;
 use serde::Serialize;
 use tunic_attest::quote::{GenuineQuote, Processor};
-use tunic_attest::tls::EVIDENCE_NAME;
 use tunic_attest::{Attested, Check, Evidence, ExpectKeys, Hex, Refusal, Role, require};
+use tunic_web_settings::tls::EVIDENCE_NAME;
 
 use super::report::field;
 use super::{Question, Terms};

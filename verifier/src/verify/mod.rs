@@ -16,11 +16,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::ArgGroup;
 use serde::Serialize;
-use tunic_attest::{AttestationRoot, Refusal, Role, TcbStatus, Verifier, tls};
+use tunic_attest::{AttestationRoot, Refusal, Role, TcbStatus, Verifier};
 use tunic_attest::{Attested, Binding, Collateral, Evidence, Expect, Measurement, Purpose};
 use tunic_common::{Outcome, now, print_report, text};
 use tunic_signing::DEFAULT_TCB_STATUSES;
 use tunic_trust::TrustArgs;
+use tunic_web_settings::tls;
 
 pub use node::check_evidence;
 pub use quote::{Terms, check_quote};

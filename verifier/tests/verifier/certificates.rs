@@ -9,6 +9,7 @@ use openssl::sha::sha256;
 use openssl::x509::{X509, X509Extension};
 use tunic_attest::platform::birth;
 use tunic_attest::*;
+use tunic_web_settings::tls;
 
 use crate::fixtures::Network;
 

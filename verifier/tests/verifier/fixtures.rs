@@ -16,6 +16,7 @@ use tunic_attest::*;
 use tunic_signing::{Drafting, PolicyKey};
 use tunic_simulation::Vendor;
 use tunic_verifier::verify::Question;
+use tunic_web_settings::tls;
 
 pub const NOW: u64 = 1_800_000_000;
 pub const BUILD: Measurement = Measurement([7; 32]);

@@ -11,6 +11,7 @@ use tunic_signing::PolicyKey;
 use tunic_simulation::Vendor;
 use tunic_verifier::tls::Server;
 use tunic_verifier::verify::{Question, https};
+use tunic_web_settings::tls;
 
 use crate::certificates::*;
 use crate::fixtures::*;

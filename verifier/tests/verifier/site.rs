@@ -6,8 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use openssl::ssl::{NameType, SniError, SslAcceptor, SslAcceptorBuilder, SslMethod, SslVersion};
-use tunic_attest::tls::EVIDENCE_NAME;
 use tunic_verifier::tls::Server;
+use tunic_web_settings::tls::EVIDENCE_NAME;
 
 use crate::certificates::{Extension, Key};
 

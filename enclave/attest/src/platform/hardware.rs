@@ -17,7 +17,7 @@ use std::sync::{Mutex, PoisonError};
 use zeroize::Zeroizing;
 
 use super::{LocalReport, OwnReport, Platform, PlatformError, SecurityVersions, report};
-use crate::{Measurement, Reader};
+use crate::Measurement;
 
 const DEVICE: &str = "/dev/attestation";
 
@@ -47,9 +47,7 @@ impl Platform for Hardware {
     fn report(&self) -> Result<OwnReport, PlatformError> {
         // Gramine updates the shared target info while it makes a report.
         let _guard = REPORTING.lock().unwrap_or_else(PoisonError::into_inner);
-        let cause = io::ErrorKind::UnexpectedEof.into();
-        let body = read("report")?.first_chunk().map(report::decode);
-        body.ok_or(PlatformError::Device { file: "report", cause })
+        Ok(report::decode(&whole(&read("report")?)?))
     }
 
     fn quote(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, PlatformError> {
@@ -64,14 +62,7 @@ impl Platform for Hardware {
         // TARGETINFO starts with MRENCLAVE.
         let own = read("my_target_info")?;
         let target_info = [&target.0, own.get(target.0.len()..).unwrap_or_default()].concat();
-        let report = ereport(&target_info, report_data)?;
-        let mut reader = Reader(&report);
-        let mut parts = || {
-            let (body, key_id, mac) = (reader.array()?, reader.array()?, reader.array()?);
-            Some(LocalReport { body, key_id, mac })
-        };
-        let cause = io::ErrorKind::UnexpectedEof.into();
-        parts().ok_or(PlatformError::Device { file: "report", cause })
+        whole(&ereport(&target_info, report_data)?)
     }
 
     fn report_key(&self, key_id: &[u8; 32]) -> Result<Zeroizing<[u8; 16]>, PlatformError> {
@@ -93,6 +84,12 @@ fn ereport(target_info: &[u8], report_data: &[u8; 64]) -> Result<Vec<u8>, Platfo
     write("target_info", target_info)?;
     write("user_report_data", report_data)?;
     read("report")
+}
+
+/// The first `N` bytes of a report.
+fn whole<const N: usize>(report: &[u8]) -> Result<[u8; N], PlatformError> {
+    let cause = io::ErrorKind::UnexpectedEof.into();
+    report.first_chunk().copied().ok_or(PlatformError::Device { file: "report", cause })
 }
 
 fn read(file: &'static str) -> Result<Vec<u8>, PlatformError> {

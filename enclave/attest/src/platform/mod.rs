@@ -46,19 +46,8 @@ pub trait Platform: Send + Sync {
     ) -> Result<Zeroizing<[u8; 16]>, PlatformError>;
 }
 
-/// An SGX REPORT.
-pub struct LocalReport {
-    pub(crate) body: [u8; report::LEN],
-    pub(crate) key_id: [u8; 32],
-    pub(crate) mac: [u8; 16],
-}
-
-impl LocalReport {
-    /// As the CPU lays it out.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        [&self.body[..], &self.key_id, &self.mac].concat()
-    }
-}
+/// An SGX REPORT, as the CPU lays it out: the body, a key id and a MAC.
+pub type LocalReport = [u8; report::MAC + 16];
 
 /// An enclave's view of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

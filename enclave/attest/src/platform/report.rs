@@ -7,6 +7,8 @@ use crate::{Hex, Measurement};
 
 /// Its length in bytes.
 pub const LEN: usize = 384;
+/// Where a whole report has its MAC. The key id lies between.
+pub const MAC: usize = LEN + 32;
 
 const CPU_SVN: usize = 0;
 const MISC_SELECT: usize = 16;

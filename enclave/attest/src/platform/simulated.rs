@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::{LocalReport, OwnReport, Platform, PlatformError, SecurityVersions, reaches, report};
-use crate::bytes::as_hex;
 use crate::crypto::prefix;
 use crate::local_proof::mac_of;
 use crate::quote::{CERTIFICATION_PCK_CHAIN, FLAG_DEBUG, PRODUCTION_FLAGS};
@@ -39,7 +38,7 @@ pub struct SimulatedCpu {
     /// Its current security version.
     pub cpu_svn: Hex<16>,
     /// The key that signs quotes, in PKCS #8.
-    #[serde(with = "as_hex")]
+    #[serde(with = "hex")]
     pub attestation_key: Vec<u8>,
     /// The body of its quoting enclave's own report.
     pub qe_report: Hex<{ report::LEN }>,
@@ -139,7 +138,7 @@ impl Platform for Simulated {
     ) -> Result<LocalReport, PlatformError> {
         let (body, key_id) = (self.body(report_data), [0; 32]);
         let mac = mac_of(&self.report_key_of(target, &key_id), &body).finalize().into_bytes();
-        Ok(LocalReport { body, key_id, mac: mac.into() })
+        Ok(prefix(&[&body[..], &key_id, &mac].concat()))
     }
 
     fn report_key(&self, key_id: &[u8; 32]) -> Result<Zeroizing<[u8; 16]>, PlatformError> {

@@ -27,7 +27,7 @@ pub enum AttestationRoot {
     /// Intel's SGX root CA, which is built into `dcap-qvl`.
     Intel,
     /// A throwaway root certificate, in DER.
-    Simulated(#[serde(with = "crate::bytes::as_hex")] Vec<u8>),
+    Simulated(#[serde(with = "hex")] Vec<u8>),
 }
 
 /// The least that a birth must have had for its keys to count as secret.

@@ -71,7 +71,7 @@ pub enum ExpectKeys {
         /// The client's signature of it.
         signature: [u8; 64],
     },
-    /// The key of a finished TLS handshake, as [`key_digest`](crate::tls::key_digest) names it.
+    /// The key of a finished TLS handshake, as [`NodeEvidence::tls_key`] names it.
     Tls(Hex<32>),
 }
 

@@ -36,7 +36,7 @@ fn another_build_cannot_stand_in_for_the_named_one() {
     let answer_anyway = |greeting: &mut Greeting| {
         let data = crypto::sha512(&[b"tunic pairing 1\0", &greeting[..32]]);
         let report = world.platform().report_for(&Measurement([9; 32]), &data).unwrap();
-        greeting[32..].copy_from_slice(&report.to_bytes());
+        greeting[32..].copy_from_slice(&report);
         assert!(answer(&other, greeting).unwrap().is_some());
     };
     assert!(call(&world.platform(), &STACK, answer_anyway).unwrap().is_none());

@@ -41,9 +41,10 @@ pub const OPTIONS: [(i32, i32); 15] = [
 ];
 
 /// A socket's address family.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Family {
     /// `AF_INET`.
+    #[default]
     V4,
     /// `AF_INET6`.
     V6,
@@ -52,9 +53,10 @@ pub enum Family {
 }
 
 /// A socket's type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// `SOCK_STREAM`.
+    #[default]
     Stream,
     /// `SOCK_DGRAM`.
     Datagram,

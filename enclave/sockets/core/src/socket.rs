@@ -9,8 +9,9 @@ use crate::epoll::Watch;
 use crate::message::{Address, Family, Figures, Id, Kind};
 use crate::window::{Ledger, Window};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
+    #[default]
     Unconnected,
     Listening,
     Connecting,
@@ -19,6 +20,7 @@ pub enum State {
     Failed,
 }
 
+#[derive(Default)]
 pub struct Socket {
     pub family: Family,
     pub kind: Kind,
@@ -49,27 +51,7 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(family: Family, kind: Kind) -> Self {
-        Self {
-            family,
-            kind,
-            state: State::Unconnected,
-            nonblocking: false,
-            local: None,
-            peer: None,
-            error: None,
-            bytes: VecDeque::new(),
-            datagrams: VecDeque::new(),
-            connections: VecDeque::new(),
-            inbound: Window::default(),
-            consumed: 0,
-            outbound: Window::default(),
-            ended: false,
-            read_shut: false,
-            write_shut: false,
-            figures: Figures::default(),
-            measuring: false,
-            watches: Vec::new(),
-        }
+        Self { family, kind, ..Self::default() }
     }
 
     pub fn is_tcp(&self) -> bool {

@@ -4,6 +4,7 @@
 
 pub mod configuration;
 pub mod paths;
+pub mod tls;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +13,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tunic_attest::text::printable;
-use tunic_attest::tls::EVIDENCE_NAME;
+
+use crate::tls::EVIDENCE_NAME;
 
 pub use configuration::lighttpd_conf;
 

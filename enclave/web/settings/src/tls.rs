@@ -5,8 +5,8 @@
 //! that asks for [`EVIDENCE_NAME`]. That certificate is only a carrier: what counts is that the
 //! evidence names the key which the server uses for its real name.
 
-use crate::crypto::sha256;
-use crate::{Evidence, Hex, Role};
+use tunic_attest::crypto::sha256;
+use tunic_attest::{Evidence, Hex, Role};
 
 /// The name under which a policy lists the TLS server's builds.
 pub const PROGRAM: &str = Role::Web.program();
