@@ -25,7 +25,6 @@ mod catalog;
 mod cpu;
 pub mod oram;
 mod record;
-mod rows;
 pub mod scan;
 pub mod secret;
 mod store;
@@ -39,3 +38,8 @@ pub use stripe::Tuning;
 
 /// An onion service's blinded public key.
 pub type Key = [u8; 32];
+
+/// A map that lookups pass over from end to end, and that uploads change in the open. The rows lie
+/// close together, in an order that follows from the public changes alone. Only a public key may
+/// be hashed, so a lookup never calls `get`.
+pub type Rows<T> = indexmap::IndexMap<Key, T>;

@@ -11,8 +11,7 @@
 use std::sync::Arc;
 
 use crate::oram::{BUCKET, Oram, STASH};
-use crate::rows::Rows;
-use crate::{Block, Kernel, Key, scan};
+use crate::{Block, Kernel, Key, Rows, scan};
 
 /// The size of a stripe from which the ORAM answers a lookup faster than the scan.
 const CROSSOVER: usize = 400;
@@ -53,7 +52,7 @@ impl Stripe {
 
     /// How many blocks the scan has, and how many the ORAM has.
     pub fn lens(&self) -> (usize, usize) {
-        (self.scan.all().len(), self.oram.as_ref().map_or(0, Oram::len))
+        (self.scan.len(), self.oram.as_ref().map_or(0, Oram::len))
     }
 
     /// Adds a block under a key that the stripe does not have.
@@ -62,7 +61,7 @@ impl Stripe {
     }
 
     pub fn remove(&mut self, key: &Key) {
-        self.scan.remove(key);
+        self.scan.swap_remove(key);
         if let Some(oram) = &mut self.oram {
             oram.remove(key);
         }
@@ -77,7 +76,7 @@ impl Stripe {
             // The scan then answers the whole batch. A block ORed in twice stays the same.
             self.dissolve_oram();
         }
-        scan::read(self.tuning.kernel, self.scan.all(), keys, &mut outs);
+        scan::read(self.tuning.kernel, &self.scan, keys, &mut outs);
         outs
     }
 
@@ -109,16 +108,14 @@ impl Stripe {
     fn oram_is_too_large(&self) -> bool {
         let Some(oram) = &self.oram else { return false };
         let Tuning { oram_from, stash, .. } = self.tuning;
-        let len = self.scan.all().len() + oram.len();
+        let len = self.scan.len() + oram.len();
         // The margin keeps a stripe near the crossover from going back and forth.
         len < oram_from - oram_from / 4
             || oram.slots() > MAX_SLOTS_PER_BLOCK * len + stash.next_multiple_of(BUCKET)
     }
 
     fn dissolve_oram(&mut self) {
-        for (key, block) in self.oram.take().into_iter().flat_map(Oram::into_rows) {
-            self.scan.insert(key, block);
-        }
+        self.scan.extend(self.oram.take().into_iter().flat_map(Oram::into_rows));
     }
 }
 

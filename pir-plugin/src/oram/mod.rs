@@ -18,9 +18,8 @@ use std::sync::Arc;
 pub use layout::{BLOCKS_PER_LEAF, BUCKET, Layout, Move, Tag};
 use ring::rand::SystemRandom;
 
-use crate::rows::Rows;
 use crate::secret::{Mask, classify, declassify};
-use crate::{Block, Kernel, Key};
+use crate::{Block, Kernel, Key, Rows};
 
 /// Slots in the stash. `pir-plugin/README.md` derives the chance that they do not suffice.
 pub const STASH: usize = 64;
@@ -62,7 +61,7 @@ impl Oram {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.index.all().len()
+        self.index.len()
     }
 
     /// The number of leaves.
@@ -95,7 +94,7 @@ impl Oram {
         // The index comes first, so that a failure does not lose the block.
         self.last_id += 1;
         let tag = Tag { id: self.last_id, leaf: 0 };
-        let Row { tag, .. } = self.index.insert(key, Row { tag, original: block });
+        let Row { tag, .. } = self.index.entry(key).or_insert(Row { tag, original: block });
         tag.leaf = random_leaf()?;
         let tag = *tag;
         self.put_back(tag)
@@ -103,7 +102,7 @@ impl Oram {
 
     /// Forgets a block. Returns the leaf that this showed to the host, if the block was there.
     pub fn remove(&mut self, key: &Key) -> Option<u32> {
-        let Row { tag, .. } = self.index.remove(key)?;
+        let Row { tag, .. } = self.index.swap_remove(key)?;
         let shown = self.declare(tag.leaf);
         self.layout.take(tag.id, shown);
         Some(shown)
@@ -114,7 +113,7 @@ impl Oram {
     pub fn read(&mut self, wanted: &Key, out: &mut Block) -> Result<u32, Spoilt> {
         let fresh = random_leaf()?;
         let (mut id, mut leaf) = (0, u64::from(random_leaf()?));
-        for (key, Row { tag, .. }) in self.index.iter_mut() {
+        for (key, Row { tag, .. }) in &mut self.index {
             let found = Mask::same_key(key, wanted);
             id = found.select(tag.id, id);
             leaf = found.select(tag.leaf.into(), leaf);
@@ -134,7 +133,7 @@ impl Oram {
 
     /// Every block as it was inserted. The tree is not read.
     pub fn into_rows(self) -> impl Iterator<Item = (Key, Arc<Block>)> {
-        self.index.into_vec().into_iter().map(|(key, row)| (key, row.original))
+        self.index.into_iter().map(|(key, row)| (key, row.original))
     }
 
     /// Makes public the bits of a leaf that the tree uses. The caller drops the leaf afterwards.

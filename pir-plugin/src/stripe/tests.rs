@@ -40,7 +40,7 @@ fn every_kernel_runs_both_engines() {
         let mut stripe = filled(Tuning { kernel, ..oram_from(1) }, 43);
         assert_holds(&mut stripe, 43);
         settle(&mut stripe);
-        assert_eq!(stripe.scan.all().len(), 0);
+        assert_eq!(stripe.scan.len(), 0);
         assert_holds(&mut stripe, 43);
         assert_holds(&mut stripe, 43);
     }
@@ -53,7 +53,7 @@ fn the_engine_follows_the_size() {
 
     stripe.insert(key(19), Arc::new(block(19)));
     settle(&mut stripe);
-    assert_eq!(stripe.scan.all().len(), 0);
+    assert_eq!(stripe.scan.len(), 0);
 
     (15..20).for_each(|number| stripe.remove(&key(number)));
     assert!(stripe.is_settled() && stripe.oram.is_some());
@@ -114,6 +114,6 @@ fn after_an_overflow_in_a_lookup_the_scan_answers_and_a_new_oram_is_built() {
     assert!(stripe.oram.is_none());
 
     settle(&mut stripe);
-    assert_eq!(stripe.scan.all().len(), 0);
+    assert_eq!(stripe.scan.len(), 0);
     assert_holds(&mut stripe, 8);
 }

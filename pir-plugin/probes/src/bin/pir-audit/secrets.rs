@@ -71,7 +71,7 @@ fn overflow_in_a_lookup(kernel: Kernel) -> Result<()> {
     let (mut keys, mut outs) = ([key(0)], [Block::ZERO]);
     classify(&mut keys);
     ensure!(oram.read(&keys[0], &mut outs[0]) == Err(Spoilt), "there was no overflow");
-    scan::read(kernel, &oram.into_rows().collect::<Vec<_>>(), &keys, &mut outs);
+    scan::read(kernel, &oram.into_rows().collect(), &keys, &mut outs);
     declassify(&mut outs);
     ensure!(outs[0] == block(0), "the answer is wrong");
     Ok(())

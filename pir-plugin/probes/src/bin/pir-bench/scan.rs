@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
-use tunic_pir_plugin::{BLOCK_LEN, Block, Kernel, Key, MAX_BATCH, scan};
+use tunic_pir_plugin::{BLOCK_LEN, Block, Kernel, Key, MAX_BATCH, Rows, scan};
 use tunic_pir_probes::{kernel_name, key};
 
 pub struct Bench {
     /// In the order of the scan, which is not that of their addresses.
     rows: Vec<(Key, Arc<Block>)>,
+    /// The same blocks, as the scan takes them.
+    map: Rows<Arc<Block>>,
 }
 
 impl Bench {
@@ -19,7 +21,7 @@ impl Bench {
         let row = |number| (key(number), Arc::new(Block([number as u8 | 1; BLOCK_LEN])));
         let mut rows: Vec<_> = (0..records).map(row).collect();
         rows.sort_by_key(|row| row.0);
-        Bench { rows }
+        Bench { map: rows.iter().cloned().collect(), rows }
     }
 
     pub fn describe(&self) -> Value {
@@ -44,7 +46,7 @@ impl Bench {
         let kernel = tunic_pir_probes::kernel(kernel)?;
         let keys: Vec<Key> = self.rows.iter().take(queries).map(|row| row.0).collect();
         let mut outs = vec![Block::ZERO; keys.len()];
-        scan::read(kernel, &self.rows, &keys, &mut outs);
+        scan::read(kernel, &self.map, &keys, &mut outs);
         ensure!(outs.iter().zip(&self.rows).all(|(out, row)| *out == *row.1), "a block is wrong");
         Ok(())
     }
