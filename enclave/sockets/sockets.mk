@@ -1,10 +1,10 @@
-# Builds the socket layer for the image, and measures it.
+# Builds the socket layer for each image, and measures it.
 
 .PHONY: socket-layer test-layer bench-relay
 
 # Cargo knows what is stale.
 socket-layer: | setup
-	$(CARGO) build --release --locked -p tunic-sockets
+	$(CARGO) build --release --locked -p tunic-sockets -p tunic-web-sockets
 
 image: socket-layer
 

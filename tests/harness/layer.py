@@ -14,7 +14,8 @@ from pathlib import Path
 
 from harness.tools import IMAGE, ROOT, TUNIC, tunic, wait_for
 
-LIBRARY = ROOT / "build/cargo/release/libtunic_sockets.so"
+# The web image's layer has all of tor's, and the calls that tor never makes.
+LIBRARY = ROOT / "build/cargo/release/libtunic_web_sockets.so"
 TEST_LIBRARY = LIBRARY.with_name("libtunic_sockets_test.so")
 LIAR = LIBRARY.with_name("tunic-stack-liar")
 TEMPLATE = ROOT / "tests/sockets/program.manifest.template"

@@ -19,14 +19,15 @@ fn entry(fd: c_int) -> Option<&'static AtomicU64> {
     TABLE.get(usize::try_from(fd).ok()?)
 }
 
+/// The socket that `fd` stands for, if it is the layer's.
 pub fn socket(fd: c_int) -> Option<Id> {
     Some(entry(fd)?.load(Relaxed)).filter(|id| !matches!(*id, FOREIGN | EPOLL))
 }
 
 /// Defines each function as written, and exports it under the C library's convention: with a
 /// descriptor in the place of the id, and with -1 and `errno` for an error. A descriptor that is
-/// not ours goes to the C library's function of that name, which `hidden` holds for
-/// [`crate::real`].
+/// not ours goes to the C library's function of that name, which the module `hidden` holds.
+#[macro_export]
 macro_rules! socket_calls {
     ($(
         unsafe fn $name:ident($id:ident: $Id:ty $(, $argument:ident: $type:ty)* $(,)?)
@@ -34,7 +35,7 @@ macro_rules! socket_calls {
     )*) => {
         $(unsafe fn $name($id: $Id $(, $argument: $type)*) -> Result<$result, $Errno> $body)*
 
-        pub mod hidden {
+        pub(crate) mod hidden {
             use super::*;
             tunic_dlsym::hidden! { $(fn $name(fd: c_int $(, $argument: $type)*) -> $result;)* }
         }
@@ -45,16 +46,15 @@ macro_rules! socket_calls {
             pub unsafe extern "C" fn $name(fd: c_int $(, $argument: $type)*) -> $result {
                 // SAFETY: the caller keeps the contract of the C library's function.
                 unsafe {
-                    match $crate::descriptors::socket(fd) {
+                    match $crate::socket_of(fd) {
                         Some(id) => $crate::returned(super::$name(id $(, $argument)*)),
-                        None => $crate::real::$name(fd $(, $argument)*),
+                        None => super::hidden::$name(fd $(, $argument)*),
                     }
                 }
             })*
         }
     };
 }
-pub(crate) use socket_calls;
 
 pub fn is_epoll(fd: c_int) -> bool {
     entry(fd).is_some_and(|entry| entry.load(Relaxed) == EPOLL)

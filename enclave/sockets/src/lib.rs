@@ -20,21 +20,21 @@ mod memory;
 mod names;
 mod options;
 mod real;
-mod sendfile;
 mod setup;
 mod sleep;
-mod transfer;
+pub mod transfer;
 mod wait;
 
 use tunic_sockets_core::Errno;
 
-// For the library that puts any program on secureTCP in tests.
+// For the libraries that add to this one: the web image's, and the tests'.
 pub use crate::carrier::Carrier;
+pub use crate::descriptors::socket as socket_of;
 pub use crate::join::carry_by;
-pub use crate::layer::start;
+pub use crate::layer::{start, with};
 
 /// Turns a result into the C library's convention.
-fn returned<T: From<i8>>(result: Result<T, Errno>) -> T {
+pub fn returned<T: From<i8>>(result: Result<T, Errno>) -> T {
     result.unwrap_or_else(|errno| {
         // SAFETY: this is the calling thread's errno.
         unsafe { *libc::__errno_location() = errno };
@@ -43,7 +43,7 @@ fn returned<T: From<i8>>(result: Result<T, Errno>) -> T {
 }
 
 /// The reverse of [`returned`].
-fn checked<T: From<i8> + PartialOrd>(value: T) -> Result<T, Errno> {
+pub fn checked<T: From<i8> + PartialOrd>(value: T) -> Result<T, Errno> {
     // SAFETY: this is the calling thread's errno.
     if value < T::from(0) { Err(unsafe { *libc::__errno_location() }) } else { Ok(value) }
 }

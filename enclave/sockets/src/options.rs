@@ -6,9 +6,8 @@ use libc::{EFAULT, EINVAL, socklen_t};
 use tunic_sockets_core::message::{Answer, Figures};
 use tunic_sockets_core::{Command, Errno, Id};
 
-use crate::descriptors::{self, socket_calls};
 use crate::layer::{Layer, with};
-use crate::{real, returned};
+use crate::{descriptors, real, returned, socket_calls};
 
 const SIOCOUTQNSD: c_ulong = 0x894b;
 

@@ -7,10 +7,7 @@ use libc::{
     timespec, timeval,
 };
 
-pub use crate::options::hidden::*;
-pub use crate::sendfile::hidden::*;
 pub use crate::setup::hidden::*;
-pub use crate::transfer::hidden::*;
 
 tunic_dlsym::hidden! {
     fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;

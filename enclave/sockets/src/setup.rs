@@ -6,10 +6,9 @@ use libc::{EAGAIN, EINPROGRESS, EINVAL, EOPNOTSUPP, sockaddr, socklen_t};
 use tunic_sockets_core::message::{Answer, Family, Kind};
 use tunic_sockets_core::{Command, Errno, Id};
 
-use crate::descriptors::socket_calls;
 use crate::join::has_joined;
 use crate::layer::{self, Layer, with};
-use crate::{address, descriptors, real, returned};
+use crate::{address, descriptors, real, returned, socket_calls};
 
 const FLAGS: c_int = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
 

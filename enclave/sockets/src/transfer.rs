@@ -3,17 +3,14 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use libc::{
-    EFAULT, EINVAL, EOPNOTSUPP, EPIPE, MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, iovec,
-    msghdr, sockaddr, socklen_t,
-};
-use tunic_sockets_core::{Address, Errno, Id, Received, window};
+use libc::{EFAULT, EOPNOTSUPP, EPIPE, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, sockaddr, socklen_t};
+use tunic_sockets_core::{Address, Errno, Id, Received};
 
-use crate::address;
-use crate::descriptors::socket_calls;
-use crate::layer::{blocking, with};
+use crate::layer::blocking;
+use crate::{address, socket_calls};
 
-unsafe fn slice<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Errno> {
+/// The caller's items. Null is an error, unless there are none.
+pub unsafe fn slice<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Errno> {
     match (len, start.is_null()) {
         (0, _) => Ok(&[]),
         (_, true) => Err(EFAULT),
@@ -22,7 +19,8 @@ unsafe fn slice<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Errno> {
     }
 }
 
-unsafe fn bytes_mut<'a>(start: *mut c_void, len: usize) -> Result<&'a mut [u8], Errno> {
+/// As [`slice()`], for bytes to write to.
+pub unsafe fn bytes_mut<'a>(start: *mut c_void, len: usize) -> Result<&'a mut [u8], Errno> {
     match (len, start.is_null()) {
         (0, _) => Ok(&mut []),
         (_, true) => Err(EFAULT),
@@ -31,17 +29,13 @@ unsafe fn bytes_mut<'a>(start: *mut c_void, len: usize) -> Result<&'a mut [u8], 
     }
 }
 
-unsafe fn parts<'a>(parts: *const iovec, count: usize) -> Result<&'a [iovec], Errno> {
-    // SAFETY: the caller has `count` parts there.
-    if count <= libc::UIO_MAXIOV as usize { unsafe { slice(parts, count) } } else { Err(EINVAL) }
-}
-
 /// A null or empty address is none.
-unsafe fn recipient(to: *const sockaddr, len: socklen_t) -> Result<Option<Address>, Errno> {
+pub unsafe fn recipient(to: *const sockaddr, len: socklen_t) -> Result<Option<Address>, Errno> {
     // SAFETY: the caller has `len` bytes there.
     (!to.is_null() && len > 0).then(|| unsafe { address::read(to, len) }).transpose()
 }
 
+/// `sendto`.
 pub fn send_bytes(id: Id, bytes: &[u8], flags: c_int, to: Option<Address>) -> Result<isize, Errno> {
     if flags & (libc::MSG_OOB | libc::MSG_FASTOPEN) != 0 {
         return Err(EOPNOTSUPP);
@@ -59,21 +53,8 @@ pub fn send_bytes(id: Id, bytes: &[u8], flags: c_int, to: Option<Address>) -> Re
     if sent > 0 { Ok(sent as isize) } else { result.map(|()| 0) }
 }
 
-/// The bytes of `parts`, as far as one call with these flags can send them.
-unsafe fn gather(id: Id, parts: &[iovec], flags: c_int) -> Result<Vec<u8>, Errno> {
-    // Of more than a window, a socket that does not block takes no more than a window anyway.
-    let blocks = flags & MSG_DONTWAIT == 0 && !with(|l| l.sockets.nonblocking(id).copied())?;
-    let limit = if blocks { usize::MAX } else { window::MAX };
-    let mut bytes = Vec::new();
-    for part in parts {
-        let len = part.iov_len.min(limit - bytes.len());
-        // SAFETY: each part describes bytes of the caller's.
-        bytes.extend_from_slice(unsafe { slice(part.iov_base.cast(), len) }?);
-    }
-    Ok(bytes)
-}
-
-fn receive(id: Id, buffer: &mut [u8], flags: c_int) -> Result<Received, Errno> {
+/// `recvfrom`, up to [`finish`].
+pub fn receive(id: Id, buffer: &mut [u8], flags: c_int) -> Result<Received, Errno> {
     if flags & (libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0 {
         return Err(EOPNOTSUPP);
     }
@@ -90,22 +71,13 @@ fn receive(id: Id, buffer: &mut [u8], flags: c_int) -> Result<Received, Errno> {
     Ok(total)
 }
 
-unsafe fn receive_parts(id: Id, parts: &[iovec], flags: c_int) -> Result<Received, Errno> {
-    let room = parts.iter().fold(0usize, |sum, part| sum.saturating_add(part.iov_len));
-    let mut bytes = vec![0; if flags & MSG_WAITALL != 0 { room } else { room.min(window::MAX) }];
-    let received = receive(id, &mut bytes, flags)?;
-    let mut rest = &bytes[..received.len];
-    for part in parts {
-        let (now, later) = rest.split_at(part.iov_len.min(rest.len()));
-        // SAFETY: each part describes bytes of the caller's.
-        unsafe { bytes_mut(part.iov_base, now.len()) }?.copy_from_slice(now);
-        rest = later;
-    }
-    Ok(received)
-}
-
 /// Stores the sender, and gives the length to return.
-unsafe fn finish(got: &Received, flags: c_int, from: *mut sockaddr, len: *mut socklen_t) -> isize {
+pub unsafe fn finish(
+    got: &Received,
+    flags: c_int,
+    from: *mut sockaddr,
+    len: *mut socklen_t,
+) -> isize {
     // SAFETY: the caller has `*len` bytes there.
     unsafe { address::write(got.datagram.as_ref().map(|(from, _)| from), from, len) };
     got.datagram.as_ref().filter(|_| flags & MSG_TRUNC != 0).map_or(got.len, |d| d.1) as isize
@@ -134,23 +106,6 @@ socket_calls!(
         unsafe { send_bytes(id, slice(from.cast(), len)?, flags, recipient(to, to_len)?) }
     }
 
-    unsafe fn writev(id: Id, list: *const iovec, count: c_int) -> Result<isize, Errno> {
-        // SAFETY: the pointers are the caller's.
-        send_bytes(id, &unsafe { gather(id, parts(list, count as usize)?, 0) }?, 0, None)
-    }
-
-    unsafe fn sendmsg(id: Id, message: *const msghdr, flags: c_int) -> Result<isize, Errno> {
-        // SAFETY: the pointers are the caller's.
-        unsafe {
-            let message = message.as_ref().ok_or(EFAULT)?;
-            if message.msg_controllen > 0 {
-                return Err(EOPNOTSUPP);
-            }
-            let bytes = gather(id, parts(message.msg_iov, message.msg_iovlen)?, flags)?;
-            send_bytes(id, &bytes, flags, recipient(message.msg_name.cast(), message.msg_namelen)?)
-        }
-    }
-
     unsafe fn read(id: Id, to: *mut c_void, len: usize) -> Result<isize, Errno> {
         // SAFETY: the contracts are the same, but that reading nothing always works.
         if len == 0 { Ok(0) } else { unsafe { recv(id, to, len, 0) } }
@@ -171,23 +126,6 @@ socket_calls!(
     ) -> Result<isize, Errno> {
         // SAFETY: the pointers are the caller's.
         unsafe { Ok(finish(&receive(id, bytes_mut(to, len)?, flags)?, flags, from, from_len)) }
-    }
-
-    unsafe fn readv(id: Id, list: *const iovec, count: c_int) -> Result<isize, Errno> {
-        // SAFETY: the pointers are the caller's.
-        Ok(unsafe { receive_parts(id, parts(list, count as usize)?, 0) }?.len as isize)
-    }
-
-    unsafe fn recvmsg(id: Id, message: *mut msghdr, flags: c_int) -> Result<isize, Errno> {
-        // SAFETY: the pointers are the caller's.
-        unsafe {
-            let message = message.as_mut().ok_or(EFAULT)?;
-            let got = receive_parts(id, parts(message.msg_iov, message.msg_iovlen)?, flags)?;
-            let is_cut = got.datagram.as_ref().is_some_and(|(_, whole)| *whole > got.len);
-            message.msg_flags = if is_cut { MSG_TRUNC } else { 0 };
-            message.msg_controllen = 0;
-            Ok(finish(&got, flags, message.msg_name.cast(), &mut message.msg_namelen))
-        }
     }
 );
 

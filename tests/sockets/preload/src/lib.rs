@@ -19,6 +19,7 @@ use tunic_attest::platform::Simulated;
 use tunic_sockets_core::join::{DROP_REASONS, Settings, Setup, StackName, Totals};
 use tunic_stack_core::wire::Encapsulation;
 use tunic_stack_wireguard::WireGuard;
+use tunic_web_sockets as _;
 
 use crate::inside::Inside;
 use crate::tunnels::{Hurried, Plain};

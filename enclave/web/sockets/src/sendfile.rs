@@ -3,12 +3,9 @@
 use std::ffi::c_int;
 
 use libc::{SEEK_CUR, SEEK_SET, off_t};
+use tunic_sockets::transfer::send_bytes;
+use tunic_sockets::{checked, socket_calls, with};
 use tunic_sockets_core::{Errno, Id};
-
-use crate::checked;
-use crate::descriptors::socket_calls;
-use crate::layer::with;
-use crate::transfer::send_bytes;
 
 /// What is read for a socket without room, which may be one that waits for it.
 const LEAST: usize = 4096;

@@ -1,0 +1,6 @@
+//! The web image's socket layer: all of `tunic-sockets`, and the calls that tor never makes.
+//!
+//! Each function has the contract of the C library's that it replaces.
+
+mod sendfile;
+mod vectored;
