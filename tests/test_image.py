@@ -92,6 +92,23 @@ def test_lighttpd_is_debians_byte_for_byte():
         assert module.read_bytes() == (debian / "lib/lighttpd" / module.name).read_bytes()
 
 
+def symbols(file, kind):
+    listing = subprocess.check_output(["nm", "-D", f"--{kind}-only", file], text=True)
+    return {line.split()[-1].split("@")[0] for line in listing.splitlines()}
+
+
+def test_tor_needs_no_socket_call_that_only_the_web_images_layer_has():
+    images = ROOT / "build/image", ROOT / "build/image-web"
+    tors, webs = (symbols(image / "lib/libtunic_sockets.so", "defined") for image in images)
+    assert {"sendfile", "getnameinfo", "__read_chk"} <= webs - tors
+    # It gives these only files and pipes.
+    assert symbols(images[0] / "bin/tor", "undefined") & (webs - tors) <= {"dup2", "poll", "writev"}
+    # Its libraries would get the checked form of a call that it does make, if they were so built.
+    for library in images[0].glob("lib/lib*"):
+        checked = {name for name in symbols(library, "undefined") if name.endswith("_chk")}
+        assert not checked & (webs - tors), library
+
+
 def test_the_web_servers_library_holds_none_of_tors_rules():
     """Each phrase must be in tor, so that a rewording cannot empty this test."""
     library = (ROOT / "build/image-web/lib/libtunic_web.so").read_bytes()

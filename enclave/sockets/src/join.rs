@@ -13,6 +13,7 @@ use crate::carrier::{Carrier, StackEnclave};
 use crate::layer::{self, Guard, sound, stop};
 use crate::{bell, descriptors, wait};
 
+/// Whether the program is in a tunnel.
 pub fn has_joined() -> bool {
     layer::lock().is_some_and(|mut layer| layer.carrier().is_some())
 }

@@ -30,8 +30,9 @@ use tunic_sockets_core::Errno;
 // For the libraries that add to this one: the web image's, and the tests'.
 pub use crate::carrier::Carrier;
 pub use crate::descriptors::socket as socket_of;
-pub use crate::join::carry_by;
-pub use crate::layer::{start, with};
+pub use crate::join::{carry_by, has_joined};
+pub use crate::layer::{lock, start, with};
+pub use crate::{clock::across, setup::release, sleep::sleep, wait::Deadline};
 
 /// Turns a result into the C library's convention.
 pub fn returned<T: From<i8>>(result: Result<T, Errno>) -> T {

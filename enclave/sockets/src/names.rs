@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use libc::{addrinfo, sockaddr, socklen_t};
+use libc::addrinfo;
 
 use crate::join::has_joined;
 use crate::real;
@@ -28,19 +28,4 @@ unsafe extern "C" fn getaddrinfo(
         let name = if is_localhost { loopback.as_ptr() } else { name };
         real::getaddrinfo(name, service, &hints, list)
     }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn getnameinfo(
-    address: *const sockaddr,
-    len: socklen_t,
-    name: *mut c_char,
-    name_len: socklen_t,
-    service: *mut c_char,
-    service_len: socklen_t,
-    flags: c_int,
-) -> c_int {
-    let flags = if has_joined() { flags | libc::NI_NUMERICHOST } else { flags };
-    // SAFETY: the caller keeps this same function's contract.
-    unsafe { real::getnameinfo(address, len, name, name_len, service, service_len, flags) }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use libc::{EAGAIN, EINPROGRESS, EINVAL, EOPNOTSUPP, sockaddr, socklen_t};
+use libc::{EAGAIN, EINPROGRESS, sockaddr, socklen_t};
 use tunic_sockets_core::message::{Answer, Family, Kind};
 use tunic_sockets_core::{Command, Errno, Id};
 
@@ -87,16 +87,6 @@ socket_calls!(
         })
     }
 
-    unsafe fn shutdown(id: Id, how: c_int) -> Result<c_int, Errno> {
-        if !(libc::SHUT_RD..=libc::SHUT_RDWR).contains(&how) {
-            return Err(EINVAL);
-        }
-        with(|layer| {
-            layer.wake_sleeper();
-            layer.sockets.shutdown(id, how != libc::SHUT_WR, how != libc::SHUT_RD).map(|()| 0)
-        })
-    }
-
     unsafe fn getsockname(id: Id, to: *mut sockaddr, len: *mut socklen_t) -> Result<c_int, Errno> {
         let local = with(|layer| match layer.sockets.local_address(id) {
             Some(local) => Ok(Answer::Local(local)),
@@ -128,7 +118,7 @@ fn connected(layer: &mut Layer, id: Id) -> Result<c_int, Errno> {
 }
 
 /// Drops what the layer knows of a descriptor that is being closed.
-fn release(fd: c_int) {
+pub fn release(fd: c_int) {
     let socket = descriptors::socket(fd);
     if socket.is_some() || descriptors::is_epoll(fd) {
         descriptors::clear(fd);
@@ -151,34 +141,4 @@ unsafe extern "C" fn close(fd: c_int) -> c_int {
     release(fd);
     // SAFETY: it takes no pointer.
     unsafe { real::close(fd) }
-}
-
-/// A copy of a socket would be a copy of its placeholder, so it is refused.
-fn duplicate(fd: c_int, replaced: Option<c_int>, call: impl FnOnce() -> c_int) -> c_int {
-    if descriptors::socket(fd).is_some() {
-        return returned(Err(EOPNOTSUPP));
-    }
-    let copy = call();
-    if replaced == Some(copy) && copy != fd {
-        release(copy);
-    }
-    copy
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dup(fd: c_int) -> c_int {
-    // SAFETY: it takes no pointer.
-    duplicate(fd, None, || unsafe { real::dup(fd) })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dup2(fd: c_int, new: c_int) -> c_int {
-    // SAFETY: it takes no pointer.
-    duplicate(fd, Some(new), || unsafe { real::dup2(fd, new) })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dup3(fd: c_int, new: c_int, flags: c_int) -> c_int {
-    // SAFETY: it takes no pointer.
-    duplicate(fd, Some(new), || unsafe { real::dup3(fd, new, flags) })
 }

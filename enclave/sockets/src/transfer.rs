@@ -128,23 +128,3 @@ socket_calls!(
         unsafe { Ok(finish(&receive(id, bytes_mut(to, len)?, flags)?, flags, from, from_len)) }
     }
 );
-
-/// What `_FORTIFY_SOURCE` turns a call into, where the compiler knows the buffer's size.
-macro_rules! fortified {
-    ($name:ident = $plain:ident($($argument:ident: $type:ty),*)) => {
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(
-            fd: c_int, buffer: *mut c_void, len: usize, size: usize $(, $argument: $type)*
-        ) -> isize {
-            if len > size {
-                std::process::abort();
-            }
-            // SAFETY: the contracts are the same.
-            unsafe { exported::$plain(fd, buffer, len $(, $argument)*) }
-        }
-    };
-}
-
-fortified!(__read_chk = read());
-fortified!(__recv_chk = recv(flags: c_int));
-fortified!(__recvfrom_chk = recvfrom(flags: c_int, from: *mut sockaddr, from_len: *mut socklen_t));

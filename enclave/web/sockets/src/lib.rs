@@ -2,5 +2,11 @@
 //!
 //! Each function has the contract of the C library's that it replaces.
 
+mod duplicate;
+mod fortified;
+mod names;
+mod poll;
+mod real;
 mod sendfile;
+mod shutdown;
 mod vectored;
