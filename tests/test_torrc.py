@@ -9,7 +9,7 @@ import re
 import subprocess
 
 import pytest
-from harness.tools import OUR_TOR, ROOT
+from harness.tools import OUR_TOR, ROOT, THIEF
 
 REAL_FILES = ROOT.parent / "shared" / "torrc"
 
@@ -139,7 +139,7 @@ def table(tunic):
 
 @pytest.fixture
 def known():
-    return json.loads(subprocess.check_output([OUR_TOR, "--torrc-options"]))
+    return json.loads(subprocess.check_output([THIEF, "--torrc-options"]))
 
 
 def test_every_option_that_tor_knows_has_a_class(table, known):

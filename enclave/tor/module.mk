@@ -22,20 +22,24 @@ module-testing/%.o: $(tunic_dir)/module/%.c
 	@mkdir -p $(@D)
 	$(AM_V_CC)$(COMPILE) $(TEST_CPPFLAGS) $(tunic_cflags) -c -o $@ $<
 
-thief.o: $(TUNIC_ROOT)/host/thief/thief.c
+thief_objects := thief/thief.o thief/options.o
+
+thief/%.o: $(TUNIC_ROOT)/host/thief/%.c
+	@mkdir -p $(@D)
 	$(AM_V_CC)$(COMPILE) $(tunic_cflags) -c -o $@ $<
 
-tunic-objects: $(tunic_objects) thief.o libtor.a
+tunic-objects: $(tunic_objects) $(thief_objects) libtor.a
 
 tunic-tor: $(tunic_objects) libtor.a $(TUNIC_RUST) $(tunic_dir)/exports.map
 	$(AM_V_CCLD)$(tunic_link) $(tunic_parts)
 
-tunic-thief: thief.o tunic-tor
-	$(AM_V_CCLD)$(tunic_link) -s -Wl,--wrap=tunic_node_update_evidence thief.o $(tunic_parts)
+tunic-thief: $(thief_objects) tunic-tor
+	$(AM_V_CCLD)$(tunic_link) -s -Wl,--wrap=tunic_node_update_evidence,--wrap=tor_main \
+	  $(thief_objects) $(tunic_parts)
 
 tunic-test: $(src_test_test_OBJECTS) $(tunic_test_objects) src/test/libtor-testing.a $(TUNIC_RUST)
 	$(AM_V_CCLD)$(src_test_test_LINK) $(src_test_test_OBJECTS) $(tunic_test_objects) \
 	  $(src_test_test_LDADD) $(TUNIC_RUST) $(LIBS)
 
 .PHONY: tunic-objects
--include $(wildcard thief.d module/*.d module-testing/*.d)
+-include $(wildcard thief/*.d module/*.d module-testing/*.d)

@@ -1,6 +1,6 @@
 /**
  * \file main.c
- * \brief The entry point: enclave mode, two questions from the host, or tor.
+ * \brief The entry point: enclave mode, a question from the host, or tor.
  **/
 
 #include "module.h"
@@ -12,8 +12,6 @@ main(int argc, char *argv[])
 {
   if (argc == 2 && !strcmp(argv[1], "--torrc-entries"))
     return tunic_torrc_print_entries();
-  if (argc == 2 && !strcmp(argv[1], "--torrc-options"))
-    return tunic_torrc_print_options();
 
   /* The measured manifest fixes these arguments. tor sees none of them. */
   if (argc == 3 && !strcmp(argv[1], "--enclave")) {

@@ -35,7 +35,6 @@ void tunic_enclave_shutdown(void);
 /* torrc.c */
 char *tunic_torrc_validate(const char *text, const or_options_t *in_force);
 int tunic_torrc_print_entries(void);
-int tunic_torrc_print_options(void);
 
 /* onion_keys.c */
 void tunic_onion_key_watch_consensus(void);

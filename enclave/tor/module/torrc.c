@@ -203,20 +203,3 @@ tunic_torrc_print_entries(void)
   tor_free(text);
   return 0;
 }
-
-/** Print every option that tor knows as JSON, the hidden ones too. */
-int
-tunic_torrc_print_options(void)
-{
-  subsystems_init();
-  smartlist_t *options = config_mgr_list_vars(get_options_mgr());
-  SMARTLIST_FOREACH_BEGIN (options, const config_var_t *, option) {
-    const bool obsolete = option->member.type == CONFIG_TYPE_OBSOLETE;
-    printf("%c{\"name\":\"%s\",\"obsolete\":%s}\n", option_sl_idx ? ',' : '[',
-           option->member.name, obsolete ? "true" : "false");
-  }
-  SMARTLIST_FOREACH_END(option);
-  puts("]");
-  smartlist_free(options);
-  return 0;
-}
