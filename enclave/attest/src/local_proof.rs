@@ -8,7 +8,7 @@ use cmac::{Cmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 
 use crate::crypto::{prefix, sha512};
-use crate::platform::report;
+use crate::platform::{LocalReport, report};
 use crate::{Hex, Measurement, Platform, PlatformError, Role, X25519Key};
 
 /// The host can have a report made for any target, by posing as the quoting enclave. Its data then
@@ -17,6 +17,9 @@ const LABEL: &[u8] = b"tunic receive key 1\0";
 
 /// So many fit in evidence, with room to spare.
 const MAX_TARGETS: usize = 64;
+
+/// The build behind a report, or `None` if the report is refused.
+pub type Maker = Result<Option<Measurement>, PlatformError>;
 
 /// SGX reports over one receiving key, each for another build to check. They differ only in their
 /// MACs.
@@ -36,24 +39,28 @@ impl LocalProof {
         others: impl IntoIterator<Item = Measurement>,
     ) -> Result<Self, PlatformError> {
         let data = report_data(role, key);
-        let own = platform.report_for(&platform.report()?.measurement, &data)?;
-        let mut macs = vec![Hex(prefix(&own[report::MAC..]))];
+        let mut proof = Self::of(&platform.report_for(&platform.report()?.measurement, &data)?);
         for target in others.into_iter().take(MAX_TARGETS) {
-            macs.push(Hex(prefix(&platform.report_for(&target, &data)?[report::MAC..])));
+            proof.macs.extend(Self::of(&platform.report_for(&target, &data)?).macs);
         }
-        Ok(Self { body: Hex(prefix(&own)), key_id: Hex(prefix(&own[report::LEN..])), macs })
+        Ok(proof)
     }
 
     /// The build that holds `key` in `role`, if it runs on this CPU just as this enclave does.
-    pub fn holder(
-        &self,
-        platform: &dyn Platform,
-        role: Role,
-        key: &X25519Key,
-    ) -> Result<Option<Measurement>, PlatformError> {
+    pub fn holder(&self, platform: &dyn Platform, role: Role, key: &X25519Key) -> Maker {
+        self.maker(platform, &report_data(role, key))
+    }
+
+    pub(crate) fn of(report: &LocalReport) -> Self {
+        let macs = vec![Hex(prefix(&report[report::MAC..]))];
+        Self { body: Hex(prefix(report)), key_id: Hex(prefix(&report[report::LEN..])), macs }
+    }
+
+    /// The build that has reported `data`, if it runs on this CPU just as this enclave does.
+    pub(crate) fn maker(&self, platform: &dyn Platform, data: &[u8; 64]) -> Maker {
         let expected = mac_of(&*platform.report_key(&self.key_id.0)?, &self.body.0);
         let is_genuine = self.macs.iter().any(|mac| expected.clone().verify_slice(&mac.0).is_ok());
-        let own = platform.report_for(&platform.report()?.measurement, &report_data(role, key))?;
+        let own = platform.report_for(&platform.report()?.measurement, data)?;
         let is_twin = report::is_twin(&self.body.0, &prefix(&own));
         Ok((is_genuine && is_twin).then(|| report::decode(&self.body.0).measurement))
     }

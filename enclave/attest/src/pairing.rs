@@ -9,26 +9,23 @@
 //! checker's microcode and attributes and is not a debug one. A replayed answer does not cover the
 //! new key, and a replayed call leads to a key that nobody else has.
 
-use cmac::Mac;
 use ring::agreement::{EphemeralPrivateKey, UnparsedPublicKey, X25519, agree_ephemeral};
 use ring::hmac;
 use ring::rand::SystemRandom;
 use zeroize::Zeroizing;
 
 use crate::crypto::{prefix, sha512};
-use crate::local_proof::mac_of;
-use crate::platform::report;
-use crate::{Measurement, Platform, PlatformError};
+use crate::local_proof::Maker;
+use crate::platform::LocalReport;
+use crate::{LocalProof, Measurement, Platform, PlatformError};
 
 /// Sets these reports apart from those that the host can have made for evidence.
 const LABEL: &[u8] = b"tunic pairing 1\0";
 
 const KEY_LEN: usize = 32;
-const KEY_ID: usize = KEY_LEN + report::LEN;
-const MAC: usize = KEY_ID + 32;
 
 /// A public key and an SGX REPORT.
-pub type Greeting = [u8; MAC + 16];
+pub type Greeting = [u8; KEY_LEN + size_of::<LocalReport>()];
 
 /// The key, or `None` if the other's greeting is refused.
 pub type Outcome = Result<Option<Zeroizing<[u8; 16]>>, PlatformError>;
@@ -73,16 +70,9 @@ fn greet(
 }
 
 /// The build that has made `greeting`, if it runs on this CPU just as this enclave does.
-fn sender(
-    platform: &dyn Platform,
-    greeting: &Greeting,
-    earlier: &[u8],
-) -> Result<Option<Measurement>, PlatformError> {
-    let own = greet(platform, &platform.report()?.measurement, &greeting[..KEY_LEN], earlier)?;
-    let [body, own] = [greeting, &own].map(|it| prefix(&it[KEY_LEN..]));
-    let expected = mac_of(&*platform.report_key(&prefix(&greeting[KEY_ID..]))?, &body);
-    let is_genuine = expected.verify_slice(&greeting[MAC..]).is_ok();
-    Ok((is_genuine && report::is_twin(&body, &own)).then(|| report::decode(&body).measurement))
+fn sender(platform: &dyn Platform, greeting: &Greeting, earlier: &[u8]) -> Maker {
+    let (key, report) = greeting.split_at(KEY_LEN);
+    LocalProof::of(&prefix(report)).maker(platform, &sha512(&[LABEL, earlier, key]))
 }
 
 /// HKDF's extraction, with both public keys as the salt.

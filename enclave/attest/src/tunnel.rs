@@ -1,7 +1,6 @@
 //! What an enclave says about its end of a secureTCP tunnel.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -12,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::Origin;
 
 /// A WireGuard public key, written in base64 as `wg` writes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{}", STANDARD.encode(_0))]
 pub struct TunnelKey(pub [u8; 32]);
 
 /// Text that is not a [`TunnelKey`].
@@ -32,12 +32,6 @@ pub struct Tunnel {
     /// The enclave's addresses inside. Empty in the evidence of a node that hides where it is.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub addresses: BTreeSet<IpAddr>,
-}
-
-impl fmt::Display for TunnelKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&STANDARD.encode(self.0))
-    }
 }
 
 impl FromStr for TunnelKey {

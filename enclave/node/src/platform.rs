@@ -8,24 +8,19 @@ use tunic_attest::Platform;
 use tunic_attest::platform::{Hardware, Simulated};
 use tunic_protocol::{PlatformKind, layout};
 
+use crate::files;
 use crate::quoting::Host;
-use crate::{Program, files};
 
 /// Hardware never falls back to simulation.
-pub fn open<P: Program>(kind: PlatformKind, folder: &Path) -> Result<Arc<dyn Platform>> {
-    let image = image(kind, folder);
-    let file = match kind {
-        PlatformKind::Sgx | PlatformKind::Emulated => {
-            return Ok(Arc::new(Hardware::open(Box::new(Host::new(folder)))?));
-        }
-        PlatformKind::Direct => image.join(P::EXECUTABLE),
-        PlatformKind::Native => "/proc/self/exe".into(),
-    };
+pub fn open(kind: PlatformKind, folder: &Path) -> Result<Arc<dyn Platform>> {
+    if kind.is_signed() {
+        return Ok(Arc::new(Hardware::open(Box::new(Host::new(folder)))?));
+    }
     let cpu = files::read_json(folder, layout::SIMULATED_CPU)
         .context("the simulated CPU's file is damaged")?
         .context("there is no simulated CPU; `tunic init --cpu` gives a node one")?;
-    let measurement = kind.simulated_measurement(P::NAME, P::EXECUTABLE, &file, &image)?;
-    Ok(Arc::new(Simulated::new(cpu, measurement)))
+    let measurement = files::read_json(folder, layout::SIMULATED_MEASUREMENT)?;
+    Ok(Arc::new(Simulated::new(cpu, measurement.context("start the node with `tunic run`")?)))
 }
 
 /// Where the enclave finds its own image.

@@ -55,8 +55,6 @@ pub enum Import {
 pub trait Program: Sized {
     /// The name under which policies list it.
     const NAME: &str;
-    /// Where its image has the executable.
-    const EXECUTABLE: &str;
     /// What the node saves of [`Vault::data_folder`].
     const DATA: DataRules = DataRules { lasting: &[], caches: &[], loss: "it has lost nothing" };
     /// Tells the operator which keys stay and which go when the CPU's security version rises.

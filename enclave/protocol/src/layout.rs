@@ -12,6 +12,8 @@ pub const POLICY: &str = "input/policy.json";
 pub const COLLATERAL: &str = "input/collateral.json";
 /// The simulated CPU. Hardware enclaves never read it.
 pub const SIMULATED_CPU: &str = "input/cpu.json";
+/// The image's measurement, which the host takes in a simulated CPU's place. Hardware never reads it.
+pub const SIMULATED_MEASUREMENT: &str = "input/measurement.json";
 /// Where `tunic smm daemon` listens.
 pub const SMM_ENDPOINT: &str = "input/smm.json";
 /// The secureTCP tunnel's settings, if the node is to join one.

@@ -1,13 +1,10 @@
 //! The four platforms.
 
-use std::path::Path;
+use std::fmt;
 use std::str::FromStr;
-use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tunic_attest::Measurement;
-use tunic_attest::platform::measure;
 
 /// Where an enclave runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,30 +49,6 @@ impl PlatformKind {
     /// The file of an image that holds the measurement of secureTCP's stack.
     pub fn stack_pin(self) -> String {
         format!("stack/{self}.pin")
-    }
-
-    /// The measurement that a simulated CPU gives the `image` of `program`. It covers `file`, which
-    /// is the image's `executable`, and any stack's pin. The libraries count under Gramine, which
-    /// trusts them, and for a program whose own code is one.
-    pub fn simulated_measurement(
-        self,
-        program: &str,
-        executable: &str,
-        file: &Path,
-        image: &Path,
-    ) -> Result<Measurement> {
-        let mut measured = vec![(executable.to_string(), file.to_path_buf())];
-        let pin = (self.stack_pin(), image.join(self.stack_pin()));
-        measured.extend(pin.1.exists().then_some(pin));
-        let libraries = image.join("lib");
-        if self == Self::Direct || libraries.join(format!("libtunic_{program}.so")).exists() {
-            let failure = || format!("cannot list {}", libraries.display());
-            for entry in fs::read_dir(&libraries).with_context(failure)? {
-                let path = entry.with_context(failure)?.path();
-                measured.push((path.strip_prefix(image)?.display().to_string(), path));
-            }
-        }
-        measure(&self.to_string(), &measured).context("cannot measure the program")
     }
 }
 

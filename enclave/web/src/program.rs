@@ -39,7 +39,6 @@ fn staged_settings(vault: &Vault) -> Result<Option<Secret>> {
 
 impl Program for WebProgram {
     const NAME: &str = tls::PROGRAM;
-    const EXECUTABLE: &str = tunic_web_settings::EXECUTABLE;
     const ON_NEW_MICROCODE: &str = "The TLS key is kept: if the old version could leak it, make a \
         new node and revoke the certificate. The data key is replaced.";
 

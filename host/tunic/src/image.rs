@@ -16,6 +16,7 @@ use tunic_web_settings::tls;
 
 use crate::doctor::sgx::DEVICE;
 use crate::process::output_of;
+use crate::simulated_measurement;
 
 /// What a node's folder calls its image. The manifest has this name in it.
 pub const IN_NODE: &str = "image";
@@ -170,12 +171,8 @@ impl Image {
              `make install-gramine build`"
         );
         if !platform.is_signed() {
-            return platform.simulated_measurement(
-                self.name(),
-                self.kind().executable,
-                &self.program(),
-                &self.0,
-            );
+            let Program { name, executable, .. } = self.kind();
+            return simulated_measurement::of(&self.0, name, executable, platform);
         }
         let Ok(sigstruct) = fs::read(self.sigstruct(platform)) else {
             let scratch = tempfile::tempdir()?;

@@ -21,6 +21,7 @@ mod progress;
 #[cfg(test)]
 mod reference;
 mod simulate;
+mod simulated_measurement;
 mod status;
 mod testnet;
 mod torrc;

@@ -165,7 +165,6 @@ impl KeyRequest {
 #[repr(C, align(16))]
 struct Key(Zeroizing<[u8; 16]>);
 
-#[cfg(target_arch = "x86_64")]
 fn egetkey(request: &KeyRequest, key: &mut Key) -> u32 {
     const EGETKEY: u32 = 1;
     let status;
@@ -184,10 +183,4 @@ fn egetkey(request: &KeyRequest, key: &mut Key) -> u32 {
         );
     }
     status
-}
-
-/// SGX is x86-64 only, but verifiers run anywhere.
-#[cfg(not(target_arch = "x86_64"))]
-fn egetkey(_: &KeyRequest, _: &mut Key) -> u32 {
-    u32::MAX
 }

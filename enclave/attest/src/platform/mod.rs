@@ -1,17 +1,16 @@
 //! What an enclave asks of its CPU: who am I, a quote, a report, a sealing key.
 
 mod hardware;
-mod measure;
 pub mod report;
 pub mod simulated;
 
-use std::{fmt, io};
+use std::io;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 pub use hardware::{Hardware, QuotingEnclave};
-pub use measure::measure;
 pub use simulated::{Simulated, SimulatedCpu};
 
 use crate::quote::Processor;
@@ -59,7 +58,8 @@ pub struct OwnReport {
 }
 
 /// The numbers that rise when a flaw is fixed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("CPUSVN {cpu_svn}, ISVSVN {isv_svn}, CONFIGSVN {config_svn}")]
 pub struct SecurityVersions {
     /// Of microcode and firmware.
     pub cpu_svn: Hex<16>,
@@ -72,12 +72,6 @@ pub struct SecurityVersions {
 impl SecurityVersions {
     pub(crate) fn to_bytes(self) -> Vec<u8> {
         [&self.cpu_svn.0[..], &self.isv_svn.to_be_bytes(), &self.config_svn.to_be_bytes()].concat()
-    }
-}
-
-impl fmt::Display for SecurityVersions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CPUSVN {}, ISVSVN {}, CONFIGSVN {}", self.cpu_svn, self.isv_svn, self.config_svn)
     }
 }
 

@@ -49,22 +49,14 @@ pub struct TimeServer {
 }
 
 /// What ties the firmware's elapsed time to the calendar.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum ClockSource {
     /// A signed answer to the node's own nonce.
     Roughtime,
     /// The RTC, as whoever booted the machine had set it.
+    #[display("the RTC at boot")]
     Rtc,
-}
-
-impl std::fmt::Display for ClockSource {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Roughtime => "Roughtime",
-            Self::Rtc => "the RTC at boot",
-        })
-    }
 }
 
 impl Default for ClockTerms {

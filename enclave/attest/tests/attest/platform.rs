@@ -1,9 +1,8 @@
 //! The simulated platform's likeness to hardware.
 
-use std::fs;
 use std::path::Path;
 
-use tunic_attest::platform::{Hardware, Simulated, measure};
+use tunic_attest::platform::{Hardware, Simulated};
 use tunic_attest::*;
 use tunic_simulation::Vendor;
 
@@ -63,23 +62,4 @@ fn vendor_and_cpu_survive_their_files() {
     world.cpu = serde_json::from_str(&serde_json::to_string(&world.cpu).unwrap()).unwrap();
     assert!(world.verdict().is_ok());
     assert!(serde_json::from_str::<Vendor>(&json.replace(r#""key":"30"#, r#""key":"31"#)).is_err());
-}
-
-#[test]
-fn a_measurement_follows_label_names_and_contents_but_not_paths() {
-    let dir = tempfile::tempdir().unwrap();
-    for (file, content) in [("a", "one"), ("copy", "one"), ("b", "onf")] {
-        fs::write(dir.path().join(file), content).unwrap();
-    }
-    let of = |label, files: &[(&str, &str)]| {
-        let files: Vec<_> =
-            files.iter().map(|&(name, file)| (name.into(), dir.path().join(file))).collect();
-        measure(label, &files)
-    };
-    let base = of("tor", &[("x", "a"), ("y", "a")]).unwrap();
-    assert_eq!(base, of("tor", &[("y", "copy"), ("x", "a")]).unwrap());
-    assert_ne!(base, of("tor", &[("x", "a"), ("y", "b")]).unwrap());
-    assert_ne!(base, of("tor", &[("x", "a"), ("z", "a")]).unwrap());
-    assert_ne!(base, of("nginx", &[("x", "a"), ("y", "a")]).unwrap());
-    assert!(of("tor", &[("x", "gone")]).unwrap_err().to_string().contains("gone"));
 }

@@ -283,7 +283,7 @@ fn open_vault<P: Program>(
         Ok(())
     };
     request.setup.map_or(Ok(()), |setup| require_serves(setup.role))?;
-    let platform = platform::open::<P>(kind, folder)?;
+    let platform = platform::open(kind, folder)?;
     let (vault, notices) = Vault::open(folder, kind, platform, request.setup)?;
     require_serves(vault.role())?;
     notices.iter().for_each(|notice| program.log(Severity::Notice, notice));

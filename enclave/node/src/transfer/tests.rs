@@ -28,7 +28,6 @@ struct Handed {
 
 impl Program for Stub {
     const NAME: &str = Role::Relay.program();
-    const EXECUTABLE: &str = "";
     const DATA: DataRules = DataRules { lasting: &["lasting"], caches: &[], loss: "" };
     const ON_NEW_MICROCODE: &str = "";
     type Settings = ();

@@ -67,7 +67,6 @@ fn new_label(vault: &Vault, policy: Option<&Policy>, now: u64) -> Result<KeyLabe
 
 impl Program for TorProgram {
     const NAME: &str = tunic_torrc::PROGRAM;
-    const EXECUTABLE: &str = tunic_torrc::EXECUTABLE;
     // tor obeys other files there too, such as an authority's `approved-routers`.
     const DATA: DataRules = DataRules {
         lasting: &["state", "key-pinning-journal", "router-stability", "sr-state"],

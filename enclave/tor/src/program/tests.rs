@@ -12,12 +12,13 @@ use tunic_protocol::{PlatformKind, layout};
 use tunic_signing::{Drafting, PolicyKey};
 use tunic_simulation::Vendor;
 use tunic_torrc::keys::RSA_IDENTITY;
-use tunic_torrc::{EXECUTABLE, Entry, PROGRAM, staged};
+use tunic_torrc::{Entry, staged};
 
 use super::confined::tests::{holding, label, made, served};
 use super::*;
 
 const NOW: u64 = 1_800_000_000;
+const BUILD: Measurement = Measurement([7; 32]);
 
 /// It takes any configuration, and has the keys that the test gives it.
 struct AnyTor(Arc<Mutex<TorKeys>>);
@@ -65,6 +66,7 @@ impl Host {
         files::make_folder(&host.folder.path().join(layout::SEALED)).unwrap();
         let cpu = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL);
         host.write(layout::SIMULATED_CPU, &serde_json::to_vec(&cpu).unwrap());
+        host.write(layout::SIMULATED_MEASUREMENT, &serde_json::to_vec(&BUILD).unwrap());
         host.write(layout::POLICY, policy.as_bytes());
         host
     }
@@ -89,7 +91,7 @@ impl Host {
     /// The state of a node that no enclave has opened.
     fn vault(&self) -> Vault {
         let cpu = Vendor::generate(NOW).new_cpu(0, Vendor::CURRENT_LEVEL);
-        let platform = Arc::new(Simulated::new(cpu, Measurement([7; 32])));
+        let platform = Arc::new(Simulated::new(cpu, BUILD));
         Vault::open(self.folder.path(), PlatformKind::Native, platform, self.setup).unwrap().0
     }
 
@@ -136,11 +138,9 @@ fn tor_neither_makes_nor_opens_a_node_in_the_web_role() {
     assert!(!folder.join(layout::RECORD).exists());
 
     // Whoever has broken an older microcode can seal any record to tor's build.
-    let (kind, own) = (PlatformKind::Native, Path::new("/proc/self/exe"));
-    let build = kind.simulated_measurement(PROGRAM, EXECUTABLE, own, &folder).unwrap();
     let cpu = serde_json::from_slice(&std::fs::read(folder.join(layout::SIMULATED_CPU)).unwrap());
-    let platform = Arc::new(Simulated::new(cpu.unwrap(), build));
-    Vault::open(&folder, kind, platform, host.setup.take()).unwrap();
+    let platform = Arc::new(Simulated::new(cpu.unwrap(), BUILD));
+    Vault::open(&folder, PlatformKind::Native, platform, host.setup.take()).unwrap();
     host.assert_refuses(init(&[]), "the web role needs the web image");
 }
 

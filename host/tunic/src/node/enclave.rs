@@ -126,6 +126,10 @@ impl Folder {
         let (image, platform) = (self.image()?, self.settings.platform);
         image.require(platform)?;
         self.mend_modes();
+        if !platform.is_signed() {
+            let measurement = serde_json::to_vec(&image.measurement(platform)?)?;
+            files::write(&self.path(layout::SIMULATED_MEASUREMENT), measurement)?;
+        }
         // Gramine's own limit on descriptors is high, and the host's must allow as many.
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
