@@ -1,8 +1,8 @@
 //! The loop between the program's link and the wire.
 //!
 //! A wake-up costs more than many packets do. So the stack rings once for a whole round's events,
-//! and not at all for those that only update the program's books. Commands end a pause for
-//! packets no sooner, or each batch of replies would bring a smaller batch of requests.
+//! and not at all for those that only update the program's books. Packets come in batches already,
+//! as the forwarder polls.
 
 use std::ffi::c_int;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -29,15 +29,13 @@ pub struct Server {
     bell: Bell,
     packet_bell: PacketBell,
     clock: Clock,
-    /// Until when packets gather, by the host's time.
-    pause_end: Duration,
     payload: Vec<u8>,
 }
 
 impl Server {
     pub fn new(wire: Wire<'static>, link: Link, bell: Bell, packet_bell: PacketBell) -> Self {
-        let (clock, pause_end, payload) = Default::default();
-        Self { wire, link, bell, packet_bell, clock, pause_end, payload }
+        let (clock, payload) = Default::default();
+        Self { wire, link, bell, packet_bell, clock, payload }
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -48,9 +46,7 @@ impl Server {
             let is_serving = !self.clock.has_program_hung();
             if is_serving {
                 self.wire.transmit();
-                if self.clock.host() >= self.pause_end {
-                    self.wire.receive();
-                }
+                self.wire.receive();
                 self.report()?;
                 self.wire.transmit();
             }
@@ -100,7 +96,7 @@ impl Server {
 
     /// `false` once the program is gone.
     fn sleep(&mut self, is_serving: bool) -> Result<bool> {
-        let for_wire = if is_serving { self.await_packets() } else { c_int::MAX };
+        let for_wire = if is_serving { milliseconds(self.wire.fall_asleep()) } else { c_int::MAX };
         let timeout = match for_wire {
             0 => 0,
             _ => self.link.channel.fall_asleep(Urgency::Low)?.min(for_wire),
@@ -113,19 +109,6 @@ impl Server {
         self.link.channel.wake_up();
         self.wake_up(rang[1]);
         Ok(!rang[0] || self.bell.silence())
-    }
-
-    /// For how many milliseconds the wire lets us sleep.
-    fn await_packets(&mut self) -> c_int {
-        let pause = self.pause_end.saturating_sub(self.clock.host());
-        if !pause.is_zero() && !self.wire.stack.has_events() {
-            return milliseconds(self.wire.patience().map_or(pause, |it| it.min(pause)));
-        }
-        let longest = self.wire.fall_asleep();
-        if self.wire.is_pausing() {
-            self.pause_end = self.pause_end.max(self.clock.host() + longest);
-        }
-        milliseconds(longest)
     }
 
     fn wake_up(&mut self, rang: bool) {

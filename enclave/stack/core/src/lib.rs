@@ -5,7 +5,6 @@
 
 #![deny(unsafe_code)]
 
-mod pace;
 pub mod packets;
 pub mod settings;
 pub mod stack;

@@ -11,7 +11,6 @@ use std::time::Duration;
 use tunic_sockets_core::join::{DROP_REASONS, Totals};
 
 use crate::Stack;
-use crate::pace::{PAUSE, Pace};
 use crate::packets::{Malformed, Port};
 
 /// The most packets that the stack takes before the program has its turn.
@@ -85,7 +84,8 @@ pub struct Wire<'m> {
     next_tick: Duration,
     /// Since when the outgoing ring has had no room.
     full_since: Option<Duration>,
-    pace: Pace,
+    /// In and out, since [`Self::take_packets`].
+    packets: u64,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
     refusals: [u64; DROP_REASONS.len()],
@@ -107,7 +107,7 @@ impl<'m> Wire<'m> {
             now: Duration::ZERO,
             next_tick: Duration::ZERO,
             full_since: None,
-            pace: Pace::default(),
+            packets: 0,
             incoming: Vec::new(),
             outgoing: vec![0; mtu.into()],
             refusals: Default::default(),
@@ -140,7 +140,7 @@ impl<'m> Wire<'m> {
             self.refusals[DropReason::Malformed as usize] += 1;
         }
         while let Some(received) = self.port.receive(&mut self.incoming) {
-            self.pace.count(1);
+            self.packets += 1;
             let opened = match received {
                 Ok(()) => self.tunnel.open(self.now, &self.incoming, &mut self.port),
                 Err(Malformed) => Err(DropReason::Malformed),
@@ -169,7 +169,7 @@ impl<'m> Wire<'m> {
             }
         }
         if count > 0 {
-            self.pace.count(count);
+            self.packets += count;
             self.port.publish();
         }
         if !self.port.has_room() {
@@ -192,25 +192,23 @@ impl<'m> Wire<'m> {
         }
     }
 
-    /// After [`Self::transmit`]: returns how long the caller may sleep, and asks to be woken
-    /// unless that is only a pause.
-    pub fn fall_asleep(&mut self) -> Duration {
+    /// After [`Self::transmit`]: how long the caller may sleep if no packet comes.
+    pub fn longest_sleep(&self) -> Duration {
         if self.has_work() {
             return Duration::ZERO;
         }
-        let longest = self.patience().unwrap_or(TICK).min(self.next_tick.saturating_sub(self.now));
-        if self.pace.should_pause() {
-            longest.min(PAUSE)
-        } else if self.port.fall_asleep() {
-            longest
-        } else {
-            Duration::ZERO
-        }
+        self.patience().unwrap_or(TICK).min(self.next_tick.saturating_sub(self.now))
     }
 
-    /// Whether the last sleep that [`Self::fall_asleep`] has allowed is a pause.
-    pub fn is_pausing(&self) -> bool {
-        self.pace.has_paused()
+    /// As [`Self::longest_sleep`], and asks to be woken for a packet.
+    pub fn fall_asleep(&mut self) -> Duration {
+        let longest = self.longest_sleep();
+        if !longest.is_zero() && self.port.fall_asleep() { longest } else { Duration::ZERO }
+    }
+
+    /// How many packets have passed since the last call.
+    pub fn take_packets(&mut self) -> u64 {
+        std::mem::take(&mut self.packets)
     }
 
     /// Says that we need no wake-up.

@@ -324,11 +324,9 @@ fn a_ring_that_is_not_read_leaves_the_packets_with_the_stack() {
 }
 
 #[test]
-fn a_busy_node_pauses_and_an_idle_one_sleeps() {
+fn a_node_that_has_sent_all_sleeps_until_the_tunnels_timers() {
     let mut world = World::joined();
-    assert_eq!(world.wire.fall_asleep(), Duration::from_secs(1));
     (0..100).for_each(|_| world.queue(20));
     world.round(&[]);
-    assert_eq!(world.wire.fall_asleep(), Duration::from_millis(2));
     assert_eq!(world.wire.fall_asleep(), Duration::from_secs(1));
 }

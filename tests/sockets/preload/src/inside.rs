@@ -16,6 +16,8 @@ use tunic_stack::PacketBell;
 use tunic_stack_core::packets::Port;
 use tunic_stack_core::wire::{Encapsulation, Wire, milliseconds};
 
+use crate::pace::{PAUSE, Pace};
+
 fn now() -> Duration {
     Duration::from_nanos(tunic_node::stack::clock())
 }
@@ -23,6 +25,7 @@ fn now() -> Duration {
 pub struct Inside {
     wire: Wire<'static>,
     bell: PacketBell,
+    pace: Pace,
     /// Whether the next batch of events starts with a batch of packets.
     is_round_due: bool,
     /// Whether a thread sleeps, and has not been rung for.
@@ -35,7 +38,7 @@ impl Inside {
         let bell = PacketBell::open()?;
         let port = Port::enclave(tunic_stack::packet_memory()?, bell.port);
         let wire = Wire::new(stack, tunnel, port, settings.mtu);
-        Ok(Self { wire, bell, is_round_due: true, must_ring: false })
+        Ok(Self { wire, bell, pace: Pace::default(), is_round_due: true, must_ring: false })
     }
 }
 
@@ -55,7 +58,12 @@ impl Carrier for Inside {
 
     fn fall_asleep(&mut self, _: Urgency) -> c_int {
         self.must_ring = true;
-        milliseconds(self.wire.fall_asleep())
+        let is_pause = !self.wire.has_work() && self.pace.should_pause(self.wire.take_packets());
+        milliseconds(if is_pause {
+            self.wire.longest_sleep().min(PAUSE)
+        } else {
+            self.wire.fall_asleep()
+        })
     }
 
     fn wake_up(&mut self, rang: bool) {

@@ -4,6 +4,7 @@
 //! `tests/harness/layer.py` sets them.
 
 mod inside;
+mod pace;
 mod tunnels;
 
 use std::fs::{self, File};
