@@ -49,7 +49,9 @@ def continues(identity: Json | None, earlier: Json) -> bool:
         return False
     pairs = [(identity.get(name), earlier.get(name)) for name in identity.keys() | earlier.keys()]
     return all(
-        old.items() <= new.items() if isinstance(old, dict) and isinstance(new, dict) else new == old
+        old.items() <= new.items()
+        if isinstance(old, dict) and isinstance(new, dict)
+        else new == old
         for new, old in pairs
     )
 
