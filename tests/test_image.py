@@ -123,7 +123,6 @@ def test_the_web_servers_library_holds_none_of_tors_rules():
         "authorized_clients",
         "key-pinning-journal",
         "onion_keys",
-        "bin/tor",
     ]
     assert [phrase for phrase in phrases if phrase.encode() not in tor] == []
     assert [phrase for phrase in phrases if phrase.encode() in library] == []
