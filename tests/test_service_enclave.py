@@ -35,8 +35,8 @@ def relay(request, tmp_path_factory):
             lab.sign(lambda draft: re.sub(r"(?m)^simulated_root.*\n", "", draft))
         else:
             host.put(emulator.EMULATOR, f"{PREFIX}/bin/tunic-emulator")
-            for file in (IMAGE / "emulated").iterdir():
-                host.put(file, f"{PREFIX}/image/emulated/{file.name}")
+            for file in [*(IMAGE / "emulated").rglob("*.*"), IMAGE / "stack/emulated.pin"]:
+                host.put(file, f"{PREFIX}/image/{file.relative_to(IMAGE)}")
             host.write(f"{DROP_INS}/ptrace.conf", "[Service]\nSystemCallFilter=ptrace\n")
             host.run("systemctl", "daemon-reload")
         host.put(lab.policy, "/etc/tunic/policy.json")
