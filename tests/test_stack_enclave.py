@@ -168,3 +168,10 @@ def test_a_stack_that_hangs_at_its_start_does_not_hold_up_a_stop(tmp_path, path)
         node.process.terminate()
         node.process.wait(60)
         assert not any(map(processes.is_running, family))
+
+
+def test_a_listener_on_another_address_than_the_tunnels_is_refused(lab, path):
+    node = admitted(lab, path)
+    torrc = node.dir / "torrc"
+    torrc.write_text(torrc.read_text().replace(INNER, "198.51.100.99"))
+    assert "198.51.100.99, which is not among the addresses in" in refusal("run", node.dir)

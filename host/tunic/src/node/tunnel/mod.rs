@@ -14,6 +14,7 @@ use rustix::fs::{SealFlags, fcntl_add_seals};
 use tunic_common::files;
 use tunic_protocol::layout;
 use tunic_stack_core::packets;
+use tunic_torrc::staged;
 
 pub use attachment::Attachment;
 pub use settings::{Settings, TUNNEL};
@@ -21,6 +22,7 @@ pub use settings::{Settings, TUNNEL};
 use super::folder::Folder;
 use super::memory::Memory;
 use crate::Refused;
+use crate::torrc::StagedText;
 
 /// The stack's manifest has this name in it.
 pub const LINK: &str = "input/packets";
@@ -64,8 +66,24 @@ impl Folder {
     }
 }
 
+/// Refuses a listener that no later start could open either.
+fn require_inner_listeners(folder: &Folder, settings: &Settings) -> Result<()> {
+    let torrc = StagedText::parse(&fs::read(folder.path(staged::TORRC)).unwrap_or_default());
+    for (option, address) in torrc.listeners() {
+        let ip = address.ip();
+        let is_inner = settings.inner.addresses().any(|inner| inner == ip);
+        let message = format!(
+            "{option} is on {ip}, which is not among the addresses in {TUNNEL}; correct one of \
+             the two, or mark an address that is only published with NoListen"
+        );
+        ensure!(is_inner || ip.is_loopback() || ip.is_unspecified(), Refused(message));
+    }
+    Ok(())
+}
+
 /// Makes the packet memory for the next enclave in `folder`, and has the forwarder serve it.
 pub fn attach(folder: &Folder, mut settings: Settings) -> Result<(Memory, Attachment)> {
+    require_inner_listeners(folder, &settings)?;
     resolver::warn(folder);
     let memory = Memory::new("tunic-packets", folder.path(LINK))?;
     memory.file.set_len(size_of::<packets::Memory>() as u64)?;
