@@ -196,7 +196,7 @@ def test_a_helper_stops_with_the_cause_when_its_program_dies(layer):
     port = int(program.stdout.readline())
     program.kill()
     assert layer.helper.wait(10) == 2
-    assert "its enclave was killed or has crashed" in layer.helper.stderr.read()
+    assert "its enclave has ended abruptly" in layer.helper.stderr.read()
     assert not is_listening(port)
 
 

@@ -48,7 +48,7 @@ def test_the_helper_owns_the_connections_and_the_enclave_only_one(lab):
     ("victim", "causes"),
     [
         ("helper", ["its helper has ended", "the socket helper ended (signal: 9"]),
-        ("enclave", ["its enclave was killed or has crashed", "the enclave ended (signal: 9"]),
+        ("enclave", ["its enclave has ended abruptly", "the enclave ended (signal: 9"]),
         ("tunic", []),
     ],
 )

@@ -20,7 +20,7 @@ pub struct Bell {
 }
 
 fn is_gone(peer: &str) -> ! {
-    stop(format_args!("its {peer} has ended. Start the node again."))
+    stop(format_args!("its {peer} has ended."))
 }
 
 /// Takes our end of the memory that `variable` names, and connects to `peer`, which has the other.

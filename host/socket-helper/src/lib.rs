@@ -57,7 +57,7 @@ pub fn serve(memory: BorrowedFd, mut ready: impl Write) -> Result<()> {
     relay(&mut table, &bell)
         .and_then(|()| table.hand_over(Instant::now() + FAREWELL_TIMEOUT, &bell))
         .context("the socket helper stops")?;
-    ensure!(table.heard_goodbye, "the socket helper stops: its enclave was killed or has crashed");
+    ensure!(table.heard_goodbye, "the socket helper stops: its enclave has ended abruptly");
     Ok(())
 }
 

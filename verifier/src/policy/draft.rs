@@ -139,9 +139,12 @@ pub fn render(policy: &Policy) -> String {
         }
         None => "\n# [bandwidth]\n# percent_of_peak = 105\n# floor_kb = 100".into(),
     });
-    lines.extend(policy.tunnel.iter().map(|TunnelTerms { roles, gateways }| {
-        format!("\n[tunnel]\nroles = {}\ngateways = {}", array(roles), array(gateways))
-    }));
+    lines.push(match &policy.tunnel {
+        Some(TunnelTerms { roles, gateways }) => {
+            format!("\n[tunnel]\nroles = {}\ngateways = {}", array(roles), array(gateways))
+        }
+        None => "\n# [tunnel]\n# roles = [\"relay\"]\n# gateways = [] # Empty accepts any.".into(),
+    });
     lines.push(draft_trusted_path::render(policy.trusted_path.as_ref()));
     for (program, releases) in &policy.programs {
         let table = if program.contains('.') { quoted(program) } else { program.clone() };

@@ -26,10 +26,9 @@ pub fn check(
     address: &str,
     timeout: Duration,
 ) -> Result<(Seen, Result<Attested, Refusal>)> {
-    let stream = address.to_socket_addrs().and_then(|found| Bounded::connect(found, timeout));
-    let stream = stream.with_context(|| {
-        format!("cannot connect to {address}; give a relay's ORPort as HOST:PORT")
-    })?;
+    let failure = || format!("cannot connect to {address}");
+    let found = address.to_socket_addrs().context("give a relay's ORPort as HOST:PORT");
+    let stream = found.and_then(|it| Ok(Bounded::connect(it, timeout)?)).with_context(failure)?;
     let mut seen = Seen { reached: stream.peer()?.ip(), published: Vec::new() };
     // tor's certificate is self-made. The CERTS cell vouches for it.
     let mut tls = tls::client()?

@@ -59,7 +59,7 @@ impl Companion {
     /// As [`Self::exit`], and fails if it was killed.
     pub fn finish(&mut self) -> Result<()> {
         match self.exit()?.filter(|exit| exit.signal().is_some()) {
-            Some(exit) => bail!("the {} ended ({exit}), and the enclave with it", self.name),
+            Some(exit) => bail!("the {} ended ({exit}), and the node's enclave with it", self.name),
             None => Ok(()),
         }
     }
