@@ -50,8 +50,7 @@ def make_initrd(folder, with_tunic):
     files |= {"bin/probe": PARTS / "probe", "e1000.ko": PARTS / "e1000.ko"}
     if with_tunic:
         files |= {"bin/tunic": TUNIC, "image/bin/tor": OUR_TOR}
-        others = "tor.manifest.template", "render", "stack/native.pin"
-        files |= {f"image/{name}": IMAGE / name for name in others}
+        files |= {f"image/{name}": IMAGE / name for name in ("tor.manifest.template", "render")}
         loaded = subprocess.check_output(["ldd", TUNIC, OUR_TOR], text=True)
         files |= {path[1:]: path for path in re.findall(r"(/\S+) \(0x", loaded)}
     tree = folder / "initrd"

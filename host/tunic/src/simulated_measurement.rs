@@ -8,9 +8,10 @@ use tunic_attest::Measurement;
 use tunic_attest::crypto::sha256;
 use tunic_protocol::PlatformKind;
 
-/// The measurement that a simulated CPU gives the `image` of `program`. It covers the `executable`
-/// and any stack's pin. The libraries count under Gramine, which trusts them, and for a program
-/// whose own code is one.
+/// The measurement that a simulated CPU gives the `image` of `program`. It covers the `executable`.
+/// The libraries count under Gramine, which trusts them, and for a program whose own code is one.
+///
+/// A controller measures releases that are newer than itself, so this cannot change.
 pub fn of(
     image: &Path,
     program: &str,
@@ -18,8 +19,6 @@ pub fn of(
     kind: PlatformKind,
 ) -> Result<Measurement> {
     let mut measured = vec![(executable.to_string(), image.join(executable))];
-    let pin = (kind.stack_pin(), image.join(kind.stack_pin()));
-    measured.extend(pin.1.exists().then_some(pin));
     let libraries = image.join("lib");
     if kind == PlatformKind::Direct || libraries.join(format!("libtunic_{program}.so")).exists() {
         let failure = || format!("cannot list {}", libraries.display());
