@@ -160,7 +160,7 @@ fn ipv6_and_a_second_mtcp_are_refused() {
     let id = rig.sockets.open(Family::V6, Kind::Stream);
     rig.sockets.connect(id, Address::Ip(SocketAddr::new(address.into(), PORT))).unwrap_err();
     assert_eq!(error_of(&mut rig, id), Some(ENETUNREACH));
-    let refusal = |settings| tunic_stack_mtcp::start(&settings).err().unwrap().to_str().unwrap();
+    let refusal = |settings| tunic_stack_mtcp::start(&settings).err().unwrap();
     assert!(refusal(Settings { ipv6: Some(address), ..settings(OWN, 1) }).contains("no IPv6"));
     assert!(refusal(settings(OWN, 1)).contains("only one"));
 }
