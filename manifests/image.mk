@@ -9,7 +9,7 @@ SIGN_WEB_IF_ABLE := $(if $(CAN_SIGN),sign-web,web-image)
 
 # The script decides what is out of date, because make cannot see Gramine or a
 # library come, go, or change to a file with an older date.
-image: $(BUILD)/tor/tunic-tor $(GEOIP)
+image: $(BUILD)/tor/tunic-tor $(TOR_DATA)
 	@scripts/update-image $< $(IMAGE)
 
 # A changed image is replaced whole, so a signature that is there is current.

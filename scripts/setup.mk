@@ -37,5 +37,5 @@ $(VENV): requirements.txt | setup
 debian-tor: | setup
 	@scripts/unpack-debian tor $(BUILD)/debian-tor
 
-install-gramine: ## Add the apt sources of Gramine and Intel, and install Gramine
+install-gramine: ## Add Gramine's apt source, and install Gramine
 	scripts/install-gramine

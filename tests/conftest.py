@@ -12,8 +12,8 @@ from harness.trusted_path import Machine
 from harness.web import Authority, WebLab
 
 # `make test-upgrade` runs these, as they need a build of the last release, and
-# `make test-faults` those that take long.
-collect_ignore = ["upgrade", "faults"]
+# `make test-faults` and `make test-intel` those that take long.
+collect_ignore = ["upgrade", "faults", "intel"]
 
 # These files take longest. They start first, so that all lanes end at about the same time.
 LONGEST = [

@@ -9,7 +9,7 @@ ON_EMULATED := admission confined_keys dishonest_operator enclave_config gateway
 PREVIOUS_COMMIT := b29064b29cefbe1f34e142b2370177c5a5c8aea9
 PREVIOUS := $(BUILD)/previous-release
 
-.PHONY: test-release test-emulated test-mtcp test-upgrade test-faults previous-release
+.PHONY: test-release test-emulated test-mtcp test-upgrade test-faults test-intel previous-release
 
 # MTCP_DIR changes the images, so only one step sees it, and the next builds them again without.
 # Nor may a leftover variable narrow a step.
@@ -23,6 +23,7 @@ test-release: ## Run everything, and fail on any skip; needs root, Gramine and M
 	$(STEP) test-emulated PYTEST_ARGS='-m "not mtcp"'
 	$(STEP) test-upgrade
 	$(STEP) test-faults
+	$(STEP) test-intel
 	$(STEP) test-upstream fuzz-targets
 	$(STEP) check-release
 
@@ -41,6 +42,9 @@ test-upgrade: previous-release build deb test-hosts firmware-simulator $(VENV) |
 
 test-faults: build deb test-hosts monitoring-tools $(VENV) | setup-test ## Cause faults on hosts, and see that status names them
 	$(PYTEST) tests/faults
+
+test-intel: build deb test-hosts test-hosts-debian-13 $(VENV) | setup-test ## Take Debian 12 and 13 hosts through a TCB recovery, lost keys and outages
+	$(PYTEST) tests/intel
 
 previous-release: | setup
 	@tests/upgrade/build-release $(PREVIOUS_COMMIT) $(PREVIOUS)

@@ -117,6 +117,11 @@ RUNNING, GUARD = 'tor_relay_flag{type="Running"}', 'tor_relay_flag{type="Guard"}
 SGX_FLAG = 'tunic_relay_flag{type="SGX"}'
 STANDBY = 'tunic_standby_ready{instance="b",node="r",identity="X"}'
 SIX = 'tunic_orport_reachable{ip_version="6",orport="b:1"}'
+TCB_NOW, TCB_AHEAD = (
+    f'tunic_node_tcb_accepted{{evaluation="{it}"}}' for it in ("current", "early")
+)
+PCCS = 'tunic_sgx_pccs_up{instance="a"}'
+CACHED = 'tunic_sgx_certificate_expiry_timestamp_seconds{instance="a"}'
 OFF_THE_NETWORK = {RUNNING: 0, GUARD: 0, "tunic_bootstrapped": 0}
 
 ON_THE_METRICS_PORT = {
@@ -183,6 +188,11 @@ ON_THE_METRICS_PORT = {
     ),
 }
 ELSEWHERE = {
+    "old bios": Case("TcbNotAccepted", {TCB_NOW: 0, TCB_AHEAD: 0}),
+    "recovery ahead": Case("TcbRecoveryAhead", {TCB_NOW: 1, TCB_AHEAD: 0}),
+    "pccs down": Case("PccsDown", {PCCS: 0, CACHED: 80 * DAY}),
+    "pccs long down": Case("PccsDown PckCacheExpiring", {PCCS: 0, CACHED: 6 * DAY}),
+    "a cloud's short cache": Case("", {PCCS: 1, CACHED: DAY}),
     "node down": Case("NodeDown", {"tunic_node_up": 0}),
     "host down": Case("HostDown", {name: GONE for name in RELAY | FLEET if '"b"' not in name}),
     "no hosts": Case("NoHosts", dict.fromkeys(RELAY | FLEET, GONE)),

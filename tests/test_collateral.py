@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
-from harness.pccs import API, Pccs, fmspc_of
-from harness.tools import ROOT
+from harness.lab import setting
+from harness.pccs import API, Pccs, evaluation_of, fmspc_of
+from harness.tools import ROOT, faketime
 
 MODELS = [f"53494d00000{model}" for model in range(4)]
 OUT = Path("collateral.json")
@@ -90,6 +91,71 @@ def test_a_refresh_covers_the_models_in_the_file(tunic, pccs, refresh):
     assert pccs.requests[-1].endswith("update=early")
 
 
+def evaluations(file=OUT):
+    return {evaluation_of([entry]) for entry in json.loads(file.read_text())}
+
+
+def demand(tunic, evaluation):
+    draft = tunic("policy", "show", "net/policy.json", "--draft").stdout
+    Path("draft").write_text(setting("min_tcb_evaluation", evaluation)(draft))
+    tunic("policy", "sign", "net/policy.json", "--draft", "draft", "--key", "net/signer.key")
+
+
+@pytest.mark.parametrize(("is_intel", "fetched"), [(True, 2), (False, 3)])
+def test_it_fetches_the_oldest_evaluation_that_the_policy_takes(
+    tunic, pccs, refresh, keeps_the_file, is_intel, fetched
+):
+    pccs.lists_models = is_intel
+    pccs.later = [issue(tunic, "--require-tcb-level", level) for level in "67"]
+    refresh("--look-ahead")
+    assert (evaluations(), evaluations(Path("collateral-early.json"))) == ({1}, {3})
+    demand(tunic, 2)
+    refresh()
+    assert evaluations() == {fetched}
+    demand(tunic, 4)
+    keeps_the_file("demands TCB evaluation 4, and the service's newest is 3")
+
+
+@pytest.mark.parametrize("is_intel", [True, False])
+def test_one_early_fetch_breaks_no_later_one(tunic, pccs, refresh, is_intel):
+    pccs.lists_models, pccs.later = is_intel, [issue(tunic, "--require-tcb-level", "6")]
+    refresh("--early", "--fmspc", MODELS[0])
+    refresh("--fmspc", MODELS[1])
+    assert evaluations() == {2}
+    pccs.entries, pccs.later = issue(tunic, "--require-tcb-level", "7"), []
+    refresh()
+    assert evaluations() == {3}
+
+
+def test_every_model_is_the_default_and_a_forgotten_one_stays_until_it_expires(
+    tunic, pccs, refresh, monkeypatch
+):
+    pccs.lists_models = True
+    refresh()
+    assert models_held() == MODELS
+    pccs.entries[1]["tcb_info_signature"] = pccs.entries[0]["tcb_info_signature"]
+    del pccs.entries[3]
+    assert refresh().stdout.count("kept, until it expires") == 2
+    assert models_held() == MODELS
+    for name, value in faketime("+40d").items():
+        monkeypatch.setenv(name, value)
+    pccs.entries = issue(tunic)[:3]
+    assert f"left out FMSPC {MODELS[3]}" in refresh().stdout
+    assert models_held() == MODELS[:3]
+
+
+def test_the_pccs_stands_in_when_the_first_service_fails(pccs, refresh, monkeypatch):
+    with Pccs(lists_models=True) as intel:
+        intel.entries = pccs.entries
+        monkeypatch.setenv("TUNIC_PCCS_URL", pccs.url)
+        pccs.url = intel.url
+        refresh("--all")
+        assert models_held() == MODELS and not pccs.requests
+        intel.is_down = True
+        assert "cannot get" in refresh("--all").stdout
+        assert models_held() == MODELS and pccs.requests
+
+
 def test_models_come_from_evidence_and_a_stranger_cannot_spoil_the_refresh(tunic, pccs, refresh):
     Path("evidence").write_text(evidence_item(tunic, 0))
     items = [evidence_item(tunic, 1), evidence_item(tunic, 3), "", "tunic-evidence\n"]
@@ -163,7 +229,12 @@ def test_a_private_tls_certificate_must_be_named(pccs, refresh, keeps_the_file):
     pccs.socket = context.wrap_socket(pccs.socket, server_side=True)
     pccs.url = pccs.url.replace("http", "https")
     keeps_the_file("--tls-ca")
-    assert "Wrote" in refresh("--tls-ca", "cert").stdout
+    keeps_the_file("not a file of PEM certificates", "--tls-ca", "key")
+    subprocess.run([*command, "-keyout", "old-key", "-out", "old"], check=True, capture_output=True)
+    keeps_the_file("--tls-ca", "--tls-ca", "old")
+    both = f"# Ours\n{Path('old').read_text()}\n{Path('cert').read_text()}"
+    Path("both").write_text("\ufeff" + both, newline="\r\n")
+    assert "Wrote" in refresh("--tls-ca", "both").stdout
 
 
 def test_intels_own_documents_are_taken_while_they_are_valid(pccs, refresh, monkeypatch):
@@ -172,10 +243,10 @@ def test_intels_own_documents_are_taken_while_they_are_valid(pccs, refresh, monk
     arguments = ("--fmspc", fmspc_of(pccs.entries[0]))
     assert "expired at 2025-07-19" in refresh(*arguments, status=2, policy=()).stderr
 
-    faketime = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)
-    if not faketime:
+    library = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)
+    if not library:
         pytest.skip("libfaketime is not installed, and Intel's sample has expired")
-    monkeypatch.setenv("LD_PRELOAD", str(faketime))
+    monkeypatch.setenv("LD_PRELOAD", str(library))
     monkeypatch.setenv("FAKETIME", "@2025-06-25 00:00:00")
     assert "SIMULATED" not in refresh(*arguments, policy=()).stdout
     assert json.loads(OUT.read_text()) == pccs.entries

@@ -6,11 +6,15 @@ cannot be staged: their tests are in host/tunic/src/doctor/hardware.rs.
 
 import contextlib
 import json
+import os
+import struct
+import time
 
 import pytest
 from harness import hosts, intel, releases
-from harness.tools import HAS_GRAMINE
+from harness.tools import HAS_GRAMINE, tunic
 
+DAY = 86400
 USER = "_tunic-first"
 SETTINGS = "/etc/sgx_default_qcnl.conf"
 IMAGE = f"/usr/lib/tunic/{releases.VERSION}/image"
@@ -19,7 +23,7 @@ CHRONY = "/etc/chrony/chrony.conf"
 START_CHRONY = "systemd-run --collect -u time-daemon -p Type=exec /usr/sbin/chronyd -n -x"
 CERTIFICATES = "/etc/ssl/certs"
 # These depend on the machine that runs the tests, and on its build.
-NOT_STAGED = {"cpu", "bios", "flc"} | (set() if HAS_GRAMINE else {"gramine"})
+NOT_STAGED = {"cpu", "bios", "flc", "memory"} | (set() if HAS_GRAMINE else {"gramine"})
 
 
 @pytest.fixture(scope="module")
@@ -32,13 +36,18 @@ def host(tmp_path_factory):
         host.install(*releases.current().debs)
         for path, text in (intel.AESMD | intel.QUOTE_PROVIDER).items():
             host.write(path, text)
-        host.write(SETTINGS, f'{{\n  // Ours\n  "pccs_url": "{pccs.url}/sgx/certification/v4/"\n}}')
+        url = f'"pccs_url": "{pccs.url}/sgx/certification/v4/"'
+        host.write(SETTINGS, f'{{\n  // Ours\n  {url},\n  "pck_cache_expire_hours": 2160\n}}')
+        host.vendor = folder / "vendor"
+        tunic("policy", "init", folder / "net", "--simulated-vendor", host.vendor)
+        host.put(folder / "net/policy.json", "/etc/tunic/policy.json")
         host.put(pccs.certificate, "/usr/local/share/ca-certificates/pccs.crt")
         host.sh(f"""
             update-ca-certificates
             useradd --system --groups sgx {USER}
             mkdir /etc/tunic/instances/first
             install -m 660 -g sgx /dev/null /dev/sgx_enclave
+            systemctl stop tunic-pccs.timer
             systemctl start aesmd
             apt-get install --yes --no-install-recommends chrony
         """)
@@ -115,7 +124,6 @@ FAULTS = {
     "pccs down": (both(DEAD_PCCS, answering(1)), "pccs", "cannot reach"),
     "pccs too old": (editing(SETTINGS, "s,/v4/,/v2/,"), "pccs", "HTTP 404"),
     "pccs untrusted": (hiding(CERTIFICATES), "pccs", "update-ca-certificates"),
-    "not registered": (answering(44), "registration", "PCKIDRetrievalTool"),
     "no gramine": (hiding(f"{IMAGE}/gramine"), "gramine", "built without Gramine"),
     "unsigned": (hiding(f"{IMAGE}/tor.sig"), "gramine", "not signed"),
     "no protobuf": (
@@ -141,6 +149,64 @@ def test_each_fault_is_told_apart_and_has_its_fix(host, fault):
         name, text = only_fault(host)
         assert name == check and advice in text, text
         assert advice in host.run("tunic", "doctor", check=False).stdout
+
+
+@pytest.mark.parametrize("status", [404, 461])
+def test_a_host_that_the_pccs_does_not_know_is_told_to_register(host, status, monkeypatch):
+    monkeypatch.setattr(host.pccs, "unknown_platform", status)
+    monkeypatch.setattr(host.pccs, "certificates", {})
+    with while_broken(host, "echo 6 >/etc/tcb-level", "rm /etc/tcb-level"):
+        name, text = only_fault(host)
+        assert name == "registration" and "PCKIDRetrievalTool" in text
+        assert "PCKIDRetrievalTool" in host.run("tunic", "pccs", check=False).stdout
+
+
+def test_a_host_without_nodes_learns_of_a_recovery_before_it_counts(host, monkeypatch):
+    early = intel.issue(host.vendor, "--require-tcb-level", 6)
+    monkeypatch.setattr(host.pccs, "later", [early])
+    tcb = examine(host)["tcb"]
+    assert tcb["state"] == "warning" and "newest TCB evaluation" in tcb["detail"], tcb
+    monkeypatch.setattr(host.pccs, "entries", early)
+    name, text = only_fault(host)
+    assert name == "tcb" and "OutOfDate, which is not accepted: the BIOS is old" in text
+
+
+def age_the_cache(host, days):
+    """Returns the days that the certificate then has left."""
+    host.run("systemctl", "stop", "aesmd")
+    for file in host.path(intel.CACHE).iterdir():
+        data, then = bytearray(file.read_bytes()), file.stat().st_mtime - days * DAY
+        struct.pack_into("<q", data, 6, struct.unpack_from("<q", data, 6)[0] - days * DAY)
+        file.write_bytes(data)
+        os.utime(file, (then, then))
+    host.run("systemctl", "start", "aesmd")
+    return (struct.unpack_from("<q", data, 6)[0] - time.time()) / DAY
+
+
+def problems_after_the_timer(host):
+    host.run("systemctl", "start", "tunic-pccs")
+    report = json.loads(host.run("tunic", "status", "--json", check=False).stdout)
+    return {it["alert"] for it in report["problems"]} - {"TunicCollectorStale"}
+
+
+def test_a_host_quotes_through_months_without_its_pccs_and_says_so(host, monkeypatch):
+    host.sh(f"rm -r {intel.CACHE}; systemctl restart aesmd")
+    assert not problems_after_the_timer(host)
+    # Without a renewal, it would have ten days left.
+    age_the_cache(host, 80)
+    assert not problems_after_the_timer(host)
+
+    # A PCCS that answers, and has lost its database.
+    monkeypatch.setattr(host.pccs, "certificates", {})
+    assert age_the_cache(host, 8) > 81
+    assert problems_after_the_timer(host) == {"TunicPccsDown"}
+    assert examine(host)["registration"]["state"] == "ok"
+    monkeypatch.setattr(host.pccs, "is_down", True)
+    age_the_cache(host, 76)
+    assert problems_after_the_timer(host) == {"TunicPccsDown", "TunicPckCacheExpiring"}
+    assert examine(host)["registration"]["state"] == "ok"
+    monkeypatch.undo()
+    assert not problems_after_the_timer(host) and age_the_cache(host, 0) > 89
 
 
 def test_a_missing_device_is_no_fault_of_permissions(host):

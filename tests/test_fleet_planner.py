@@ -39,9 +39,12 @@ POLICY = {
 def planner(tmp_path):
     def make(goal="maintain", node=(), record=(), policy=(), listeners=()):
         records = Records(tmp_path)
-        fields = {"host": "alpha", "role": "relay", "release": "2"} | dict(record)
+        fields = {"host": "alpha", "role": "relay", "release": "2", "standby_host": "beta"} | dict(
+            record
+        )
         records.put(Record("a", identity=IDENTITY, origin="born", **fields))
         settings = {"platform": "sgx", "release": "3", "policy": "policy.json"}
+        settings["maintain_without_standby"] = False
         controller = SimpleNamespace(settings=settings, records=records, warnings=[])
         nodes = {} if node is None else {"a": NODE | dict(node)}
         survey = {"nodes": nodes, "has_sgx": True, "listeners": listeners}
@@ -55,6 +58,7 @@ def planner(tmp_path):
     [
         ({}, None),
         ({"node": {"stage": "dormant", "removed": True}}, None),
+        ({"record": {"standby_host": None}}, "a has no standby"),
         ({"node": None}, "has lost the keys of a"),
         ({"node": {"identity": OTHER}}, "not the identity on record"),
         ({"node": {"stage": "dormant"}}, "may be running elsewhere"),

@@ -227,7 +227,8 @@ def test_a_rollback_does_the_same_for_the_old_build(fleet, key):
 def test_new_microcode_brings_a_new_tunnel_key_to_the_gateway(fleet, key):
     gate = fleet.hosts["gate"]
     before = gate.run("wg", "show", "tunic0", "peers").stdout
-    fleet.play("maintain", tunic_maintain_tasks=fleet.microcode_update("alpha", "site"))
+    tasks = fleet.microcode_update("alpha", "site")
+    fleet.play("maintain", tunic_maintain_tasks=tasks, tunic_maintain_without_standby=True)
     assert gate.run("wg", "show", "tunic0", "peers").stdout != before
     assert_serves(fleet, key, fleet.release)
 

@@ -41,6 +41,30 @@ def test_ports_are_opened_at_localhost_and_at_the_hosts_names(lab):
     wait_for(lambda: listed.read_text() == "127.0.0.8 proxy.test\n", "the name's new address")
 
 
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("ExcludeExitNodes {us},{GB},{??}", 0, None),
+        ("ExcludeExitNodes {us} {de}", 1, "only the first country"),
+        ("ExcludeNodes {us},{xy}", 0, 'no address is in "{xy}"'),
+        ("ExcludeExitNodes us", 0, "a country is {us}"),
+        ("MetricsPort 9035", 0, "MetricsPortPolicy accept"),
+        ("ClientOnionAuthDir .", 0, '"ann.auth_private.txt" is not read'),
+    ],
+)
+def test_a_slip_that_tor_passes_over_is_named(tunic, tmp_path, line, status, words):
+    (tmp_path / "torrc").write_text(f"{line}\n")
+    (tmp_path / "ann.auth_private.txt").touch()
+    done = tunic("torrc", "check", tmp_path / "torrc", "--role", "client", check=False)
+    assert done.returncode == status
+    assert words in done.stdout if words else len(done.stdout.splitlines()) == 1
+
+
+def test_a_family_id_without_its_key_is_refused_before_it_stops_the_next_start(lab):
+    node = lab.node("relay").start()
+    node.reload(f"FamilyId {'A' * 43}", expect="FamilyId needs its key")
+
+
 def test_only_a_node_that_names_a_country_loads_geoip_data_on_a_test_network(lab):
     node = lab.node("client", "client", [f"SocksPort {free_port()}"]).start()
     assert not list(node.dir.glob("input/files/*GeoIP*"))

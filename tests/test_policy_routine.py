@@ -70,6 +70,8 @@ def test_a_release_retires_the_builds_before_it():
     fails("has this release already", "policy", *RELEASE)
     assert builds(policy(*RELEASE, "--web"), "web") == [(WEB, None, "release 2")]
 
+    write_record("2", "34" * 32)
+    fails("give this one a new name", "policy", *RELEASE)
     write_record("1", BUILD)
     fails("is retired", "policy", *RELEASE)
     write_record("1; reboot")

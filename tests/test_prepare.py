@@ -12,13 +12,6 @@ from harness.tools import ROOT
 
 PIN_KEYS = ROOT / "ansible/roles/prepare/files/pin-keys"
 GRAMINE = {"gramine": {"/usr/bin/gramine-sgx-quote-view": ""}}
-INTEL = {
-    "sgx-aesm-service": intel.AESMD,
-    "libsgx-dcap-default-qpl": intel.QUOTE_PROVIDER,
-    "libsgx-aesm-ecdsa-plugin": {},
-    "libsgx-aesm-quote-ex-plugin": {},
-    "sgx-pck-id-retrieval-tool": {},
-}
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +50,12 @@ def test_a_keyring_without_the_pinned_primary_key_is_refused(maker, stranger, tm
         assert not (tmp_path / "kept").exists()
 
 
+def test_a_pinned_key_that_has_expired_is_named_as_the_cause(tmp_path):
+    old = Signer(tmp_path / "old", expired=True)
+    done = pin(tmp_path, old.public, old.fingerprint)
+    assert done.returncode == 1 and "have expired" in done.stderr and "a new key" in done.stderr
+
+
 @pytest.fixture(scope="module")
 def host(maker, stranger, tmp_path_factory):
     """Its `prepare` runs the playbook. Every address in that leads to a server of ours."""
@@ -65,11 +64,7 @@ def host(maker, stranger, tmp_path_factory):
     publish(www / "gramine", GRAMINE, maker)
     (www / "gramine/gramine-keyring-bookworm.gpg").write_text(maker.public)
     for name, signer in (("genuine", maker), ("forged", stranger)):
-        repository = folder / name / "sgx_debian_local_repo"
-        publish(repository, INTEL, signer)
-        (repository / "keys").mkdir()
-        (repository / "keys/intel-sgx.key").write_text(maker.public + signer.public)
-        call("tar", "-czf", www / f"{name}.tgz", "-C", repository.parent, repository.name)
+        intel.publish_archive(www / f"{name}.tgz", signer, maker.public + signer.public)
     ansible = Ansible(folder)
     collection = folder / ".ansible/collections/ansible_collections/tunic/fleet"
     collection.parent.mkdir(parents=True)
@@ -89,6 +84,7 @@ def host(maker, stranger, tmp_path_factory):
         settings = {
             "prepare_gramine_url": f"{url}/gramine",
             "prepare_gramine_fingerprints": [maker.fingerprint],
+            "prepare_gramine_packages": list(GRAMINE),
             "prepare_intel_url": f"{url}/genuine.tgz",
             "prepare_intel_fingerprints": [maker.fingerprint],
             "prepare_users": ["nobody"],
@@ -133,6 +129,7 @@ def test_a_dry_run_on_a_new_host_only_predicts(host):
 def test_a_wrong_key_stops_the_playbook(host, stranger):
     done = host.prepare(prepare_gramine_fingerprints=[stranger.fingerprint])
     assert_refused(host, done, "none of the pinned keys")
+    assert "put it in prepare_gramine_fingerprints" in " ".join(done.output.split())
     assert not list(host.path("/etc/apt/sources.list.d").iterdir())
 
 
@@ -141,10 +138,23 @@ def test_a_repository_that_another_key_signed_is_refused(host):
     assert_refused(host, done, "NO_PUBKEY")
 
 
-def test_a_prepared_host_satisfies_the_doctor_and_a_second_run_changes_nothing(host):
+def test_a_prepared_host_satisfies_the_doctor_and_a_second_run_changes_nothing(host, maker):
+    for file in ("scripts/install-gramine", "scripts/install-packages", "scripts/lib.sh", PIN_KEYS):
+        host.put(ROOT / file, f"/src/{(ROOT / file).relative_to(ROOT)}")
+    where = [f"GRAMINE_URL={host.url}/gramine", f"GRAMINE_FINGERPRINTS={maker.fingerprint}"]
+    host.run("env", *where, "/src/scripts/install-gramine")
+    # As release 0.1.0 has left it after both.
+    left = (
+        f"Types: deb\nURIs: {host.url}/gramine\nSuites: bookworm\nComponents: main\nSigned-By: /k"
+    )
+    host.write("/etc/apt/sources.list.d/tunic-gramine.sources", left)
+    assert "Conflicting values" in host.run("apt-get", "update", check=False).stderr
+
     first = host.prepare()
     assert first.returncode == 0, first.output
-    host.run("dpkg", "--status", *GRAMINE, *INTEL)
+    host.run("apt-get", "update", "--error-on=any")
+    assert [it.name for it in host.path("/etc/apt/sources.list.d").iterdir()] == ["gramine.list"]
+    host.run("dpkg", "--status", *GRAMINE, *intel.PACKAGES)
     assert {"sgx", "sgx_prv"} <= set(host.run("id", "-nG", "aesmd").stdout.split())
     assert host.run("id", "-nG", "nobody").stdout.split() == ["nogroup", "sgx"]
     assert host.run("systemctl", "is-enabled", "aesmd").stdout == "enabled\n"
@@ -160,6 +170,13 @@ def test_a_prepared_host_satisfies_the_doctor_and_a_second_run_changes_nothing(h
     second = host.prepare()
     assert second.changed == 0 and second.returncode != 0, second.output
     assert "This host is not ready for SGX" in second.output
+
+
+def test_a_clouds_own_settings_can_be_left_alone(host):
+    theirs = host.read("/etc/sgx_default_qcnl.conf").replace("{", "{ // The cloud's\n")
+    host.write("/etc/sgx_default_qcnl.conf", theirs)
+    done = host.prepare(prepare_quote_provider=False, tunic_pccs_url=None, prepare_doctor=False)
+    assert done.returncode == 0 and host.read("/etc/sgx_default_qcnl.conf") == theirs, done.output
 
 
 def test_a_chrony_that_would_step_is_made_to_slew(host):

@@ -50,9 +50,9 @@ def test_a_relay_reports_at_once_how_the_policy_and_the_collateral_judge_it(lab,
 
     change(relay, lambda: lab.sign(setting("out_of_date_until", now + 3600)))
     change(relay, lambda: lab.issue_collateral("--require-tcb-level", 6))
-    assert alerts(status(relay)) == {"TunicTcbOutOfDate"}
+    assert alerts(status(relay)) == {"TunicTcbOutOfDate", "TunicTcbNotAccepted"}
     change(relay, lambda: lab.sign(setting("out_of_date_until", now - 1)))
-    assert alerts(status(relay)) == {"TunicTcbOutOfDate", "TunicNotAttested"}
+    assert alerts(status(relay)) == {"TunicTcbOutOfDate", "TunicTcbNotAccepted", "TunicNotAttested"}
     assert 'tunic_attestation_info{verdict="tcb-status"} 1\n' in relay.metrics()
 
     change(relay, lambda: lab.issue_collateral("--require-tcb-level", 5))
@@ -183,3 +183,21 @@ def test_what_cannot_be_checked_is_an_error_that_names_the_cause(tmp_path):
     ]:
         done = tunic("status", *args, check=False)
         assert done.returncode == 2 and cause in done.stderr
+
+
+def test_it_warns_of_a_recovery_ahead_and_tells_the_bios_from_the_certificate(lab, status):
+    relay, early = lab.node("relay"), lab.dir / "collateral-early.json"
+    lab.simulate("collateral", "--out", early, "--require-tcb-level", 6)
+
+    def after_an_update(level, *options):
+        lab.simulate("set-tcb", "--cpu", relay.dir / "cpu.json", "--tcb-level", level, *options)
+        relay.start()
+        said = status(relay, form=None)
+        relay.stop()
+        return re.findall(r": ([^:]+) \((TunicTcb[RN]\w+)\)", said)
+
+    assert after_an_update(5) == [("the BIOS is old", "TunicTcbRecoveryAhead")]
+    lab.collateral.write_bytes(early.read_bytes())
+    stale = [("the PCCS serves an old certificate", "TunicTcbNotAccepted")]
+    assert after_an_update(6, "--keep-certificate") == stale
+    assert after_an_update(6) == []

@@ -13,9 +13,11 @@ import subprocess
 
 import pytest
 import stem
-from harness import emulator, processes
+from harness import cells, emulator, processes
 from harness.background import serving
+from harness.cells import Circuit, Link
 from harness.gateway import Gateway, wait_tunnel
+from harness.impostor import Impostor
 from harness.lab import Lab, demanding_tunnel
 from harness.namespace import Unavailable
 from harness.network import network
@@ -143,6 +145,17 @@ def test_as_an_exit_it_resolves_and_fetches_inside_the_tunnel(net, relay, path):
     answer = fetch_through(net, [net["relay1"], net["relay3"], relay], "http://inside.test/")
     assert answer == f"{relay.address} ".encode() + BODY
     assert relay.address in path.dns.askers
+
+
+def test_its_log_does_not_name_a_peer_that_it_refuses(net, relay, tmp_path):
+    impostor = Impostor(tmp_path, GATEWAY)
+    circuit = Circuit(Link.open(relay.or_port, relay.address))
+    circuit.ask_to_extend(impostor.or_port, impostor.identity, host=GATEWAY)
+    link = impostor.accept()
+    link.expect(cells.ATTEST)
+    link.send(cells.ATTEST, cells.RELAY_EVIDENCE + os.urandom(5000))
+    relay.wait_log("Refused a link: format")
+    assert impostor.fingerprint not in relay.log
 
 
 def test_anyone_can_see_that_it_is_in_the_tunnel(net, relay, path):

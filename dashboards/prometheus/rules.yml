@@ -304,6 +304,47 @@ groups:
     annotations:
       summary: The CPU of {{ $labels.node }} on {{ $labels.instance }} is {{ $labels.status }}
       runbook_url: runbooks.md#tunictcboutofdate
+  - alert: TunicTcbNotAccepted
+    expr: tunic_node_tcb_accepted{job="tunic",evaluation="current"} == 0
+    for: 5m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: 'The policy accepts the TCB of {{ $labels.node }} on {{ $labels.instance }} at most for
+        its grace time: {{ $labels.why }}'
+      runbook_url: runbooks.md#tunictcbnotaccepted
+  - alert: TunicTcbRecoveryAhead
+    expr: tunic_node_tcb_accepted{job="tunic",evaluation="early"} == 0 and on (instance, node) (tunic_node_tcb_accepted{job="tunic",evaluation="current"}
+      == 1)
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: '{{ $labels.node }} on {{ $labels.instance }} will be refused by Intel''s newest TCB evaluation:
+        {{ $labels.why }}'
+      runbook_url: runbooks.md#tunictcbrecoveryahead
+  - alert: TunicPccsDown
+    expr: tunic_sgx_pccs_up{job="tunic"} == 0
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }} gets no certificate from its PCCS'
+      runbook_url: runbooks.md#tunicpccsdown
+  - alert: TunicPckCacheExpiring
+    expr: (tunic_sgx_certificate_expiry_timestamp_seconds{job="tunic"} - time()) < 604800
+      and on (instance) (tunic_sgx_pccs_up{job="tunic"} == 0)
+    for: 15m
+    labels:
+      job: tunic
+      severity: critical
+    annotations:
+      summary: Without its PCCS, {{ $labels.instance }} can quote for {{ $value | humanizeDuration }}
+        left
+      runbook_url: runbooks.md#tunicpckcacheexpiring
   - alert: TunicCollateralExpiring
     expr: (tunic_collateral_expiry_timestamp_seconds{job="tunic"} - time()) < 604800
     for: 15m

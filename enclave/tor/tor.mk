@@ -55,11 +55,11 @@ $(BUILD)/tor/tunic-tor: $(TOR_DIR)/compiled $(TOR_RUST) enclave/tor/exports.map
 	$(TOR_MAKE) tunic-tor
 	cp $(TOR_DIR)/obj/tunic-tor $@
 
-# tor's GeoIP data. It is in no image: the host hands it to a node as an input.
-GEOIP := $(BUILD)/share/geoip $(BUILD)/share/geoip6
-$(GEOIP): $(TOR_TARBALL)
+# What the host takes from tor: its GeoIP data, which a node gets as an input, and its authorities.
+TOR_DATA := $(addprefix $(BUILD)/share/,geoip geoip6 auth_dirs.inc)
+$(TOR_DATA): $(TOR_TARBALL)
 	@mkdir -p $(@D)
-	tar --extract --to-stdout --file $< --wildcards '*/src/config/$(@F)' >$@
+	tar --extract --to-stdout --file $< --wildcards '*/config/$(@F)' >$@
 
 # The tor of tunic-client, and the demo's relay that shows stolen evidence. The old may be running.
 OTHER_TORS := $(BUILD)/bin/tunic-client-tor $(BUILD)/bin/tunic-thief

@@ -175,9 +175,9 @@ class Circuit:
         """The SENDME that is due after every 100th DATA cell."""
         self.send(SENDME, b"\1\0\x14" + self.hops[-1].backward_digest.digest())
 
-    def ask_to_extend(self, port, fingerprint, ntor_key=bytes(32)):
+    def ask_to_extend(self, port, fingerprint, ntor_key=bytes(32), host="127.0.0.1"):
         secret = X25519PrivateKey.generate()
-        address = socket.inet_aton("127.0.0.1") + struct.pack(">H", port)
+        address = socket.inet_aton(host) + struct.pack(">H", port)
         specifiers = b"\x02\x00\x06" + address + b"\x02\x14" + fingerprint
         self.send(
             EXTEND2, specifiers + ntor_request(fingerprint, ntor_key, secret), cell=RELAY_EARLY

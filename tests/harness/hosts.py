@@ -23,6 +23,7 @@ from harness.processes import family
 from harness.tools import ROOT, wait_for
 
 BASE = ROOT / "build/test-hosts/root"
+DEBIAN_13 = ROOT / "build/test-hosts-debian-13/root"
 ENVIRONMENT = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
     "HOME": "/root",
@@ -120,11 +121,11 @@ class Site:
             for host in self.hosts:
                 steps.callback(host.destroy)
 
-    def add(self, name, extra_addresses=0, gramine=False, sgx_cpu=None):
+    def add(self, name, extra_addresses=0, gramine=False, sgx_cpu=None, base=BASE):
         """A new host, booted. With `sgx_cpu` it boots under the emulator, on that CPU."""
         host = Host(self, name, list(itertools.islice(self.numbers, 1 + extra_addresses)))
         self.hosts.append(host)
-        host.create()
+        host.create(base)
         if sgx_cpu:
             host.emulate(sgx_cpu)
         with self.ssh_config.open("a") as config:
@@ -156,7 +157,7 @@ class Host:
             "ansible_python_interpreter": "/usr/bin/python3",
         }
 
-    def create(self):
+    def create(self, base):
         namespaces = ["--net", "--mount", "--pid", "--fork", "--mount-proc"]
         self.keeper = subprocess.Popen(
             ["unshare", *namespaces, "cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -175,7 +176,7 @@ class Host:
             mount --bind -o ro "$0" base
             mount -t overlay -o {layers} overlay root
         """
-        call(*self.outside, "sh", "-ec", script, BASE)
+        call(*self.outside, "sh", "-ec", script, base)
         (self.disk / "etc/hostname").write_text(f"{self.name}\n")
         (self.disk / "etc/hosts").write_text(f"127.0.0.1 localhost\n{self.address} {self.name}\n")
         (self.disk / "root/.ssh").mkdir(exist_ok=True)

@@ -48,7 +48,7 @@ def cross_certificate(ed25519_key, rsa_key):
 
 
 class Impostor:
-    def __init__(self, folder):
+    def __init__(self, folder, address="127.0.0.1"):
         identity, tls_key = (rsa.generate_private_key(65537, bits) for bits in (1024, 2048))
         master, signing = Ed25519PrivateKey.generate(), Ed25519PrivateKey.generate()
         tls_certificate = self_signed(tls_key)
@@ -70,7 +70,7 @@ class Impostor:
         pem.write_bytes(private + tls_certificate.public_bytes(Encoding.PEM))
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.load_cert_chain(pem)
-        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.listener = socket.create_server((address, 0))
         self.listener.settimeout(60)
         self.or_port = self.listener.getsockname()[1]
 

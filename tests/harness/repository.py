@@ -17,11 +17,14 @@ from harness.tools import ROOT, wait_for
 class Signer:
     """An OpenPGP key with a subkey."""
 
-    def __init__(self, home):
+    def __init__(self, home, expired=False):
         self.home = home
         home.mkdir(mode=0o700)
-        self.gpg("--quick-generate-key", home.name, "ed25519", "sign", "never")
-        self.gpg("--quick-add-key", self.fingerprints[0], "cv25519", "encrypt", "never")
+        then = ["--faked-system-time", "20200101T000000"] * expired
+        self.gpg(
+            *then, "--quick-generate-key", home.name, "ed25519", "sign", "1y" if expired else "0"
+        )
+        self.gpg(*then, "--quick-add-key", self.fingerprints[0], "cv25519", "encrypt", "never")
         self.fingerprint, self.subkey = self.fingerprints
         self.public = self.gpg("--export", "--armor")
 
@@ -61,8 +64,8 @@ def runbook():
     return [shlex.split(line, comments=True) for line in block.splitlines()]
 
 
-def publish(folder, packages, signer):
-    """Makes a repository for bookworm. `packages` gives each one's files, by path."""
+def publish(folder, packages, signer, codename="bookworm"):
+    """Makes a repository. `packages` gives each one's files, by path."""
     (folder / "pool").mkdir(parents=True)
     for name, files in packages.items():
         control = (
@@ -75,12 +78,12 @@ def publish(folder, packages, signer):
             file.write_text(text)
         call("dpkg-deb", "--root-owner-group", "--build", tree, folder / "pool")
 
-    index, suite = "main/binary-amd64/Packages", folder / "dists/bookworm"
+    index, suite = "main/binary-amd64/Packages", folder / "dists" / codename
     listing = call("dpkg-scanpackages", "pool", cwd=folder).stdout.encode()
     (suite / index).parent.mkdir(parents=True)
     (suite / index).write_bytes(listing)
     release = (
-        f"Codename: bookworm\nComponents: main\nDate: {formatdate(usegmt=True)}\n"
+        f"Codename: {codename}\nComponents: main\nDate: {formatdate(usegmt=True)}\n"
         f"SHA256:\n {hashlib.sha256(listing).hexdigest()} {len(listing)} {index}\n"
     )
     (suite / "InRelease").write_text(signer.gpg("--clearsign", input=release))

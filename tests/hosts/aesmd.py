@@ -1,13 +1,62 @@
-"""Stands in for Intel's aesmd on a test host. It answers with the code in /etc/aesmd-answer."""
+"""Stands in for Intel's aesmd, with its quote provider library, on a test host.
+
+Like those, it needs the PCK certificate for the CPU's TCB level, which is in /etc/tcb-level. It
+caches that in memory and in a file, and deletes an entry that has expired before it asks the PCCS.
+A code in /etc/aesmd-answer takes the place of all that.
+"""
 
 import contextlib
+import hashlib
+import json
 import os
+import re
 import socket
+import struct
+import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 SOCKET = "/run/aesmd/aesm.socket"
 ANSWER = Path("/etc/aesmd-answer")
-PARAMETER_ERROR = 3
+LEVEL = Path("/etc/tcb-level")
+SETTINGS = Path("/etc/sgx_default_qcnl.conf")
+CACHE = Path("/var/opt/aesmd/.dcap-qcnl")
+MAX_CACHE_HOURS = 2160
+UNEXPECTED_ERROR, PARAMETER_ERROR, NO_PLATFORM_CERT_DATA = 1, 3, 44
+
+expiries = {}
+
+
+def certify():
+    """aesmd's result for the request with which each quote begins."""
+    settings = json.loads(re.sub(r"(?m)^\s*//.*", "", SETTINGS.read_text()))
+    level = int(LEVEL.read_text()) if LEVEL.exists() else 5
+    url = f"{settings['pccs_url']}pckcert?qeid={socket.gethostname()}&cpusvn={level}"
+    file = CACHE / hashlib.sha256(url.encode()).hexdigest()
+    if url not in expiries and file.exists():
+        expiries[url] = struct.unpack_from("<HIq", file.read_bytes())[2]
+    if expiries.get(url, 0) > time.time():
+        return 0
+    file.unlink(missing_ok=True)
+    try:
+        body = urllib.request.urlopen(url, timeout=10).read()
+    except urllib.error.HTTPError as error:
+        return NO_PLATFORM_CERT_DATA if error.code == 404 else UNEXPECTED_ERROR
+    if hours := min(settings.get("pck_cache_expire_hours", 0), MAX_CACHE_HOURS):
+        expiries[url] = int(time.time()) + hours * 3600
+        headers = b"HTTP/1.1 200 OK\r\n\r\n"
+        counted = b"".join(struct.pack("<I", len(part)) + part for part in (headers, body))
+        CACHE.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(struct.pack("<HIq", 1, 1, expiries[url]) + counted)
+    return 0
+
+
+def result():
+    try:
+        return ANSWER.read_text() if ANSWER.exists() else str(certify())
+    except OSError:
+        return str(UNEXPECTED_ERROR)
 
 
 def fields(message):
@@ -26,7 +75,7 @@ def fields(message):
 
 
 def respond(request):
-    answer = ANSWER.read_text() if ANSWER.exists() else "0"
+    answer = result()
     if not answer.isdigit():
         return answer.encode()
     init_quote_ex = fields(fields(request)[15])

@@ -196,6 +196,9 @@ def test_the_new_controller_takes_over_the_records_and_both_builds(fleet):
 
 
 def test_it_upgrades_the_other_host_and_the_standbys(fleet):
+    """These machines need a term that the last release cannot read, so it keeps its policy."""
+    fleet.sign(lambda draft: f'{draft}\n[machines]\nadvisories = ["INTEL-SA-00334"]\n')
+    fleet.issue_collateral("--advisories", "INTEL-SA-00334")
     fleet.play("upgrade")
     for host in INSTANCES:
         assert_runs(fleet, host, fleet.next)

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use tunic_attest::policy::Machines;
 use tunic_attest::{
-    AttestationRoot, Builds, KeyLabel, Listing, Measurement, SignedPolicy, TcbStatus,
+    AttestationRoot, Builds, CpuId, KeyLabel, Listing, Measurement, SignedPolicy, TcbStatus,
 };
 use tunic_common::text;
-use tunic_signing::DEFAULT_TCB_STATUSES;
+use tunic_signing::{DEFAULT_TCB_STATUSES, check_machines};
 
 use crate::policy::{Source, simulated_root, tor_options};
 use crate::record::Record;
@@ -34,6 +35,15 @@ pub struct ChoiceArgs {
     #[arg(long, value_name = "STATUS", value_delimiter = ',')]
     #[arg(value_parser = parse_status, default_values_t = DEFAULT_TCB_STATUSES)]
     pub accept_tcb: Vec<TcbStatus>,
+    /// Accept machines despite these of Intel's advisories, which the builds do not mitigate
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    pub accept_advisories: Vec<String>,
+    /// Accept only these machines, as `tunic verify` prints their CPUs
+    #[arg(long, value_name = "HEX", value_delimiter = ',')]
+    pub allow_machines: Vec<CpuId>,
+    /// Accept none of these machines
+    #[arg(long, value_name = "HEX", value_delimiter = ',')]
+    pub deny_machines: Vec<CpuId>,
     /// Trust this folder's SIMULATED vendor instead of Intel
     #[arg(long, value_name = "DIR")]
     pub simulated_vendor: Option<PathBuf>,
@@ -55,6 +65,12 @@ impl ChoiceArgs {
                 .map(|it| options_in(it))
                 .collect::<Result<_>>()?,
             accept_tcb: self.accept_tcb.clone(),
+            machines: Machines {
+                allow: (!self.allow_machines.is_empty())
+                    .then(|| self.allow_machines.iter().copied().collect()),
+                deny: self.deny_machines.iter().copied().collect(),
+                advisories: self.accept_advisories.iter().map(|it| it.trim().into()).collect(),
+            },
             attestation_root: vendor.map(AttestationRoot::Simulated),
         })
     }
@@ -85,6 +101,9 @@ pub struct Choice {
     pub accept_options: Vec<Vec<String>>,
     /// The accepted TCB statuses.
     pub accept_tcb: Vec<TcbStatus>,
+    /// Which machines count.
+    #[serde(default)]
+    pub machines: Machines,
     /// Who vouches for CPUs, if not whoever the followed policies name, or else Intel.
     pub attestation_root: Option<AttestationRoot>,
     /// The signers whose builds they trust.
@@ -105,6 +124,7 @@ impl Choice {
         let is_sound =
             !self.accept_tcb.is_empty() && !self.accept_tcb.contains(&TcbStatus::Revoked);
         ensure!(is_sound, "accept_tcb must name a status, and not Revoked");
+        check_machines(&self.machines)?;
         let followed: Vec<Builds> = policies.iter().map(|it| it.policy().into()).collect();
         let mut roots =
             self.attestation_root.iter().chain(followed.iter().map(|it| &it.attestation_root));
@@ -134,7 +154,19 @@ impl Choice {
             tcb_statuses: self.accept_tcb.clone(),
             out_of_date_until: followed.iter().map(|it| it.out_of_date_until).min().flatten(),
             min_tcb_evaluation: followed.iter().map(|it| it.min_tcb_evaluation).max().unwrap_or(0),
+            machines: self.machines_with(&followed),
         })
+    }
+
+    /// Any signers' ban counts. Where the user lists no machines and all signers do, so do their lists.
+    fn machines_with(&self, followed: &[Builds]) -> Machines {
+        let mut machines = self.machines.clone();
+        machines.deny.extend(followed.iter().flat_map(|it| &it.machines.deny));
+        let lists: Option<Vec<_>> = followed.iter().map(|it| it.machines.allow.as_ref()).collect();
+        let theirs = lists.filter(|lists| !lists.is_empty());
+        machines.allow =
+            machines.allow.or(theirs.map(|it| it.into_iter().flatten().copied().collect()));
+        machines
     }
 }
 

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use openssl::x509::X509;
 use ureq::config::ConfigBuilder;
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts, TlsConfig, TlsProvider};
@@ -42,8 +43,10 @@ pub(crate) fn config(
 ) -> Result<ConfigBuilder<AgentScope>> {
     let roots = match ca_pem {
         Some(pem) => {
-            let root = Certificate::from_pem(pem).context("--tls-ca holds no PEM certificate")?;
-            RootCerts::new_with_certs(&[root])
+            let stack = X509::stack_from_pem(pem).ok().filter(|stack| !stack.is_empty());
+            let roots = stack.context("--tls-ca is not a file of PEM certificates")?.into_iter();
+            let roots = roots.map(|it| Ok(Certificate::from_der(&it.to_der()?).to_owned()));
+            RootCerts::new_with_certs(&roots.collect::<Result<Vec<_>>>()?)
         }
         None => RootCerts::PlatformVerifier,
     };

@@ -7,6 +7,7 @@ pub mod collateral;
 pub mod http;
 pub mod policy;
 mod record;
+pub mod tcb;
 pub mod tls;
 pub mod tor;
 pub mod verify;

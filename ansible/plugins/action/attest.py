@@ -116,6 +116,8 @@ class ActionModule(Step):
             Path(folder).mkdir(parents=True, exist_ok=True)
             Path(folder, f"{instance.name}.quote").write_bytes(quote_in(node["evidence"]))
         record = self.records[instance.name]
+        if node["evidence"] and not self.check_mode:
+            self.records.keep_evidence(instance.name, node["evidence"])
         return {
             "node": instance.name,
             "host": self.host,

@@ -65,6 +65,10 @@ class ActionModule(Step):
         due = [name for name in names if not self.is_current(name, self.release_for(name))]
         if self.check_mode:
             return {"changed": bool(due), "due": due}
+        nodes = self.plan["survey"]["nodes"]
+        rebooted = [name for name in names if name not in due and not nodes[name]["opened"]]
+        proofs = self.for_nodes("handover", "prove", dict.fromkeys(rebooted))
+        due += [name for name, proof in proofs.items() if proof["problem"]]
         for name in set(names) - set(due):
             self.note_standby(name)
         wanted = {n: self.folder_for(self.records[n].role, self.release_for(n)) for n in due}

@@ -80,6 +80,10 @@ class ActionModule(Step):
             "measurements": {p: planner.accepted_measurements(policy, p) for p in PROGRAMS},
             "instances": [dataclasses.asdict(instance) for instance in instances],
             "nodes": [self.shown(instance) for instance in instances],
+            "keepers": sorted(
+                {r.standby_host for r in self.records.running_on(self.host) if r.standby_host}
+                & set(self.group)
+            ),
             "standbys": [r.name for r in self.records.all() if r.standby_host == self.host],
         }
 

@@ -30,8 +30,15 @@ class ActionModule(Step):
     def restored_elsewhere(self) -> list[str]:
         """Records can be stale, so the new home must show the identity too."""
         plans = self.of_others("tunic_plan")
-        moved = [r for r in self.records.all() if r.host != self.host and self.is_in_use(r.name)]
-        moved = [record for record in moved if record.is_identity_of(self.nodes[record.name])]
+        here = [(r, self.nodes.get(r.name, {})) for r in self.records.all() if r.host != self.host]
+        moved = [r for r, node in here if self.is_in_use(r.name) and r.is_identity_of(node)]
+        # These have made way by themselves, or cannot start, and only their units are left.
+        idle = [
+            record.name
+            for record, node in here
+            if node.get("enabled") and record not in moved
+            if node.get("lost") or record.is_identity_of(node)
+        ]
         for record in moved:
             plan = plans.get(record.host, {"sources": {}, "survey": {"nodes": {}}})
             is_active = plan["survey"]["nodes"].get(record.name, {}).get("stage") == "active"
@@ -40,7 +47,7 @@ class ActionModule(Step):
                     f"{record.name} is active here, and the records give it to {record.host}; "
                     "include that host in the play, or bring the records up to date"
                 )
-        return [record.name for record in moved]
+        return [record.name for record in moved] + idle
 
     def former_standbys(self) -> list[str]:
         """Copies of identities that run elsewhere in this play, and have their standby."""

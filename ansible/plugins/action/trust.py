@@ -17,13 +17,17 @@ class ActionModule(Step):
         if not self.check_mode and (arguments.get("fresh") or not sent):
             self.controller.refresh_collateral(0 if arguments.get("fresh") else COLLATERAL_MAX_AGE)
         is_real = settings["platform"] == "sgx"
+        # A fleet with a bundle of its own may have no way to Intel.
+        url = None if settings["collateral"] else settings["collateral_url"]
         files = {
             # A node takes no policy that has expired, and keeps the one that it holds.
             "policy": None
             if self.plan["expired"]
             else read_file("tunic_policy", settings["policy"]),
             "collateral": self.controller.collateral_text(),
-            "refresh": bool(settings["pccs_url"]) or (is_real and not settings["collateral"]),
+            "refresh": bool(settings["pccs_url"] or url)
+            or (is_real and not settings["collateral"]),
+            "url": url,
             "pccs_url": settings["pccs_url"],
             "pccs_ca": settings["pccs_ca"] and read_file("tunic_pccs_ca", settings["pccs_ca"]),
         }

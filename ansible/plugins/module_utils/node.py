@@ -5,6 +5,7 @@ import json
 import pwd
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -39,6 +40,9 @@ CURRENT, REMOVED = "current", "removed"
 PRIVATE = "private-services.json"
 # Also there: the services for which it takes no file from before the node's promotion.
 UNCONFIRMED = "unconfirmed-services.json"
+
+# How every release says that this machine derives other keys than those that sealed a folder.
+OTHER_MACHINE = "the state was sealed on another CPU"
 
 # An order to a stopped node starts an enclave, which takes memory.
 MAX_SIDE_BY_SIDE = 8
@@ -80,6 +84,8 @@ class Node:
         self.configuration = CONFIGURATION / "instances" / name
         self.drop_in = Path("/etc/systemd/system") / f"{self.unit}.d/fleet.conf"
         self.transport_state = Path("/var/lib/tunic-obfs4") / name
+        # Its standby has opened since the host booted. Platform keys change only across a boot.
+        self.opened = Path("/run/tunic-fleet") / name
 
     def read(self, name: str) -> str | None:
         if not self.home.exists():
@@ -104,8 +110,11 @@ class Node:
         return sorted(folder.name for folder in folders if re.fullmatch(VERSION, folder.name))
 
     def status(self, release: str | None = None) -> Json:
-        """What the enclave last said of itself."""
-        file = f"{release or self.release}/output/status.json"
+        """What the enclave last said of itself. A folder that is lost has no identity."""
+        output = f"{release or self.release}/output"
+        if OTHER_MACHINE in (self.read(f"{output}/response.json") or ""):
+            return {"stage": "unborn", "lost": True}
+        file = f"{output}/status.json"
         try:
             status: Json = json.loads(self.read(file) or '{"stage": "unborn"}')
         except ValueError as error:
@@ -127,12 +136,15 @@ class Node:
         return sorted(private | {name for name, clients in staged.items() if clients})
 
     def describe(self) -> Json:
+        unit = unit_state(self.unit)
         return {
             **self.status(),
             "release": self.release,
             "stages": {release: self.status(release)["stage"] for release in self.releases()},
             "removed": (self.home / REMOVED).is_symlink(),
-            "running": is_running(unit_state(self.unit)),
+            "running": is_running(unit),
+            "enabled": unit["UnitFileState"] == "enabled",
+            "opened": self.opened.exists(),
             "evidence": self.read(f"{self.release}/output/evidence"),
             "family_id": self.read("family-id"),
             "private_services": self.private_services(),
@@ -182,6 +194,10 @@ class Node:
                 f"the policy does not accept release {release}, whose measurement on {platform} "
                 f"is {measurement}; add it to the draft and sign (`tunic policy sign`)"
             )
+        if self.status(release).get("lost"):
+            # It would open again if the BIOS got its earlier keys back.
+            with as_owner_of(self.home):
+                (self.home / release).rename(self.home / f"lost-{release}-{int(time.time())}")
         links = {"policy.json": POLICY, "collateral.json": COLLATERAL}
         if platform != "sgx":
             links["cpu.json"] = Path("../cpu.json")

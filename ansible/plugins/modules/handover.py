@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..module_utils.node import Node, continues, give
+from ..module_utils.node import CURRENT, Node, continues, give
 from ..module_utils.system import FleetError, Json, serve
 
 
@@ -30,7 +30,26 @@ def take(node: Node, delivery: Json) -> Json:
     node.write("family-id", None)
     node.use(release)
     node.discard_copies()
+    note_opened(node)
     return node.describe()
+
+
+def note_opened(node: Node) -> None:
+    node.opened.parent.mkdir(exist_ok=True)
+    node.opened.touch()
+
+
+def prove(node: Node, _: None) -> Json:
+    """Opens a standby, which shows that this machine still has the keys that sealed it."""
+    node.opened.unlink(missing_ok=True)
+    if node.status()["stage"] != "dormant" or not (node.home / CURRENT).is_symlink():
+        return {**node.describe(), "problem": "it has none"}
+    try:
+        offered = node.offer()
+    except FleetError as error:
+        return {**node.describe(), "problem": str(error)}
+    note_opened(node)
+    return {**node.describe(), "offer": offered, "problem": None}
 
 
 def take_family_key(node: Node, delivery: Json) -> None:
@@ -49,6 +68,7 @@ def parcels_for(offers: Json) -> Json:
 
 STEPS: dict[str, Callable[[Node, Any], object]] = {
     "offer": offer,
+    "prove": prove,
     "take": take,
     "take_family_key": take_family_key,
 }

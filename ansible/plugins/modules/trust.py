@@ -9,6 +9,7 @@ OPTIONS = {
     "policy": {"type": "str"},
     "collateral": {"type": "str"},
     "refresh": {"type": "bool", "required": True},
+    "url": {"type": "str"},
     "pccs_url": {"type": "str"},
     "pccs_ca": {"type": "str"},
 }
@@ -19,7 +20,8 @@ PCCS_CA = CONFIGURATION / "pccs.pem"
 def timer_settings(arguments: Json) -> str | None:
     if not arguments["refresh"]:
         return None
-    text = f"TUNIC_PCCS_URL={arguments['pccs_url']}\n" if arguments["pccs_url"] else ""
+    urls = {"TUNIC_COLLATERAL_URL": arguments["url"], "TUNIC_PCCS_URL": arguments["pccs_url"]}
+    text = "".join(f"{name}={url}\n" for name, url in urls.items() if url)
     if arguments["pccs_ca"]:
         text += f"TUNIC_COLLATERAL_OPTIONS=--tls-ca {PCCS_CA}\n"
     return text

@@ -28,6 +28,7 @@ class Controller:
         self.records = Records(settings["records"])
         self.collateral = Path(settings["collateral"] or self.records.folder / "collateral.json")
         self.pccs_url = settings["controller_pccs_url"] or settings["pccs_url"]
+        self.collateral_url = settings["collateral_url"]
         command = shutil.which(settings["command"])
         if not command:
             raise FleetError(
@@ -89,14 +90,16 @@ class Controller:
 
     def fetch_collateral(self, *evidence: str) -> None:
         """The caller holds the records' lock."""
-        if self.settings["platform"] != "sgx" and not self.pccs_url:
+        if self.settings["platform"] != "sgx" and not (self.collateral_url or self.pccs_url):
             vendor = self.settings["simulated_vendor"]
             run(
                 self.command, "simulate", "collateral", "--vendor", vendor, "--out", self.collateral
             )
             return
         options = [f"--policy={self.settings['policy']}", f"--out={self.collateral}"]
-        options += [f"--url={self.pccs_url}"] if self.pccs_url else []
+        options += ["--all", "--look-ahead"]
+        options += [f"--url={self.collateral_url}"] if self.collateral_url else []
+        options += [f"--pccs={self.pccs_url}"] if self.pccs_url else []
         options += ["--tls-ca", self.settings["pccs_ca"]] if self.settings["pccs_ca"] else []
         options += [f"--evidence={self.file(text)}" for text in evidence]
         run(self.command, "collateral", *options)
@@ -127,6 +130,12 @@ class Controller:
                 self.fetch_collateral(evidence)
             report = verdict()
         return report
+
+    def machine_of(self, evidence: str) -> str | None:
+        """The CPU that evidence names, even if that is out of date."""
+        report = self.report("verify", "--evidence", self.file(evidence), *self.trust_options())
+        cpu: str | None = report.get("claimed_cpu")
+        return cpu
 
     def seal(self, offer: str, *options: str | Path) -> str:
         """Verifies the enclave behind `offer`, and encrypts keys to it. Returns base64."""

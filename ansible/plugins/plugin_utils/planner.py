@@ -25,6 +25,11 @@ DAY = 24 * 60 * 60
 # As TunicPolicyExpiring has it by default.
 EXPIRY_NOTICE = 14 * DAY
 RENEW = "run `tunic policy renew`, or ask its signers to"
+WITHOUT_STANDBY = (
+    "Firmware work can destroy sealed keys. Deploy with a second machine in the inventory, if "
+    "need be with `tunic_instances: []`; or take the risk with "
+    "`-e tunic_maintain_without_standby=true`"
+)
 
 # A release, and one of its programs.
 Image = tuple[str, str]
@@ -159,6 +164,8 @@ class Planner:
             self.problems.append(f"{name} belongs to {record.host}; use another name, or {restore}")
         elif record and node["stage"] == "unborn":
             self.problems.append(f"this host has lost the keys of {name}; {restore}")
+        elif node.get("lost"):
+            self.problems.append(f"{name} is sealed to another machine; bring its record back")
         elif record and not record.is_identity_of(node):
             self.problems.append(f"this host's {name} is not the identity on record; {restore}")
         elif node["stage"] == "dormant" and not node["removed"]:
@@ -260,6 +267,13 @@ class Planner:
                 "tunic.fleet.authorities, add its lines to tor_options, and sign"
             )
 
+    def check_standby(self, instance: Instance) -> None:
+        """By the records. The roll opens each standby before it touches the host."""
+        if not (
+            self.records[instance.name].standby_host or self.settings["maintain_without_standby"]
+        ):
+            self.problems.append(f"{instance.name} has no standby. {WITHOUT_STANDBY}")
+
     def check_needs_no_verdict(self, instance: Instance) -> None:
         """Nothing verifies under an expired policy, so no name goes on record or to a gateway."""
         record = self.records.get(instance.name)
@@ -282,6 +296,8 @@ class Planner:
         self.check_platform()
         for instance in selected:
             self.check_node(instance)
+            if self.goal == "maintain":
+                self.check_standby(instance)
             if self.rides_out_expiry:
                 self.check_needs_no_verdict(instance)
             if self.goal in CONFIGURING and instance.web:

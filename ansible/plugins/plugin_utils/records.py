@@ -99,6 +99,11 @@ class Records:
         replace(path, text)
         return True
 
+    def keep_evidence(self, name: str, evidence: str) -> None:
+        """For `tunic policy sign`. It changes with a node's keys, so git ignores it."""
+        self.write(self.folder / "evidence/.gitignore", "*\n")
+        self.write(self.folder / "evidence" / name, evidence)
+
     def family(self, name: str) -> list[Record]:
         return [r for r in self.all() if name and r.family == name and not r.removed]
 
@@ -125,5 +130,7 @@ class Records:
         with (self.folder / ".lock").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if not (self.folder / ".gitignore").exists():
-                replace(self.folder / ".gitignore", "*.secret_family_key\n.lock\ncollateral.json\n")
+                replace(
+                    self.folder / ".gitignore", "*.secret_family_key\n.lock\ncollateral*.json\n"
+                )
             yield

@@ -28,6 +28,7 @@ PATHS = [
 REGISTERED = ("tunic_removed", "tunic_standbys")
 
 URL = r"https?://[A-Za-z0-9._:/\[\]-]+"
+INTEL = "https://api.trustedservices.intel.com"
 
 
 def require_form(what: str, value: str | None, pattern: str, form: str) -> None:
@@ -88,7 +89,10 @@ def load(variables: Mapping[str, Any], template: Callable[[Any], Any], entry_poi
     require_form("tunic_release", settings["release"], VERSION, "a version, such as 0.1.0")
     unwanted = settings.get("remove_release")
     require_form("tunic_remove_release", unwanted, f"{VERSION}|others", "a version, or `others`")
-    for name in ("pccs_url", "controller_pccs_url"):
+    if settings["collateral_url"] is None and settings["platform"] == "sgx":
+        settings["collateral_url"] = INTEL
+    settings["collateral_url"] = settings["collateral_url"] or None
+    for name in ("pccs_url", "controller_pccs_url", "collateral_url"):
         require_form(PREFIX + name, settings[name], URL, "a URL, such as https://HOST:8081")
     # The packages come from one place, and files come first.
     settings["apt_url"] = None if settings["package_dir"] else settings["apt_url"] or None

@@ -76,7 +76,7 @@ distinct! {
     Measurement([u8; 32]);
     /// The digest of a policy's first key set and threshold.
     PolicyRoot([u8; 32]);
-    /// Names one CPU for good: a hash of the PPID in its PCK certificate.
+    /// Names one machine, with all its sockets and guests, until SGX is reset in its BIOS.
     CpuId([u8; 20]);
     /// A public key that checks signatures.
     Ed25519Key([u8; 32]);

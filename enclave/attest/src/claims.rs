@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::ClockSource;
+use crate::quote::GenuineQuote;
 use crate::{Check, Hex, PolicyRoot, Refusal, Role, Statement, require};
 
 /// Where a node's identity keys come from.
@@ -31,6 +32,16 @@ impl Origin {
             lowest.0.iter_mut().zip(svn.0).for_each(|(low, component)| *low = component.min(*low));
         }
     }
+
+    /// Notes that the keys have been in the enclave that made `claims` under `quote`. Its host has
+    /// told it its CPU's model, so what it has noted for that one counts for the quoted one too.
+    pub fn was_in(&mut self, claims: &Claims, quote: &GenuineQuote) {
+        let Self::Born { cpu_svn, .. } = self else { return };
+        let noted = claims.model.and_then(|model| cpu_svn.get(&model).copied());
+        for svn in noted.into_iter().chain([quote.cpu_svn]) {
+            self.was_on(quote.processor.fmspc, svn);
+        }
+    }
 }
 
 /// What stands under a quote. Unknown members are ignored, so a later release can add claims.
@@ -46,6 +57,10 @@ pub struct Claims {
     pub policy_version: u64,
     /// Where its identity comes from.
     pub origin: Origin,
+    /// The FMSPC under which it notes its own CPU in origins. Release 0.1.0 does not say.
+    pub model: Option<Hex<6>>,
+    /// When this copy of the identity was last promoted, by its own clock.
+    pub promoted: Option<u64>,
     /// What anchors the firmware's clock. `None` on the host's clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clock: Option<ClockSource>,
@@ -69,7 +84,8 @@ impl Claims {
     }
 }
 
-pub(crate) fn is_name(text: &str) -> bool {
+/// Whether `text` can name a program or an onion service.
+pub fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }

@@ -31,6 +31,8 @@ pub struct Entry {
     pub issued: u64,
     /// When the TCB info expires.
     pub next_update: u64,
+    /// The advisories against the model's highest TCB level, which no update ends.
+    pub lasting_advisories: Vec<String>,
     /// The signed documents.
     pub documents: QuoteCollateralV3,
 }
@@ -44,6 +46,7 @@ struct TcbInfoHead {
     issue_date: String,
     next_update: String,
     tcb_evaluation_data_number: u32,
+    tcb_levels: Vec<dcap_qvl::tcb_info::TcbLevel>,
 }
 
 impl Collateral {
@@ -120,12 +123,14 @@ impl Entry {
         // The name only picks the entry. A list from the wrong CA fails verification.
         let name = b"PCK Platform CA";
         let is_platform = documents.pck_crl.windows(name.len()).any(|window| window == name);
+        let best = head.tcb_levels.into_iter().next();
         Ok(Self {
             fmspc: head.fmspc,
             ca: if is_platform { PckCa::Platform } else { PckCa::Processor },
             evaluation: head.tcb_evaluation_data_number,
             issued: time(&head.issue_date)?,
             next_update: time(&head.next_update)?,
+            lasting_advisories: best.map(|level| level.advisory_ids).unwrap_or_default(),
             documents,
         })
     }

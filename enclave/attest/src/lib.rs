@@ -28,7 +28,7 @@ mod tunnel;
 mod verifier;
 
 pub use bytes::{CpuId, Ed25519Key, Hex, HexError, Measurement, PolicyRoot, Reader, X25519Key};
-pub use claims::{Claims, Origin};
+pub use claims::{Claims, Origin, is_name};
 pub use collateral::Collateral;
 pub use dcap_qvl::TcbStatus;
 pub use evidence::Evidence;

@@ -26,6 +26,19 @@ pub struct Processor {
     pub ca: PckCa,
 }
 
+/// The vendor's verdict on a CPU's microcode and firmware.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tcb {
+    /// In a genuine quote, never `Revoked`.
+    pub status: TcbStatus,
+    /// The security advisories behind it.
+    pub advisories: Vec<String>,
+    /// Those that would remain after every update.
+    pub lasting_advisories: Vec<String>,
+    /// The TCB evaluation data number of the collateral.
+    pub evaluation: u32,
+}
+
 /// What a genuine quote from a production SGX enclave says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -38,14 +51,17 @@ pub struct GenuineQuote {
     pub processor: Processor,
     /// Its security version.
     pub cpu_svn: Hex<16>,
-    /// The vendor's verdict on its microcode and firmware. Never `Revoked`.
-    pub tcb_status: TcbStatus,
-    /// The security advisories behind that verdict.
-    pub advisories: Vec<String>,
-    /// The TCB evaluation data number of the collateral.
-    pub tcb_evaluation: u32,
+    /// The vendor's verdict on it.
+    pub tcb: Tcb,
     /// When the first part of the collateral expires.
     pub valid_until: u64,
+}
+
+impl CpuId {
+    /// The name of the machine whose PCK certificates have this PPID.
+    pub fn of_ppid(ppid: &[u8]) -> Self {
+        Self(prefix(&sha256(&[b"tunic cpu 1\0", ppid])))
+    }
 }
 
 impl Processor {
@@ -57,7 +73,7 @@ impl Processor {
         let leaf = chain.first().map_or(&[][..], Vec::as_slice);
         let extension = intel::parse_pck_extension(leaf).map_err(bad)?;
         Ok(Self {
-            id: CpuId(prefix(&sha256(&[b"tunic cpu 1\0", &extension.ppid]))),
+            id: CpuId::of_ppid(&extension.ppid),
             fmspc: Hex(extension.fmspc),
             ca: intel::pck_ca(leaf).map_err(bad)?,
         })
@@ -77,16 +93,12 @@ pub fn verify(
         AttestationRoot::Intel => QuoteVerifier::new_prod(),
         AttestationRoot::Simulated(der) => QuoteVerifier::new(der.clone()),
     };
+    let entry = collateral.select(&processor)?;
     // Debug enclaves are refused below, under a check of their own.
     let claims = verifier
         .with_config::<Remembering>()
         .allow_debug(true)
-        .verify_with_policy(
-            quote,
-            &collateral.select(&processor)?.documents,
-            now,
-            &QuotePolicy::claims_only(now),
-        )
+        .verify_with_policy(quote, &entry.documents, now, &QuotePolicy::claims_only(now))
         .map_err(|error| explain(&error))?;
     let report = claims.report.as_sgx().ok_or_else(|| Refusal::new(Check::TeeType, "not SGX"))?;
     let flags = u64::from_le_bytes(prefix(&report.attributes));
@@ -101,9 +113,12 @@ pub fn verify(
         report_data: Hex(report.report_data),
         processor,
         cpu_svn: Hex(report.cpu_svn),
-        tcb_status: claims.tcb.status,
-        advisories: claims.tcb.advisory_ids,
-        tcb_evaluation: claims.tcb.eval_data_number,
+        tcb: Tcb {
+            status: claims.tcb.status,
+            advisories: claims.tcb.advisory_ids,
+            lasting_advisories: entry.lasting_advisories.clone(),
+            evaluation: claims.tcb.eval_data_number,
+        },
         valid_until: claims.earliest_expiration_date,
     })
 }

@@ -1,15 +1,15 @@
 //! Why something was not believed.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::Serialize;
 
 use crate::text::printable;
 
 /// The check that failed. Logs and reports carry its name, in kebab case.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Check {
     /// The bytes do not parse, or are too many.
     Format,
@@ -27,7 +27,7 @@ pub enum Check {
     Attributes,
     /// The build is not accepted.
     Measurement,
-    /// The CPU's TCB status is not accepted.
+    /// The CPU's TCB status, or an advisory against it, is not accepted.
     TcbStatus,
     /// The collateral is from an older TCB evaluation than the policy demands.
     TcbEvaluation,
@@ -59,12 +59,8 @@ pub enum Check {
     CpuLimit,
     /// The relay serves under tor options that are not accepted.
     Options,
-}
-
-impl fmt::Display for Check {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
+    /// The machine is banned, or not among those allowed.
+    Machine,
 }
 
 /// A failed check.
@@ -82,7 +78,7 @@ impl Refusal {
     pub const MAX_DETAIL: usize = 400;
 
     /// Makes a refusal. `detail` may quote a stranger: it is cleaned and cut short here.
-    pub fn new(check: Check, detail: impl fmt::Display) -> Self {
+    pub fn new(check: Check, detail: impl std::fmt::Display) -> Self {
         Self { check, detail: printable(&detail.to_string(), Self::MAX_DETAIL) }
     }
 }

@@ -20,12 +20,14 @@ pub struct Record<Confined> {
     format: u32,
     /// What the node is for life.
     pub setup: Setup,
-    /// The FMSPC of the CPU to which the record is sealed.
+    /// The FMSPC of the CPU to which the record is sealed, as the host has named it.
     pub(crate) model: Hex<6>,
     /// Whether it has an identity, and may use it.
     pub stage: Stage,
     /// `None` while unborn.
     pub(crate) origin: Option<Origin>,
+    /// When the identity was last promoted. Of two copies, the later one is meant to run.
+    pub(crate) promoted: Option<u64>,
     /// Its public names.
     pub identity: Identity,
     pub(crate) passphrase: Option<Passphrase>,
@@ -57,6 +59,7 @@ impl<Confined: Default + for<'a> Deserialize<'a>> Record<Confined> {
             model,
             stage: Stage::Unborn,
             origin: None,
+            promoted: None,
             identity: Identity::default(),
             passphrase: None,
             policy: None,

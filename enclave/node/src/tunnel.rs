@@ -71,7 +71,7 @@ impl Key {
     /// The key as it passes to or from `enclave`, whose word counts for no later birth than
     /// under `latest_policy`.
     pub fn via<B>(mut self, enclave: &Attested<B>, latest_policy: u64) -> Self {
-        self.origin.was_on(enclave.fmspc, enclave.cpu_svn);
+        self.origin.was_in(&enclave.claims, &enclave.quote);
         if let Origin::Born { policy_version, .. } = &mut self.origin {
             *policy_version = latest_policy.min(*policy_version);
         }

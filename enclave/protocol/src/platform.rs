@@ -1,14 +1,14 @@
 //! The four platforms.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 /// Where an enclave runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum PlatformKind {
     /// Under `gramine-sgx`. The only one that protects anything.
     Sgx,
@@ -49,12 +49,6 @@ impl PlatformKind {
     /// The file of an image that holds the measurement of secureTCP's stack.
     pub fn stack_pin(self) -> String {
         format!("stack/{self}.pin")
-    }
-}
-
-impl fmt::Display for PlatformKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

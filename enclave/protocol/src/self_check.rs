@@ -31,7 +31,7 @@ pub fn self_check(
     let verdict = failed.map_or("attested".into(), |check| check.to_string());
     let help = "The first check that the node's evidence fails, or attested";
     let mut text = by_label("tunic_attestation_info", help, "verdict", [(&*verdict, 1)]);
-    let status = quote.as_ref().map_or("unknown".into(), |quote| quote.tcb_status.to_string());
+    let status = quote.as_ref().map_or("unknown".into(), |quote| quote.tcb.status.to_string());
     let help = "The vendor's verdict on the CPU's microcode and firmware";
     text += &by_label("tunic_tcb_info", help, "status", [(&*status, 1)]);
 

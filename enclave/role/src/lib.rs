@@ -1,14 +1,14 @@
 //! What a node is for. Evidence states it, policies name it, and it decides what a torrc may set.
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
 /// What a node is for. It is fixed at birth.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Role {
     /// A public relay, exit or not.
     Relay,
@@ -38,12 +38,6 @@ impl Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not a role; use relay, exit, bridge, authority, onion, client or web")]
 pub struct UnknownRole;
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 impl FromStr for Role {
     type Err = UnknownRole;

@@ -102,7 +102,6 @@ static void
 log_refusal(const routerinfo_t *ri, enum tunic_check check)
 {
   tunic_verdict_t verdict = {.check = check};
-  strlcpy(verdict.reason, tunic_check_name(check).text, sizeof(verdict.reason));
   if (get_options()->SafeLogging_ == SAFELOG_SCRUB_ALL) {
     tunic_log_refusal("an HSDir", NULL, NULL, &verdict);
   } else {

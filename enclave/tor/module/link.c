@@ -124,10 +124,12 @@ refuse(or_connection_t *conn, tunic_verdict_t verdict)
   tunic_link_t *link = conn->tunic_link;
   link->attested = false;
   tunic_metrics_count_link(false);
-  if (link->peer.kind == TUNIC_SUBJECT_RELAY_LINK)
-    tunic_log_refusal("the link with", NULL, conn->identity_digest, &verdict);
-  else
+  if (link->peer.kind != TUNIC_SUBJECT_RELAY_LINK)
     tunic_log_refusal("a client's evidence", NULL, NULL, &verdict);
+  else if (tunic_node_is_in_tunnel())
+    tunic_log_refusal("a link", NULL, NULL, &verdict);
+  else
+    tunic_log_refusal("the link with", NULL, conn->identity_digest, &verdict);
   if (TO_CONN(conn)->marked_for_close)
     return;
   if (must_be_attested(conn))

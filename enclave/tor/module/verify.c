@@ -91,7 +91,8 @@ tunic_verify_now(const tunic_evidence_t *evidence,
 }
 
 /** Log that we refuse <b>what</b> of the relay <b>identity</b>. Both it and
- * <b>nickname</b> may be NULL. */
+ * <b>nickname</b> may be NULL. A reason can name keys and machines, so without
+ * an identity only the check is named. */
 void
 tunic_log_refusal(const char *what, const char *nickname, const char *identity,
                   const tunic_verdict_t *verdict)
@@ -110,10 +111,12 @@ tunic_log_refusal(const char *what, const char *nickname, const char *identity,
   if (strmap_size(logged) >= MAX_REFUSALS_LOGGED)
     return;
 
+  const tunic_name_t check = tunic_check_name(verdict->check);
   char *line = NULL;
   tor_asprintf(&line, "Refused %s%s%s%s%s: %s%s", what, nickname ? " " : "",
                nickname ? nickname : "", identity ? " $" : "",
-               identity ? hex_str(identity, DIGEST_LEN) : "", verdict->reason,
+               identity ? hex_str(identity, DIGEST_LEN) : "",
+               identity ? verdict->reason : check.text,
                tunic_trust_terms().simulated ? " [SIMULATED]" : "");
   if (!strmap_set(logged, line, logged))
     tunic_log(LOG_NOTICE, "%s", line);

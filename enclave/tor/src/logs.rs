@@ -3,7 +3,7 @@
 //! `log-audit.txt` has a verdict on each line and each of its arguments, and explains the terms. A
 //! line without one shows no argument, and comes at most once in ten minutes, so that a peer cannot
 //! use the log to count events for the host, or to mark moments at will. A host that owns the clock
-//! can shorten that wait, so the withheld arguments are the defence that holds.
+//! can shorten that wait, so a line that keeps coming is then as coarse as a count in the metrics.
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
@@ -18,11 +18,16 @@ use crate::{linked, node};
 /// Lines of "KEY WHEN LETTERS", from `build.rs`.
 const VERDICTS: &str = include_str!(concat!(env!("OUT_DIR"), "/log-verdicts"));
 const REPEAT_INTERVAL: u64 = 10 * 60;
+/// After so many showings, a line must also have come `COUNT_STEP` times since the last.
+const EARLY_SHOWINGS: i64 = 4;
 const MAX_STRANGERS_TEXT: usize = 300;
 const WITHHELD: &str = "[withheld]";
 
-/// When each line was last shown. tor has a few thousand.
-static SHOWN: Mutex<BTreeMap<u32, u64>> = Mutex::new(BTreeMap::new());
+/// For each line, of tor's few thousand: when it was last shown, how often in all, and how often
+/// it has come since.
+type Shown = BTreeMap<u32, (u64, i64, i64)>;
+
+static SHOWN: Mutex<Shown> = Mutex::new(BTreeMap::new());
 
 /// FNV-1a. It only has to tell tor's own lines apart, and `log_audit.py` checks that it does.
 fn key(function: &str, format: &str) -> u32 {
@@ -31,15 +36,18 @@ fn key(function: &str, format: &str) -> u32 {
 }
 
 /// The letters for a line's arguments, if it may be shown now.
-fn admit(shown: &mut BTreeMap<u32, u64>, key: u32, now: u64) -> Option<&'static str> {
-    if shown.get(&key).is_some_and(|&at| now.abs_diff(at) < REPEAT_INTERVAL) {
+fn admit(shown: &mut Shown, key: u32, now: u64) -> Option<&'static str> {
+    let (at, showings, since) = shown.entry(key).or_default();
+    *since += 1;
+    let is_too_soon = *showings > 0 && now.abs_diff(*at) < REPEAT_INTERVAL;
+    if is_too_soon || (*showings >= EARLY_SHOWINGS && *since < COUNT_STEP) {
         return None;
     }
     let start = format!("{key:08x} ");
     let verdict = VERDICTS.lines().find_map(|line| line.strip_prefix(&start)?.split_once(' '));
     let (when, letters) = verdict.unwrap_or(("slow", ""));
     if when != "each" {
-        shown.insert(key, now);
+        (*at, *showings, *since) = (now, *showings + 1, 0);
     }
     (when != "never").then_some(letters)
 }
@@ -171,6 +179,13 @@ mod tests {
         assert_eq!(verdict("of_a_later_release"), Some(""));
         // circuit_log_path(), which calls tor_log().
         assert_eq!(verdict(""), None);
+    }
+
+    #[test]
+    fn a_fast_clock_shows_no_more_than_one_event_in_sixteen() {
+        let (shown, key) = (&mut Shown::new(), key("", "A cell on circuit %u."));
+        let seen = (0..50).filter(|event| admit(shown, key, event * REPEAT_INTERVAL).is_some());
+        assert_eq!(Vec::from_iter(seen), [0, 1, 2, 3, 19, 35]);
     }
 
     #[test]

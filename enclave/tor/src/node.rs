@@ -84,3 +84,9 @@ extern "C" fn tunic_node_would_strand_a_key() -> bool {
 extern "C" fn tunic_node_sign_link(exporter: &[u8; 32], signature: &mut [u8; 64]) -> bool {
     with_node(|node| *signature = node.program().link_key.sign(exporter)).is_some()
 }
+
+/// Whether the host is kept from seeing whom we talk to.
+#[unsafe(no_mangle)]
+extern "C" fn tunic_node_is_in_tunnel() -> bool {
+    tunic_node::tunnel::is_joined()
+}

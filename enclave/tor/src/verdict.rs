@@ -39,7 +39,7 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn attested(peer: &Attested, until: u64) -> Self {
-        let cpu = Name { text: c_array(&peer.cpu.to_string()) };
+        let cpu = Name { text: c_array(&peer.quote.processor.id.to_string()) };
         let answers_lookups = peer.bound.pir && peer.has_secret_onion_key();
         let (status, is_inconclusive) = (Status::Attested, false);
         Self { status, cpu, answers_lookups, until, is_inconclusive, ..Self::unchecked() }

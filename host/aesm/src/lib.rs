@@ -21,6 +21,9 @@ const QUOTING_ENCLAVE: [u8; 32] = [
 /// A real quote takes about 4,700 bytes.
 const QUOTE_BUFFER_LEN: u32 = 8192;
 
+/// aesmd has no better number for either.
+const UNEXPECTED: &str = ", as when the PCCS is down or this platform is not registered with it";
+
 /// Why aesmd did not deliver.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -34,10 +37,10 @@ pub enum Error {
     #[error("aesmd gave no usable answer ({0})")]
     Unintelligible(io::Error),
     /// AESM_NO_PLATFORM_CERT_DATA.
-    #[error("the PCCS has no certificate for this platform")]
+    #[error("the PCCS has no certificate for this platform, which may not be registered")]
     UnknownPlatform,
     /// Another `aesm_error_t`.
-    #[error("aesmd failed with its error {0}")]
+    #[error("aesmd failed with its error {0}{hint}", hint = if *.0 == 1 { UNEXPECTED } else { "" })]
     Failed(u32),
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde::Serialize;
-use tunic_attest::{Binding, Check, Evidence, Expect, Policy, Purpose, Statement};
-use tunic_attest::{Refusal, TunnelKey, Verifier, require};
+use tunic_attest::{Binding, Check, Evidence, Expect, Origin, Policy, Purpose, Statement};
+use tunic_attest::{Refusal, Tunnel, TunnelKey, Verifier, require};
 use tunic_common::text;
 use tunic_trust::TrustArgs;
 
@@ -130,9 +130,12 @@ impl Judge {
         };
         let authentic = verifier.authenticate(evidence, self.now)?;
         let attested = verifier.appraise(&authentic, &expect, self.now)?;
-        let (node, measurement) = (judged.name.clone(), attested.measurement);
+        let Tunnel { key, mut origin, .. } = attested.bound;
+        origin.was_in(&attested.claims, &attested.quote);
+        check_origin(&origin, verifier.policy().policy())?;
+        let (node, measurement) = (judged.name.clone(), attested.quote.measurement);
         Ok(Judged {
-            key: Some(attested.bound),
+            key: Some(key),
             admission: Some(Admission { node, measurement, evidence: evidence.to_item() }),
             valid_until: Some(authentic.valid_until),
             ..judged
@@ -167,9 +170,9 @@ struct ExpectTunnel<'a> {
 }
 
 impl Binding for ExpectTunnel<'_> {
-    type Bound = TunnelKey;
+    type Bound = Tunnel;
 
-    fn bind(&self, statement: &Statement, policy: &Policy) -> Result<TunnelKey, Refusal> {
+    fn bind(&self, statement: &Statement, policy: &Policy) -> Result<Tunnel, Refusal> {
         let tunnel = match statement {
             Statement::TunnelOffer { tunnel_offer } => Some(tunnel_offer),
             other => other.node().and_then(|node| node.tunnel.as_ref()),
@@ -186,14 +189,18 @@ impl Binding for ExpectTunnel<'_> {
         );
         let (named, gateway) = (tunnel.gateway, self.gateway);
         require!(named == gateway, Keys, "the tunnel is to the gateway {named}, not {gateway}");
-        // `allow_imported` is for reputations. A new tunnel key costs nothing.
-        let shortfall = policy.min_birth.shortfall(&tunnel.origin);
-        require!(
-            shortfall.is_none(),
-            Origin,
-            "the tunnel key {}; under this policy, `tunic tunnel` replaces it",
-            shortfall.unwrap_or_default()
-        );
-        Ok(tunnel.key)
+        check_origin(&tunnel.origin, policy).map(|()| tunnel.clone())
     }
+}
+
+/// `allow_imported` is for reputations. A new tunnel key costs nothing.
+fn check_origin(origin: &Origin, policy: &Policy) -> Result<(), Refusal> {
+    let shortfall = policy.min_birth.shortfall(origin);
+    require!(
+        shortfall.is_none(),
+        Origin,
+        "the tunnel key {}; under this policy, `tunic tunnel` replaces it",
+        shortfall.unwrap_or_default()
+    );
+    Ok(())
 }

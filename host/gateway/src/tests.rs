@@ -164,6 +164,18 @@ fn another_key_under_a_genuine_quote_is_refused() {
 }
 
 #[test]
+fn a_tunnel_key_is_judged_by_the_quoted_model_and_not_the_one_that_the_host_has_named() {
+    let mut world = World::new();
+    let minimums =
+        [(0, 5), (1, 2)].map(|(model, svn)| (Vendor::fmspc(model), Vendor::cpu_svn(svn)));
+    world.policy.min_birth.cpu_svn = minimums.into();
+    let cpu_svn = [(Vendor::fmspc(1), Vendor::cpu_svn(3))].into();
+    world.tunnel().origin = Origin::Born { policy_version: 1, cpu_svn };
+    world.claims.model = Some(Vendor::fmspc(1));
+    assert_eq!(world.plan(&[1]).nodes[0].check, Some(Check::Origin));
+}
+
+#[test]
 fn an_imported_identity_does_not_count_against_the_tunnel_key() {
     let mut world = World::new();
     world.claims.origin = Origin::Imported;

@@ -50,6 +50,8 @@ impl Vendor {
                 "advisoryIDs": advisories,
             })
         };
+        let lasting: Vec<_> = self.advisories.iter().map(String::as_str).collect();
+        let best = if lasting.is_empty() { "UpToDate" } else { "SWHardeningNeeded" };
         json!({
             "id": "SGX",
             "version": 3,
@@ -60,8 +62,8 @@ impl Vendor {
             "tcbType": 0,
             "tcbEvaluationDataNumber": self.evaluation,
             "tcbLevels": [
-                level(self.required_level, "UpToDate", &[]),
-                level(0, "OutOfDate", &["SIMULATED-SA-00001"]),
+                level(self.required_level, best, &lasting),
+                level(0, "OutOfDate", &[&["SIMULATED-SA-00001"], &lasting[..]].concat()),
             ],
         })
     }

@@ -31,7 +31,8 @@ pub fn claims(
     statement: Statement,
 ) -> Claims {
     let program = role.program().into();
-    Claims { program, role, policy_root, policy_version, origin, clock: None, statement }
+    let (model, promoted, clock) = (None, None, None);
+    Claims { program, role, policy_root, policy_version, origin, model, promoted, clock, statement }
 }
 
 /// A maker of simulated CPUs, with its private keys.
@@ -45,6 +46,9 @@ pub struct Vendor {
     revoked: Vec<Hex<16>>,
     required_level: u8,
     evaluation: u32,
+    /// Those that stand against a CPU that is up to date.
+    #[serde(default)]
+    pub advisories: Vec<String>,
 }
 
 impl Vendor {
@@ -67,6 +71,7 @@ impl Vendor {
             revoked: Vec::new(),
             required_level: Self::CURRENT_LEVEL,
             evaluation: 1,
+            advisories: Vec::new(),
         }
     }
 

@@ -119,6 +119,10 @@ impl Image {
         self.0.join(self.kind().executable)
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
     pub fn has_gramine(&self) -> bool {
         self.file("manifest").is_file()
     }

@@ -16,6 +16,7 @@ mod image;
 mod manual;
 mod measure;
 mod node;
+mod pccs;
 mod process;
 mod progress;
 #[cfg(test)]
@@ -76,7 +77,7 @@ enum Command {
     /// Make, sign, publish and follow policies
     #[command(subcommand)]
     Policy(tunic_verifier::policy::Command),
-    /// Refresh Intel's collateral from a PCCS
+    /// Refresh Intel's collateral, from its service or a PCCS
     Collateral(tunic_verifier::collateral::Args),
     /// Use the firmware's trusted clock, keyboard and serial port
     #[command(subcommand)]
@@ -90,6 +91,8 @@ enum Command {
     Measure(measure::Args),
     /// Check that this host can run an enclave and have it quoted, and give the fix for each fault
     Doctor(doctor::Args),
+    /// Check this host's PCCS, and renew the certificate that lets it quote through an outage
+    Pccs(pccs::Args),
     /// Show how this host's nodes are, and each problem that would raise an alert
     Status(status::Args),
     /// Watch this host's nodes: traffic, connections, flags, weight, quota and log
@@ -146,6 +149,7 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Gateway(command) => command.run(),
         Command::Measure(args) => args.run(),
         Command::Doctor(args) => args.run(),
+        Command::Pccs(args) => args.run(),
         Command::Status(args) => args.run(),
         Command::Top(args) => args.run(),
         Command::Simulate(command) => command.run(),

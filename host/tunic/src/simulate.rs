@@ -54,6 +54,9 @@ pub enum Command {
         /// Its new level
         #[arg(long, value_name = "N")]
         tcb_level: u8,
+        /// Keep its PCK certificate, as with a PCCS that has not been refreshed
+        #[arg(long)]
+        keep_certificate: bool,
     },
     /// Revoke a CPU's PCK certificate in all later collateral
     Revoke {
@@ -75,6 +78,9 @@ pub enum Command {
         /// From now on, call lower levels OutOfDate; this raises the TCB evaluation number
         #[arg(long, value_name = "N")]
         require_tcb_level: Option<u8>,
+        /// In this collateral, hold these advisories against every CPU
+        #[arg(long, value_name = "ID", value_delimiter = ',')]
+        advisories: Vec<String>,
     },
     /// Answer each line of JSON on standard input with evidence, for a made-up directory
     #[command(hide = true)]
@@ -125,9 +131,12 @@ impl Command {
                 save_cpu(&out, &cpu)?;
                 ("made a CPU", out, common.json)
             }
-            Self::SetTcb { common, cpu: file, tcb_level } => {
+            Self::SetTcb { common, cpu: file, tcb_level, keep_certificate } => {
                 let (vendor, mut cpu) = load_both(&common.vendor, &file)?;
-                vendor.set_tcb_level(&mut cpu, tcb_level);
+                match keep_certificate {
+                    true => cpu.cpu_svn = Vendor::cpu_svn(tcb_level),
+                    false => vendor.set_tcb_level(&mut cpu, tcb_level),
+                }
                 save_cpu(&file, &cpu)?;
                 ("set the TCB level", file, common.json)
             }
@@ -137,12 +146,13 @@ impl Command {
                 save_vendor(&common.vendor, &vendor)?;
                 ("revoked from the next collateral on", file, common.json)
             }
-            Self::Collateral { common, out, require_tcb_level } => {
+            Self::Collateral { common, out, require_tcb_level, advisories } => {
                 let mut vendor = load_vendor(&common.vendor)?;
                 if let Some(level) = require_tcb_level {
                     vendor.require_tcb_level(level);
                     save_vendor(&common.vendor, &vendor)?;
                 }
+                vendor.advisories = advisories;
                 files::write(&out, vendor.collateral(now()).to_json())?;
                 ("issued collateral", out, common.json)
             }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use tunic_attest::{Collateral, Refusal};
+use tunic_attest::Refusal;
 use tunic_common::{Outcome, now, print_report};
 use tunic_verifier::collateral::{Request, refresh};
 use tunic_verifier::http::{Route, is_remote};
@@ -96,21 +96,11 @@ fn collateral(folder: &Folder, settings: &Settings, route: Route) -> Result<Stri
     let (builds, file) = (folder.builds(&settings.trust)?, folder.path(COLLATERAL));
     let mut request = Request::new(&settings.collateral_url, builds.attestation_root);
     (request.all, request.route) = (true, route);
-    let is_new_enough = |collateral: &Collateral| {
-        collateral.entries().iter().any(|entry| entry.evaluation >= builds.min_tcb_evaluation)
-    };
+    request.wanted.least = builds.min_tcb_evaluation;
     if file.exists() && tunic_trust::read_collateral(&file).is_err() {
         std::fs::remove_file(&file)?;
     }
-    // Signers can demand the evaluation that Intel publishes ahead of its standard one.
-    let (collateral, _) = match refresh(&file, &request, now()) {
-        Ok(standard) if is_new_enough(&standard.0) => standard,
-        Err(error) if builds.min_tcb_evaluation == 0 => return Err(error),
-        _ => refresh(&file, &Request { early: true, ..request }, now())?,
-    };
-    let least = builds.min_tcb_evaluation;
-    ensure!(is_new_enough(&collateral), "it lacks TCB evaluation {least}, which a policy demands");
-    Ok(Coverage::of(&collateral).to_string())
+    Ok(Coverage::of(&refresh(&file, &request, now())?.0).to_string())
 }
 
 /// `tunic-client update`.

@@ -1,5 +1,7 @@
 //! Drafting and signing policies. An enclave only reads them, so none links this.
 
+mod sense;
+
 use std::collections::BTreeMap;
 
 use tunic_attest::crypto::SigningKey;
@@ -7,6 +9,8 @@ use tunic_attest::policy::{BirthMinimum, KeySet, PolicyFile, Release, Signatures
 use tunic_attest::{AttestationRoot, Check, Ed25519Key, Hex, Measurement, Policy, Refusal};
 use tunic_attest::{SignedPolicy, TcbStatus};
 use zeroize::Zeroizing;
+
+pub use sense::{check_machines, check_sense};
 
 /// The statuses accepted unless someone says otherwise. Real servers are rarely `UpToDate`.
 pub const DEFAULT_TCB_STATUSES: [TcbStatus; 2] =
@@ -104,6 +108,7 @@ impl Drafting for Policy {
             tcb_statuses: DEFAULT_TCB_STATUSES.to_vec(),
             out_of_date_until: None,
             min_tcb_evaluation: 0,
+            machines: None,
             allow_imported: false,
             min_birth: BirthMinimum::default(),
             max_relays_per_cpu: None,

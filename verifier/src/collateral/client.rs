@@ -9,6 +9,35 @@ use tunic_common::text;
 use super::documents::{Issuer, SignedJson, revocation_list};
 use super::service::{Response, Service};
 
+/// The member that a document's signature covers, and the header that has its issuers.
+pub struct Kind {
+    member: &'static str,
+    header: &'static str,
+}
+
+pub const TCB_INFO: Kind = Kind { member: "tcbInfo", header: "TCB-Info-Issuer-Chain" };
+pub const QE_IDENTITY: Kind =
+    Kind { member: "enclaveIdentity", header: "SGX-Enclave-Identity-Issuer-Chain" };
+
+/// Which TCB evaluation to ask for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wanted {
+    /// The oldest that will do. Intel's standard one lags a recovery by about a year.
+    pub least: u32,
+    /// The newest that Intel has published.
+    pub is_early: bool,
+}
+
+/// The service has answered, with a document that is of no use.
+#[derive(Debug)]
+pub struct Unsound(String);
+
+impl std::fmt::Display for Unsound {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cannot use {}", self.0)
+    }
+}
+
 pub struct Client {
     pub service: Service,
     pub base: String,
@@ -17,10 +46,22 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn signed(&self, query: &str, member: &str, header: &str) -> Result<Option<SignedJson>> {
-        self.issued(query, header, |body, issuer| {
-            SignedJson::parse(body, member, &issuer, self.now)
-        })
+    /// The document of the oldest evaluation on offer that is `wanted`, or else of the newest.
+    /// `query` ends with `?` or `&`.
+    pub fn signed(&self, query: &str, kind: &Kind, wanted: Wanted) -> Result<Option<SignedJson>> {
+        // Intel's service gives any evaluation from its standard one on. A PCCS ignores the number.
+        let exact = format!("tcbEvaluationDataNumber={}", wanted.least);
+        let choices = ["update=standard", &exact, "update=early"];
+        let mut newest = None;
+        for choice in choices.into_iter().skip(if wanted.is_early { 2 } else { 0 }) {
+            let parse =
+                |body: &[u8], issuer| SignedJson::parse(body, kind.member, &issuer, self.now);
+            newest = self.issued(&format!("{query}{choice}"), kind.header, parse)?.or(newest);
+            if newest.as_ref().is_none_or(|it| it.evaluation >= wanted.least) {
+                break;
+            }
+        }
+        Ok(newest)
     }
 
     pub fn pck_crl(&self, ca: &str) -> Result<Option<(String, Vec<u8>)>> {
@@ -34,18 +75,16 @@ impl Client {
     }
 
     /// Every CPU model that the service knows. Intel's has this list, and a PCCS does not.
-    pub fn models(&self) -> Result<Vec<Hex<6>>> {
+    pub fn models(&self) -> Result<Option<Vec<Hex<6>>>> {
         #[derive(Deserialize)]
         struct Model {
             fmspc: Hex<6>,
         }
         let url = format!("{}/fmspcs", self.base);
-        let response = self.service.get(&url)?.with_context(|| {
-            format!("no list of CPU models at {url}; a PCCS has none, so use Intel's service")
-        })?;
+        let Some(response) = self.service.get(&url)? else { return Ok(None) };
         let models: Vec<Model> =
             text::parse_json(&response.body).with_context(|| format!("cannot use {url}"))?;
-        Ok(models.into_iter().map(|model| model.fmspc).collect())
+        Ok(Some(models.into_iter().map(|model| model.fmspc).collect()))
     }
 
     pub fn root_crl(&self, url: &str) -> Result<Vec<u8>> {
@@ -71,6 +110,6 @@ impl Client {
             .with_context(|| format!("it has no {header} header"))
             .and_then(|chain| Issuer::parse(chain.as_bytes(), &self.root))
             .and_then(|issuer| read(&body, issuer).map(Some))
-            .with_context(|| format!("cannot use {url}"))
+            .context(Unsound(url))
     }
 }

@@ -57,6 +57,8 @@ pub struct SignedJson {
     pub signature: Vec<u8>,
     /// The issuer chain in PEM.
     pub chain: String,
+    /// The TCB evaluation data number.
+    pub evaluation: u32,
 }
 
 impl SignedJson {
@@ -66,6 +68,7 @@ impl SignedJson {
         #[serde(rename_all = "camelCase")]
         struct Dated {
             next_update: String,
+            tcb_evaluation_data_number: u32,
         }
         let members: BTreeMap<String, &RawValue> =
             serde_json::from_slice(body).context("it is not JSON")?;
@@ -80,9 +83,16 @@ impl SignedJson {
         let point = key_info.last_chunk::<65>().context("its issuer has no P-256 key")?;
         let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point);
         ensure!(key.verify(text.as_bytes(), &signature.0).is_ok(), "its signature fails");
-        let expires = parse_utc(&serde_json::from_str::<Dated>(text)?.next_update).unwrap_or(0);
+        let Dated { next_update, tcb_evaluation_data_number: evaluation } =
+            serde_json::from_str(text)?;
+        let expires = parse_utc(&next_update).unwrap_or(0);
         ensure!(now <= expires, "it expired at {}; refresh the PCCS's cache", utc(expires));
-        Ok(Self { text: text.into(), signature: signature.0.into(), chain: issuer.chain.clone() })
+        Ok(Self {
+            text: text.into(),
+            signature: signature.0.into(),
+            chain: issuer.chain.clone(),
+            evaluation,
+        })
     }
 }
 

@@ -11,16 +11,18 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use tunic_attest::quote::Processor;
 use tunic_attest::text::utc;
-use tunic_attest::{AttestationRoot, Evidence, Hex};
+use tunic_attest::{AttestationRoot, Collateral, Evidence, Hex};
 use tunic_common::{Outcome, now, print_report, text};
 use tunic_trust::SIMULATED;
 
-pub use refresh::{API, INTEL_URL, MAX_MODELS, Request, refresh};
+pub use client::Wanted;
+pub use refresh::{API, INTEL_URL, MAX_MODELS, Request, fetch, refresh};
 
+use crate::tcb::early_beside;
 use crate::tls::Server;
 use crate::tor::descriptor;
 use crate::verify::{MAX_DOCUMENT_LEN, https};
@@ -33,11 +35,14 @@ pub struct Args {
     /// The bundle to write; the CPU models already in it are refreshed
     #[arg(long, value_name = "FILE", default_value = "collateral.json")]
     out: PathBuf,
-    /// A PCCS, or Intel's service
-    #[arg(long, env = "TUNIC_PCCS_URL", default_value = INTEL_URL)]
-    url: String,
-    /// Take every CPU model that the service lists; Intel's has such a list, and a PCCS has none
-    #[arg(long)]
+    /// The service to ask [default: the one of --pccs, or else Intel's]
+    #[arg(long, env = "TUNIC_COLLATERAL_URL")]
+    url: Option<String>,
+    /// A PCCS to ask if that one fails
+    #[arg(long, value_name = "URL", env = "TUNIC_PCCS_URL")]
+    pccs: Option<String>,
+    /// Take every CPU model that the service lists, as Intel's does [default: if no model is named or held]
+    #[arg(long, overrides_with = "all")]
     all: bool,
     /// Add these CPU models
     #[arg(long, value_name = "HEX", value_delimiter = ',')]
@@ -51,13 +56,16 @@ pub struct Args {
     /// Add the CPU model of this TLS server; repeat for more
     #[arg(long, value_name = "HOST[:PORT]|URL")]
     https: Vec<Server>,
-    /// Ask for the TCB evaluation that Intel publishes ahead of its standard one
+    /// Ask for Intel's newest TCB evaluation; later refreshes of the file go back to no older one
     #[arg(long)]
     early: bool,
-    /// Expect this policy's attestation root [default: Intel's]
+    /// Also write that one to NAME-early.json, by which `status` and `policy sign` look ahead
+    #[arg(long)]
+    look_ahead: bool,
+    /// Fetch the TCB evaluation that this policy needs, under its attestation root [default: Intel's]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Trust this PEM certificate for TLS instead of the system's
+    /// Trust the PEM certificates in this file for TLS, instead of the system's; not for Intel's service
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
     /// Where the root CA's revocation list is, for a service without `rootcacrl`
@@ -71,13 +79,13 @@ pub struct Args {
 impl Args {
     /// Runs the command.
     pub fn run(self) -> Result<Outcome> {
-        let root = match &self.policy {
-            Some(path) => crate::policy::load(path)?.1.attestation_root,
-            None => AttestationRoot::Intel,
-        };
+        let policy = self.policy.as_deref().map(crate::policy::load).transpose()?.map(|it| it.1);
+        let least = policy.as_ref().map_or(0, |policy| policy.min_tcb_evaluation);
+        let root = policy.map_or(AttestationRoot::Intel, |policy| policy.attestation_root);
         let simulated = root != AttestationRoot::Intel;
-        let mut request = Request::new(&self.url, root);
-        (request.root_crl_url, request.early) = (self.root_crl_url, self.early);
+        let mut request = Request::new(INTEL_URL, root);
+        request.root_crl_url = self.root_crl_url;
+        request.wanted = Wanted { least, is_early: self.early };
         request.tls_ca =
             self.tls_ca.map(|path| text::read("certificate", &path, 1 << 20)).transpose()?;
         (request.required, request.all) = (self.fmspc, self.all);
@@ -92,7 +100,16 @@ impl Args {
         request.optional =
             self.descriptors.as_deref().map(models_in).transpose()?.unwrap_or_default();
 
-        let (collateral, notes) = refresh(&self.out, &request, now())?;
+        let mut urls: Vec<_> = self.url.into_iter().chain(self.pccs).collect();
+        urls.dedup();
+        let (collateral, mut notes) = refresh_from_any(&urls, &self.out, &request)?;
+        if self.look_ahead {
+            let optional = collateral.entries().iter().map(|entry| entry.fmspc).collect();
+            let wanted = Wanted { least: 0, is_early: true };
+            let request = Request { required: Vec::new(), optional, all: false, wanted, ..request };
+            let failure = refresh_from_any(&urls, &early_beside(&self.out), &request).err();
+            notes.extend(failure.map(|error| format!("{error:#}")));
+        }
         let entries = collateral.entries().iter().map(|entry| Entry {
             fmspc: entry.fmspc,
             ca: entry.ca.as_id_str(),
@@ -105,6 +122,26 @@ impl Args {
         )?;
         Ok(Outcome::Fine)
     }
+}
+
+/// Asks each of `urls` until one serves, or Intel's service if there is none.
+fn refresh_from_any(
+    urls: &[String],
+    file: &Path,
+    request: &Request,
+) -> Result<(Collateral, Vec<String>)> {
+    let mut failures = Vec::new();
+    for url in urls.iter().map(String::as_str).chain(urls.is_empty().then_some(INTEL_URL)) {
+        let tls_ca = request
+            .tls_ca
+            .clone()
+            .filter(|_| !url.starts_with(&format!("{INTEL_URL}/")) && url != INTEL_URL);
+        match refresh(file, &Request { url: url.into(), tls_ca, ..request.clone() }, now()) {
+            Ok((collateral, notes)) => return Ok((collateral, [failures, notes].concat())),
+            Err(error) => failures.push(format!("{error:#}")),
+        }
+    }
+    bail!(failures.join("\n"))
 }
 
 fn model_in(document: &[u8]) -> Result<Hex<6>> {

@@ -53,7 +53,8 @@ impl Service {
                     let body = body.with_context(|| format!("cannot read {url}"))?;
                     return Ok(Some(Response { headers, body }));
                 }
-                404 => return Ok(None),
+                // Intel answers 410 for an evaluation that is older than its standard one.
+                404 | 410 => return Ok(None),
                 429 | 500 | 502..=504 => {
                     let asked =
                         header("Retry-After").and_then(|seconds| seconds.trim().parse().ok());

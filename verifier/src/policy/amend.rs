@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tunic_attest::{Policy, SignedPolicy};
 use tunic_common::{Outcome, files, now, say};
-use tunic_signing::{to_bytes, unsigned};
+use tunic_signing::{check_sense, to_bytes, unsigned};
 
+use super::draft;
 use super::publish::Publish;
 use super::show::Report;
 use super::sign::Common;
-use super::{changes, draft};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Amend {
@@ -38,9 +38,9 @@ impl Amend {
         let steps = edit(&mut next, now)?;
         (next.version, next.issued) = (held.version.saturating_add(1), now);
         next.programs.retain(|_, releases| !releases.is_empty());
-        next.validate().context("the policy has expired; run `tunic policy renew` first")?;
+        check_sense(&next).context("the policy has expired; run `tunic policy renew` first")?;
 
-        let changes = changes::describe(&held, &next);
+        let changes = self.common.changes(&held, &next)?;
         let file = self.common.finish_with(unsigned(file.key_sets, &next), |file, root| {
             Report::new(file, next.clone(), root).with_changes(changes).with_next_steps(steps)
         })?;

@@ -36,6 +36,9 @@ pub(super) fn describe(held: &Policy, next: &Policy) -> Vec<String> {
     } else if new < old {
         changes.push(format!("Identities born under version {new} or later count as born again."));
     }
+    if held.machines.is_none() && next.machines.is_some() {
+        changes.push("Release 0.1.0 cannot read a policy with [machines].".into());
+    }
     changes.extend(tunnels(held.tunnel.as_ref(), next.tunnel.as_ref()));
     changes
 }

@@ -5,11 +5,11 @@ use std::fmt::Display;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Deserializer, de};
-use tunic_attest::policy::{Bandwidth, BirthMinimum, Release, TrustedPath, TunnelTerms};
+use tunic_attest::policy::{Bandwidth, BirthMinimum, Machines, Release, TrustedPath, TunnelTerms};
 use tunic_attest::text::{parse_utc, utc};
 use tunic_attest::{AttestationRoot, Measurement, Policy, TcbStatus};
 use tunic_common::text::parse_toml;
-use tunic_signing::Drafting;
+use tunic_signing::{Drafting, check_sense};
 
 use super::draft_trusted_path;
 
@@ -26,6 +26,7 @@ struct Draft {
     out_of_date_until: Option<Time>,
     #[serde(default)]
     min_tcb_evaluation: u32,
+    machines: Option<Machines>,
     #[serde(default)]
     allow_imported: bool,
     #[serde(default)]
@@ -97,6 +98,7 @@ pub fn parse(bytes: &[u8], now: u64) -> Result<Policy> {
         tcb_statuses: draft.tcb_statuses.unwrap_or(base.tcb_statuses),
         out_of_date_until: seconds(draft.out_of_date_until),
         min_tcb_evaluation: draft.min_tcb_evaluation,
+        machines: draft.machines.filter(|machines| *machines != Machines::default()),
         allow_imported: draft.allow_imported,
         min_birth: draft.min_birth,
         max_relays_per_cpu: draft.max_relays_per_cpu,
@@ -106,7 +108,7 @@ pub fn parse(bytes: &[u8], now: u64) -> Result<Policy> {
         tor_options: draft.tor_options,
         ..base
     };
-    policy.validate()?;
+    check_sense(&policy)?;
     Ok(policy)
 }
 
@@ -133,6 +135,17 @@ pub fn render(policy: &Policy) -> String {
     lines.push(format!("\n[min_birth]\npolicy_version = {}", policy.min_birth.policy_version));
     let minimums = policy.min_birth.cpu_svn.iter();
     lines.extend(minimums.map(|(fmspc, cpu_svn)| format!("cpu_svn.{fmspc} = \"{cpu_svn}\"")));
+    lines.push(match &policy.machines {
+        Some(Machines { allow, deny, advisories }) => {
+            let allow = optional("allow", allow.as_ref().map(array), "[\"ID\"]");
+            let (deny, advisories) = (array(deny), array(advisories));
+            format!("\n[machines]\n{allow}\ndeny = {deny}\nadvisories = {advisories}")
+        }
+        None => {
+            "\n# [machines]\n# deny = [] # The CPUs that `tunic verify` prints.\n# advisories = []"
+                .into()
+        }
+    });
     lines.push(match policy.bandwidth {
         Some(Bandwidth { percent_of_peak, floor_kb }) => {
             format!("\n[bandwidth]\npercent_of_peak = {percent_of_peak}\nfloor_kb = {floor_kb}")

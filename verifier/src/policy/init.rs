@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tunic_attest::{Ed25519Key, Measurement, Policy};
 use tunic_common::{Outcome, files, now, print_report, say, text};
-use tunic_signing::{Drafting, key_set, unsigned};
+use tunic_signing::{Drafting, check_sense, key_set, unsigned};
 use tunic_trust::ROOT_VARIABLE;
 
 use super::passphrase::Passphrase;
@@ -60,7 +60,7 @@ impl Init {
         if let Some(dir) = &self.simulated_vendor {
             policy.set_simulated_root(simulated_root(dir)?);
         }
-        policy.validate()?;
+        check_sense(&policy)?;
         let set_with =
             |own| key_set(self.threshold.unwrap_or(1), [&self.signer[..], &[own]].concat());
         // Tried with a stand-in first, so that a bad threshold leaves no key behind.

@@ -4,6 +4,7 @@ mod amend;
 mod changes;
 pub mod draft;
 mod draft_trusted_path;
+mod fleet;
 mod follow;
 mod init;
 mod keys;
@@ -81,6 +82,7 @@ impl Command {
 pub(crate) fn load(path: &Path) -> Result<(PolicyFile, Policy)> {
     PolicyFile::parse(&text::read("policy", path, SignedPolicy::MAX_LEN)?)
         .and_then(|file| file.dangerously_unverified_policy().map(|policy| (file, policy)))
+        .and_then(|(file, policy)| tunic_signing::check_sense(&policy).map(|()| (file, policy)))
         .with_context(|| format!("cannot use {}", path.display()))
 }
 

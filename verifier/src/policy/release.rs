@@ -79,11 +79,17 @@ impl Release {
                 !listed.iter().any(|it| it.measurement == measurement && it.until.is_some()),
                 "the {program} build of release {name} is retired; to bring it back, sign a draft"
             );
+            // The playbooks would find that name installed, and move no node.
+            let note = format!("release {name}");
+            ensure!(
+                !listed.iter().any(|it| it.note == note && it.measurement != measurement),
+                "the policy has another {program} build as release {name}; give this one a new name"
+            );
             // A build that has not changed passes to the new release.
             listed.retain(|it| it.measurement != measurement);
             listed.iter_mut().for_each(|it| it.until = it.until.or(Some(end)));
             // The playbooks read the release from this note.
-            listed.push(Listing { measurement, until: None, note: format!("release {name}") });
+            listed.push(Listing { measurement, until: None, note });
         }
         Ok(())
     }

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use tunic_attest::policy::PolicyFile;
 use tunic_attest::{Ed25519Key, Policy, PolicyRoot, SignedPolicy};
 use tunic_common::{Outcome, now, print_report, text};
-use tunic_signing::{key_set, to_bytes, unsigned};
+use tunic_signing::{check_sense, key_set, to_bytes, unsigned};
 
 use super::passphrase::Passphrase;
 use super::show::{Report, rotation_tallies};
-use super::{changes, draft, keys, load, save, tor_options};
+use super::{changes, draft, fleet, keys, load, save, tor_options};
 
 /// The options of `policy sign`.
 #[derive(Debug, clap::Args)]
@@ -52,6 +52,9 @@ pub(super) struct Common {
     /// Stop unless the policy has this root
     #[arg(long, value_name = "HEX")]
     root: Option<PolicyRoot>,
+    /// Say which nodes in these records of a fleet's a change shuts out [default: records beside the policy]
+    #[arg(long, value_name = "DIR")]
+    records: Option<PathBuf>,
     /// Write here instead of over the policy file
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
@@ -71,7 +74,7 @@ impl Sign {
             "the draft lowers min_birth.policy_version from {old} to {new}, as one from before a \
              withdrawal does; start from `tunic policy show --draft`, or pass --lower-min-birth"
         );
-        let changes = changes::describe(&held, &next);
+        let changes = self.common.changes(&held, &next)?;
         self.common.finish(unsigned(file.key_sets, &next), next, changes)
     }
 }
@@ -108,7 +111,7 @@ impl Rotate {
         let mut key_sets = file.key_sets;
         key_sets.push(key_set(self.threshold, self.signer)?);
         (policy.version, policy.issued) = (policy.version.saturating_add(1), now());
-        policy.validate().context("the policy has expired; run `tunic policy renew` first")?;
+        check_sense(&policy).context("the policy has expired; run `tunic policy renew` first")?;
         self.common.finish(unsigned(key_sets, &policy), policy, Vec::new())
     }
 }
@@ -120,6 +123,23 @@ impl Common {
             self.policy.with_extension("toml"),
             self.out.as_ref().is_none_or(|out| *out == self.policy),
         )
+    }
+
+    /// What the step from `held` to `next` does, in words.
+    pub(super) fn changes(&self, held: &Policy, next: &Policy) -> Result<Vec<String>> {
+        let mut changes = changes::describe(held, next);
+        let beside =
+            Some(self.policy.with_file_name("records")).filter(|it| it.join("nodes").is_dir());
+        if let Some(records) = self.records.clone().or(beside) {
+            changes.extend(fleet::shut_out(&records, held, next)?);
+        } else if next.min_tcb_evaluation > held.min_tcb_evaluation {
+            changes.push(
+                "Each machine that is out of date by the new TCB evaluation is refused, unless \
+                 out_of_date_until gives it time. With --records, this names them."
+                    .into(),
+            );
+        }
+        Ok(changes)
     }
 
     /// Where the signed policy goes.

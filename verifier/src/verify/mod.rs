@@ -48,6 +48,7 @@ const RELAY_ROLES: &[Role] = &[Role::Relay, Role::Authority, Role::Bridge];
 #[command(group(ArgGroup::new("judge").args(["policy", "builds", "follow", "record", "build"]).multiple(true)))]
 #[command(group(ArgGroup::new("choice").multiple(true)
     .args(["follow", "record", "build", "accept_options", "simulated_vendor"])
+    .args(["accept_advisories", "allow_machines", "deny_machines"])
     .conflicts_with_all(["basis", "root", "builds"])))]
 #[command(mut_arg("accept_tcb", |arg| arg.conflicts_with_all(["policy", "builds"])))]
 pub struct Args {
@@ -172,7 +173,7 @@ impl Args {
         let file = text::read("evidence", path, MAX_DOCUMENT_LEN)?;
         let program = node::program_in(&file).unwrap_or(Role::Relay.program());
         let verdict = check_evidence(&self.ask(&verifier, program, at), &file);
-        self.conclude(&node::Report::new(basis, &verdict), &verdict)
+        self.conclude(&node::Report::new(basis, &verdict).of_file(&file), &verdict)
     }
 
     fn run_on_relays(&self, judge: &impl Judge, at: u64) -> Result<Outcome> {

@@ -69,7 +69,8 @@ pub struct Facts {
 impl Facts {
     pub(super) fn of<S>(attested: &Attested<S>) -> Self {
         // The host names the model at a birth, so one that cannot be compared counts too.
-        let current = (&attested.fmspc, &attested.cpu_svn);
+        let quote = &attested.quote;
+        let current = (&quote.processor.fmspc, &quote.cpu_svn);
         let other_microcode = match &attested.claims.origin {
             Origin::Born { cpu_svn, .. } => cpu_svn.iter().any(|earlier| earlier != current),
             Origin::Imported => false,
@@ -78,10 +79,10 @@ impl Facts {
             origin: if attested.imported { "imported" } else { "born" },
             obeys: attested.claims.policy_root,
             role: attested.claims.role,
-            measurement: attested.measurement,
-            cpu: attested.cpu,
-            tcb_status: attested.tcb_status,
-            advisories: attested.advisories.clone(),
+            measurement: quote.measurement,
+            cpu: quote.processor.id,
+            tcb_status: quote.tcb.status,
+            advisories: quote.tcb.advisories.clone(),
             other_microcode,
         }
     }
@@ -98,6 +99,9 @@ pub(super) struct Report<'a> {
     fingerprint: Option<String>,
     claims: Option<&'a Claims>,
     inbound: Option<Inbound>,
+    /// The machine that a file names, whether or not it verifies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    claimed_cpu: Option<CpuId>,
 }
 
 impl<'a> Report<'a> {
@@ -113,7 +117,14 @@ impl<'a> Report<'a> {
             fingerprint,
             claims,
             inbound: None,
+            claimed_cpu: None,
         }
+    }
+
+    /// Adds the machine that the evidence in `document` names.
+    pub(super) fn of_file(self, document: &[u8]) -> Self {
+        let claimed_cpu = evidence_in(document).ok().and_then(|it| it.dangerously_unverified_cpu());
+        Self { claimed_cpu, ..self }
     }
 
     /// Adds what a live relay has shown of its addresses.
@@ -126,7 +137,9 @@ impl<'a> Report<'a> {
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}{}", self.basis, self.verdict)?;
-        let Some((facts, claims)) = self.facts.as_ref().zip(self.claims) else { return Ok(()) };
+        let Some((facts, claims)) = self.facts.as_ref().zip(self.claims) else {
+            return self.claimed_cpu.iter().try_for_each(|cpu| field(f, "claims the CPU", cpu));
+        };
         field(f, "program", &claims.program)?;
         field(f, "role", claims.role)?;
         field(f, "measurement", facts.measurement)?;

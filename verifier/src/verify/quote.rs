@@ -33,13 +33,13 @@ impl Terms<'_> {
         // The wrong kind of quote comes with the wrong kind of collateral, and is the better reason.
         Processor::dangerously_unverified(quote)?;
         let genuine = quote::verify(quote, &Collateral::parse(collateral)?, root, at)?;
-        let (quoted, status) = (genuine.measurement, genuine.tcb_status);
+        let (quoted, status) = (genuine.measurement, genuine.tcb.status);
         require!(quoted == *measurement, Measurement, "MRENCLAVE is {quoted}, not {measurement}");
         require!(
             accepted.contains(&status),
             TcbStatus,
             "the CPU's status is {}; --accept-tcb {status} accepts that",
-            tcb(status, &genuine.advisories)
+            tcb(status, &genuine.tcb.advisories)
         );
         Ok(genuine)
     }
@@ -96,9 +96,9 @@ impl Report {
             report_data: quote.report_data,
             cpu: quote.processor.id,
             fmspc: quote.processor.fmspc,
-            tcb_status: quote.tcb_status,
-            advisories: quote.advisories.clone(),
-            tcb_evaluation: quote.tcb_evaluation,
+            tcb_status: quote.tcb.status,
+            advisories: quote.tcb.advisories.clone(),
+            tcb_evaluation: quote.tcb.evaluation,
         });
         Self { verdict: Verdict::of(result), simulated: false, facts }
     }

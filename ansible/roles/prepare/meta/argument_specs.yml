@@ -1,19 +1,24 @@
 ---
 argument_specs:
   main:
-    short_description: Prepare a Debian 12 host for SGX
+    short_description: Prepare a host for SGX
     description:
-      - Installs Gramine and Intel's DCAP packages from their makers' repositories, under pinned keys.
+      - Installs Intel's DCAP packages, under a pinned key, on Debian 12 or 13 or Ubuntu 24.04.
       - Starts aesmd, points it at a PCCS, and makes the groups that own the SGX devices.
       - Makes the clock slew, as a backward step disturbs an enclave.
     options:
       tunic_pccs_url:
         description: The PCCS that knows this host's CPU, such as C(https://pccs.example.org:8081).
         type: str
-        required: true
+      prepare_quote_provider:
+        description: >-
+          Whether to write C(/etc/sgx_default_qcnl.conf). Turn it off to keep a cloud's own, such as Azure's;
+          O(tunic_pccs_url) is then not needed.
+        type: bool
+        default: true
       tunic_pccs_ca:
         description: >-
-          A PEM file on the controller with the PCCS's certificate or its issuer's; a relative path starts from the
+          A PEM file on the controller with the certificate of the PCCS's CA; a relative path starts from the
           inventory's folder. Intel's library reads only the system's store, so the whole host will trust it.
         type: str
       prepare_pccs_verify:
@@ -25,24 +30,26 @@ argument_specs:
         type: str
         default: https://packages.gramineproject.io
       prepare_gramine_key_url:
-        description: Where its keyring is. The default is C(gramine-keyring-bookworm.gpg) in the repository.
+        description: Where its keyring is. The default is C(gramine-keyring-CODENAME.gpg) in the repository.
         type: str
       prepare_gramine_fingerprints:
         description: The primary keys that may sign that repository. Any other key in the keyring is dropped.
         type: list
         elements: str
-        default: [EA3C2D624681AC968521587A5EE1171912234070]
+        default:
+          - EA3C2D624681AC968521587A5EE1171912234070
+          - 1CBF71E00FF0A5577A4EA6984B8D8EC2F8BE4647
+          - 71807D6094DDF649D9591A53B951298EB73C9392
       prepare_gramine_packages:
         description: >-
-          What to install from it. Nodes have their own Gramine, so this only brings tools such as
-          C(gramine-sgx-quote-view). An empty list leaves the repository out.
+          What to install from it. Nodes have their own Gramine, so C([gramine]) only brings tools such as
+          C(gramine-sgx-quote-view).
         type: list
         elements: str
-        default: [gramine]
+        default: []
       prepare_intel_url:
-        description: The archive in which Intel publishes its apt repository for Debian 12, or a copy of it.
+        description: The archive in which Intel publishes its apt repository for the host's system, or a copy.
         type: str
-        default: https://download.01.org/intel-sgx/latest/linux-latest/distro/Debian12/sgx_debian_local_repo.tgz
       prepare_intel_checksum:
         description: The archive's sum as C(sha256:HEX), to hold a fleet to one version.
         type: str

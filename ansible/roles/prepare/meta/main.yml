@@ -6,5 +6,5 @@ galaxy_info:
   min_ansible_version: "2.14"
   platforms:
     - name: Debian
-      versions: [bookworm]
+      versions: [bookworm, trixie]
 dependencies: []

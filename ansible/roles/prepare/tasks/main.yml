@@ -19,31 +19,49 @@
 
 - name: Check that the makers have packages for it
   ansible.builtin.assert:
-    that: ansible_facts.distribution_release == 'bookworm' and ansible_facts.architecture == 'x86_64'
-    fail_msg: This role knows the repositories for Debian 12 on x86-64 only.
+    that: ansible_facts.distribution_release in prepare_systems and ansible_facts.architecture == 'x86_64'
+    fail_msg: This role knows the repositories for Debian 12 and 13 and Ubuntu 24.04, on x86-64.
     quiet: true
 
 - name: Check the PCCS's address
   ansible.builtin.assert:
-    that: tunic_pccs_url is match('https?://[^/ ][!-~]*$')
+    that: tunic_pccs_url | default('', true) is match('https?://[^/ ][!-~]*$')
     fail_msg: tunic_pccs_url must be a URL such as https://pccs.example.org:8081.
     quiet: true
+  when: prepare_quote_provider
+
+# apt reads no source at all while it has one under two keyrings.
+- name: Take out the sources that an earlier run has left
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: absent
+  loop: "{{ prepare_apt_files }}"
 
 - name: Install what checks the makers' keys
   ansible.builtin.apt:
     name: [ca-certificates, gpg]
     cache_valid_time: 86400
 
-- name: Make the folder for downloads
-  ansible.builtin.file:
-    path: "{{ prepare_intel_folder }}"
-    state: directory
-    mode: "0755"
+- name: Find out whether the makers' packages are installed
+  ansible.builtin.command:
+    argv: "{{ ['dpkg-query', '--show', '--showformat=${db:Status-Status} ', '--'] + prepare_packages }}"
+  register: prepare_installed
+  changed_when: false
+  failed_when: false
+  check_mode: false
+
+- name: Make the groups that own the SGX devices
+  ansible.builtin.group:
+    name: "{{ item }}"
+    system: true
+  loop: [sgx, sgx_prv]
 
 # A dry run has no downloads to check.
-- name: Add the makers' repositories
-  ansible.builtin.include_tasks: repositories.yml
-  when: not ansible_check_mode
+- name: Install the makers' packages
+  ansible.builtin.include_tasks: packages.yml
+  when:
+    - not ansible_check_mode
+    - prepare_upgrade or prepare_installed.stdout.split() != ['installed'] * prepare_packages | length
 
 - name: Set up quoting
   ansible.builtin.import_tasks: quoting.yml

@@ -1,10 +1,4 @@
 ---
-- name: Make the groups that own the SGX devices
-  ansible.builtin.group:
-    name: "{{ item }}"
-    system: true
-  loop: [sgx, sgx_prv]
-
 - name: Let the named users start enclaves
   ansible.builtin.command:
     argv: [adduser, --, "{{ item }}", sgx]
@@ -14,17 +8,10 @@
   register: prepare_member
   changed_when: "'already a member' not in prepare_member.stdout + prepare_member.stderr"
 
-- name: Install aesmd and run it
+- name: Run aesmd
   # On a new host, a dry run finds neither the packages nor their service.
   ignore_errors: "{{ ansible_check_mode }}"
   block:
-    - name: Install the makers' packages
-      ansible.builtin.apt:
-        name: "{{ prepare_packages }}"
-        state: "{{ 'latest' if prepare_upgrade else 'present' }}"
-        install_recommends: false
-      notify: Restart aesmd
-
     # Only aesmd needs the provisioning key, which identifies the CPU.
     - name: Let aesmd use both devices
       ansible.builtin.user:
@@ -53,8 +40,9 @@
       use_secure_cert: "{{ prepare_pccs_verify | bool }}"
       retry_times: 3
       retry_delay: 5
-      # A week of the PCCS's outage passes unnoticed.
-      pck_cache_expire_hours: 168
+      # The most that Intel's library allows. `tunic pccs` renews the certificate each week.
+      pck_cache_expire_hours: 2160
+  when: prepare_quote_provider
   notify: Restart aesmd
 
 - name: Trust the PCCS's certificate

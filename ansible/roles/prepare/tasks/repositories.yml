@@ -1,6 +1,20 @@
 ---
+- name: Make the folder for downloads
+  ansible.builtin.file:
+    path: "{{ prepare_intel_folder }}"
+    state: directory
+    mode: "0755"
+
+- name: Look for a source of Gramine's that the host has already # noqa: command-instead-of-module
+  ansible.builtin.command:
+    argv: [apt-get, indextargets, --no-release-info, --format, $(REPO_URI)]
+  register: prepare_sources
+  changed_when: false
+
 - name: Add Gramine's repository
-  when: prepare_gramine_packages | length > 0
+  when:
+    - prepare_gramine_packages | length > 0
+    - prepare_gramine_url.rstrip('/') ~ '/' not in prepare_sources.stdout_lines
   block:
     - name: Download Gramine's keyring
       ansible.builtin.get_url:
@@ -16,7 +30,7 @@
           name: gramine
           uri: "{{ prepare_gramine_url }}"
           offered: "{{ prepare_folder }}/gramine.keyring"
-          fingerprints: "{{ prepare_gramine_fingerprints }}"
+          variable: prepare_gramine_fingerprints
 
 - name: Add Intel's repository
   block:
@@ -45,15 +59,19 @@
           name: intel-sgx
           uri: "file:{{ prepare_intel_repository }}"
           offered: "{{ prepare_intel_repository }}/keys/intel-sgx.key"
-          fingerprints: "{{ prepare_intel_fingerprints }}"
+          variable: prepare_intel_fingerprints
+
+    # Intel's packages for Ubuntu, which Gramine's manual has people add, sort higher.
+    - name: Prefer these packages to another system's
+      ansible.builtin.copy:
+        dest: /etc/apt/preferences.d/tunic-intel-sgx
+        content: "Package: sgx-* libsgx-*\nPin: origin \"\"\nPin-Priority: 700\n"
+        mode: "0644"
   rescue:
     - name: Forget the archive, so that the next run downloads it anew
       ansible.builtin.file:
-        path: "{{ item }}"
+        path: "{{ prepare_intel_folder }}"
         state: absent
-      loop:
-        - /etc/apt/sources.list.d/tunic-intel-sgx.sources
-        - "{{ prepare_intel_folder }}"
 
     - name: Stop without Intel's repository
       ansible.builtin.fail:

@@ -3,7 +3,9 @@
   ansible.builtin.script:
     cmd: >-
       pin-keys {{ prepare_source.offered | quote }} /etc/apt/keyrings/tunic-{{ prepare_source.name }}.gpg
-      {{ prepare_source.fingerprints | map('quote') | join(' ') }}
+      {{ lookup('ansible.builtin.vars', prepare_source.variable) | map('quote') | join(' ') }}
+  environment:
+    PINNED_IN: "{{ prepare_source.variable }}"
   register: prepare_keys
   changed_when: "'changed' in prepare_keys.stdout"
 
@@ -29,12 +31,8 @@
           - --option=Dir::Etc::SourceParts=-
       changed_when: false
   rescue:
-    - name: Take the source out again, so that apt keeps working
-      ansible.builtin.file:
-        path: "{{ prepare_source_file }}"
-        state: absent
-
     - name: Stop without that source
       ansible.builtin.fail:
         msg: >-
-          {{ prepare_source.uri }} does not answer, or no pinned key has signed it. apt's message is above.
+          {{ prepare_source.uri }} does not answer, or no key in {{ prepare_source.variable }} has signed it.
+          apt's message is above.

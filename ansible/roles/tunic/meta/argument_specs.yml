@@ -61,13 +61,18 @@ argument_specs:
         description: After the records were lost, accept imported identities that the hosts show.
       tunic_pccs_url:
         type: str
-        description: The PCCS from which hosts refresh collateral. The default is Intel's service.
+        description: The PCCS that has the hosts' certificates, and their collateral if O(tunic_collateral_url) fails.
+      tunic_collateral_url:
+        type: str
+        description: >-
+          Where the hosts and the controller ask for collateral first. On SGX the default is Intel's service, which
+          lists every CPU model. The empty text leaves it to the PCCS.
       tunic_controller_pccs_url:
         type: str
         description: The controller's PCCS, if it is not O(tunic_pccs_url).
       tunic_pccs_ca:
         type: str
-        description: The PEM certificate of a PCCS that has one of its own.
+        description: For a PCCS with a CA of its own, a PEM file with that CA's certificate.
       tunic_collateral:
         type: str
         description: A bundle to use as it is, for a controller that reaches no PCCS.
@@ -399,15 +404,19 @@ argument_specs:
         description: The names of the instances, or C(all).
 
   maintain:
-    short_description: Update a host's microcode
+    short_description: Update a host's firmware
     options:
       tunic_maintain_packages:
         type: list
         elements: str
-        description: Packages to install or upgrade first, such as C(intel-microcode).
+        description: Packages to install or upgrade first, such as a kernel.
       tunic_maintain_tasks:
         type: str
         description: A file of tasks to run on the drained host, such as a BIOS update.
+      tunic_maintain_without_standby:
+        type: bool
+        default: false
+        description: Go on with identities that have no current standby on another machine, and may be lost for good.
       tunic_maintain_reboot_timeout:
         type: int
         default: 900

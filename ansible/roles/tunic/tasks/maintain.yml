@@ -1,4 +1,20 @@
 ---
+# This reaches the standbys' hosts also outside --limit.
+- name: Open the standbys of this host's identities
+  tunic.fleet.safeguard:
+    step: prove
+    keeper: "{{ item }}"
+  delegate_to: "{{ item }}"
+  loop: "{{ [] if tunic_plan.settings.maintain_without_standby else tunic_plan.keepers }}"
+  register: tunic_proved
+  ignore_unreachable: true
+  when: not ansible_check_mode
+
+- name: Make sure that the host can come back
+  tunic.fleet.safeguard:
+    step: before
+  when: not ansible_check_mode
+
 - name: Install the updates # noqa: package-latest
   ansible.builtin.apt:
     name: "{{ tunic_plan.settings.maintain_packages }}"
@@ -29,6 +45,11 @@
     - name: Stop the roll
       ansible.builtin.fail:
         msg: "The nodes are running again. {{ ansible_failed_result.msg }}"
+
+- name: Make sure that the host still has its keys
+  tunic.fleet.safeguard:
+    step: after
+  when: not ansible_check_mode
 
 - name: Wait for the nodes' units
   tunic.fleet.drain:

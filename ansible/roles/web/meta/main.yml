@@ -8,4 +8,5 @@ galaxy_info:
     - name: Debian
       versions:
         - bookworm
+        - trixie
 dependencies: []

@@ -109,8 +109,7 @@ pub enum PlatformError {
 /// The origin of an identity that is made now, on a CPU whose FMSPC is `model`.
 ///
 /// The CPUSVN comes from the CPU. The FMSPC comes from a certificate that the host supplies and
-/// that a newborn has no collateral to check, so a policy with minimums counts a model that it
-/// does not list as imported.
+/// that a newborn has no collateral to check, so verifiers put it right: see [`Origin::was_in`].
 pub fn birth(
     platform: &dyn Platform,
     model: Hex<6>,

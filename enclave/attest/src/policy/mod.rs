@@ -11,10 +11,9 @@ use serde::{Deserialize, Serialize};
 
 pub use file::{KeySet, PolicyFile, Signatures};
 pub use signed::SignedPolicy;
-pub use terms::{AttestationRoot, Bandwidth, BirthMinimum, Release, TunnelTerms};
+pub use terms::{AttestationRoot, Bandwidth, BirthMinimum, Machines, Release, TunnelTerms};
 pub use trusted_path::{ClockSource, ClockTerms, TimeServer, TrustedPath};
 
-use crate::claims::is_name;
 use crate::text::utc;
 use crate::{Check, Measurement, Refusal, Role, TcbStatus, Tunnel, require};
 
@@ -38,6 +37,9 @@ pub struct Policy {
     pub out_of_date_until: Option<u64>,
     /// The oldest TCB evaluation that collateral may be from.
     pub min_tcb_evaluation: u32,
+    /// Which machines count. Left out when unset, so that release 0.1.0 reads the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machines: Option<Machines>,
     /// Whether identities that may be known outside an enclave are accepted.
     pub allow_imported: bool,
     /// An identity born below this counts as imported.
@@ -49,7 +51,7 @@ pub struct Policy {
     /// The firmware that nodes believe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trusted_path: Option<TrustedPath>,
-    /// Who must be in a tunnel. Left out when unset, so that release 0.1.0 reads the rest.
+    /// Who must be in a tunnel. Likewise left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tunnel: Option<TunnelTerms>,
     /// The network's own tor options, one torrc line each.
@@ -109,18 +111,6 @@ impl Policy {
         Err(Refusal::new(Check::Measurement, detail))
     }
 
-    /// Refuses a TCB status that is neither accepted nor within the grace time.
-    pub fn accepts_tcb(&self, status: TcbStatus, now: u64) -> Result<(), Refusal> {
-        require!(
-            tcb_is_accepted(status, &self.tcb_statuses, self.out_of_date_until, self.clamp(now)),
-            TcbStatus,
-            "the CPU's status is {status}, which policy version {} does not accept; \
-             its host needs newer microcode or BIOS, or other BIOS settings",
-            self.version
-        );
-        Ok(())
-    }
-
     /// Refuses a node in `role` that serves without the tunnel demanded of it.
     pub fn accepts_tunnel(&self, role: Role, tunnel: Option<&Tunnel>) -> Result<(), Refusal> {
         let terms = self.tunnel.as_ref().filter(|terms| terms.roles.contains(&role));
@@ -138,48 +128,15 @@ impl Policy {
         Err(Refusal::new(Check::Tunnel, detail))
     }
 
-    /// Refuses values that no signer can mean, and text that is unsafe in a torrc or a terminal.
+    /// Refuses values that a node could not obey safely. Signers' tools refuse more.
     pub fn validate(&self) -> Result<(), Refusal> {
         require!(self.version > 0, Policy, "version must be at least 1");
-        require!(self.issued < self.expires, Policy, "expires must be later than issued");
-        for (program, releases) in &self.programs {
-            require!(is_name(program), Policy, "{program:?} is not a name for a program");
-            let mut notes = releases.iter().map(|release| &release.note);
-            let plain = notes.all(|note| !note.contains(char::is_control));
-            require!(plain, Policy, "a note for {program} holds a control character");
-        }
-        require!(!self.tcb_statuses.is_empty(), Policy, "tcb_statuses must name a status");
-        let revoked = self.tcb_statuses.contains(&TcbStatus::Revoked);
-        require!(!revoked, Policy, "tcb_statuses cannot accept Revoked");
         require!(self.max_relays_per_cpu != Some(0), Policy, "max_relays_per_cpu must be above 0");
-        let percent = self.bandwidth.map(|bandwidth| bandwidth.percent_of_peak);
-        require!(percent != Some(0), Policy, "bandwidth.percent_of_peak must be above 0");
-        let has_role = self.tunnel.iter().all(|terms| !terms.roles.is_empty());
-        require!(has_role, Policy, "tunnel.roles must name a role");
-        self.trusted_path.iter().try_for_each(TrustedPath::validate)?;
+        self.trusted_path.iter().flat_map(|it| &it.clock).try_for_each(ClockTerms::validate)?;
         for line in &self.tor_options {
             let single = !line.contains(char::is_control) && !line.ends_with('\\');
             require!(single, Policy, "tor option {line:?} must be one line, with no continuation");
         }
         Ok(())
     }
-}
-
-pub(crate) fn tcb_is_accepted(
-    status: TcbStatus,
-    accepted: &[TcbStatus],
-    out_of_date_until: Option<u64>,
-    now: u64,
-) -> bool {
-    use TcbStatus as S;
-    // Grace forgives the age, but not a configuration that would be refused if up to date.
-    let once_updated: &[_] = match status {
-        S::OutOfDate => &[S::UpToDate, S::SWHardeningNeeded],
-        S::OutOfDateConfigurationNeeded => {
-            &[S::ConfigurationNeeded, S::ConfigurationAndSWHardeningNeeded]
-        }
-        _ => &[],
-    };
-    let in_grace = out_of_date_until.is_some_and(|until| now <= until);
-    accepted.contains(&status) || in_grace && once_updated.iter().any(|it| accepted.contains(it))
 }

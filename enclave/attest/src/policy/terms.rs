@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::platform::reaches;
-use crate::{Hex, Measurement, Origin, Role, TunnelKey};
+use crate::{CpuId, Hex, Measurement, Origin, Role, TunnelKey};
 
 /// One accepted build.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +57,23 @@ impl BirthMinimum {
             None => Some(format!("has been on FMSPC {fmspc}, for which no minimum is listed")),
         })
     }
+}
+
+/// Which machines count, beyond their TCB status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Machines {
+    /// If there is a list, no others.
+    pub allow: Option<BTreeSet<CpuId>>,
+    /// None of these.
+    pub deny: BTreeSet<CpuId>,
+    /// The advisories that may stand against one, besides [`Self::MITIGATED`].
+    pub advisories: BTreeSet<String>,
+}
+
+impl Machines {
+    /// Stale data in MMIO. Gramine and the socket layer write shared memory as Intel prescribes.
+    pub const MITIGATED: &str = "INTEL-SA-00615";
 }
 
 /// Who must run on secureTCP.

@@ -107,22 +107,12 @@ impl TrustedPath {
     pub fn is_simulated(&self) -> bool {
         self.firmware.contains(&Self::simulated_firmware())
     }
-
-    pub(super) fn validate(&self) -> Result<(), Refusal> {
-        require!(
-            !self.firmware.is_empty() && !self.tpm_keys.is_empty(),
-            Policy,
-            "trusted_path needs a firmware and a TPM key; `tunic smm enrol-host` prints both"
-        );
-        self.clock.iter().try_for_each(ClockTerms::validate)
-    }
 }
 
 impl ClockTerms {
     const MAX_SERVERS: usize = 8;
 
-    fn validate(&self) -> Result<(), Refusal> {
-        require!(!self.roles.is_empty(), Policy, "trusted_path.clock.roles must name a role");
+    pub(super) fn validate(&self) -> Result<(), Refusal> {
         require!(
             self.allow_rtc || !self.roughtime.is_empty(),
             Policy,
@@ -130,13 +120,6 @@ impl ClockTerms {
         );
         let most = Self::MAX_SERVERS;
         require!(self.roughtime.len() <= most, Policy, "name at most {most} Roughtime servers");
-        for TimeServer { address, .. } in &self.roughtime {
-            require!(
-                is_host_and_port(address),
-                Policy,
-                "the Roughtime address {address:?} must be HOST:PORT, or [IPV6]:PORT"
-            );
-        }
         for (name, value, least, most) in [
             ("max_error", self.max_error, 2, 600),
             ("max_anchor_age", self.max_anchor_age, 60, 7 * 24 * 60 * 60),
@@ -150,15 +133,4 @@ impl ClockTerms {
         }
         Ok(())
     }
-}
-
-fn is_host_and_port(address: &str) -> bool {
-    let is_name = |host: &str| {
-        (1..=200).contains(&host.len())
-            && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
-    };
-    address.rsplit_once(':').is_some_and(|(host, port)| {
-        port.parse::<u16>().is_ok_and(|port| port > 0)
-            && (is_name(host) || address.parse::<std::net::SocketAddr>().is_ok())
-    })
 }

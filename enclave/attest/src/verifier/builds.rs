@@ -4,7 +4,7 @@
 //! that a policy of theirs could change: not its root, its version, or where the identity is from.
 //! After the steps 1 to 3 of a [`Verifier`](super::Verifier):
 //!
-//! 4. The enclave runs tor in the expected role, and the user accepts its CPU's TCB.
+//! 4. The enclave runs tor in the expected role, and the user accepts its machine and that one's TCB.
 //! 5. Its evidence is about this peer's keys, and those have a [`KeyLabel`].
 //! 6. The user trusts its build, and every other that can hold those keys.
 //! 7. The user accepts the tor options under which they serve.
@@ -14,10 +14,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Attested, Authentic, Expect};
-use crate::policy::tcb_is_accepted;
+use crate::policy::Machines;
+use crate::quote::Tcb;
 use crate::text::utc;
 use crate::{AttestationRoot, Check, Collateral, Evidence, Hex, KeyLabel, Measurement, Origin};
-use crate::{Policy, Refusal, Role, TcbStatus, require};
+use crate::{CpuId, Policy, Refusal, Role, TcbStatus, require};
 
 /// The builds of tor that a user trusts, and on which terms. Nobody signs it: it is the user's own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub struct Builds {
     pub out_of_date_until: Option<u64>,
     /// The oldest TCB evaluation that collateral may be from.
     pub min_tcb_evaluation: u32,
+    /// Which machines count.
+    #[serde(default)]
+    pub machines: Machines,
 }
 
 /// Somebody's word for a build.
@@ -69,6 +73,7 @@ impl From<&Policy> for Builds {
             tcb_statuses: policy.tcb_statuses.clone(),
             out_of_date_until: policy.out_of_date_until,
             min_tcb_evaluation: policy.min_tcb_evaluation,
+            machines: policy.machines.clone().unwrap_or_default(),
         }
     }
 }
@@ -101,6 +106,47 @@ impl Builds {
             "{it} the build {build}, whose policy expired at {}; get a newer one from its signers",
             utc(expires)
         );
+        Ok(())
+    }
+
+    /// Refuses a machine that does not count, or whose TCB is not accepted at the time `now`.
+    pub fn accepts_machine(&self, id: CpuId, tcb: &Tcb, now: u64) -> Result<(), Refusal> {
+        use TcbStatus as S;
+        let Machines { allow, deny, advisories } = &self.machines;
+        require!(!deny.contains(&id), Machine, "the machine {id} is banned");
+        let is_allowed = allow.iter().all(|allowed| allowed.contains(&id));
+        require!(is_allowed, Machine, "the machine {id} is not among those allowed");
+        let (evaluation, least) = (tcb.evaluation, self.min_tcb_evaluation);
+        require!(
+            evaluation >= least,
+            TcbEvaluation,
+            "the collateral is from TCB evaluation {evaluation}, and the policy demands {least}; \
+             refresh with `tunic collateral --policy`"
+        );
+
+        // Grace judges a CPU as if it were updated. So it forgives no configuration or design.
+        let in_grace = self.out_of_date_until.is_some_and(|until| self.clamp(now) <= until);
+        let (status, lasting) = (tcb.status, &tcb.lasting_advisories);
+        let (updated, standing): (&[_], _) = match status {
+            S::OutOfDate if in_grace => (&[S::UpToDate, S::SWHardeningNeeded], lasting),
+            S::OutOfDateConfigurationNeeded if in_grace => {
+                (&[S::ConfigurationNeeded, S::ConfigurationAndSWHardeningNeeded], lasting)
+            }
+            _ => (&[], &tcb.advisories),
+        };
+        require!(
+            self.tcb_statuses.iter().any(|it| *it == status || updated.contains(it)),
+            TcbStatus,
+            "the CPU's status is {status}, which is not accepted; `tunic status` on its host names \
+             the cause"
+        );
+        for advisory in standing {
+            require!(
+                advisory == Machines::MITIGATED || advisories.contains(advisory),
+                TcbStatus,
+                "the CPU's status is {status} with the advisory {advisory}, which is not accepted"
+            );
+        }
         Ok(())
     }
 }
@@ -144,13 +190,7 @@ impl BuildVerifier {
 
         expect.check_program_and_role(claims)?;
         builds.trusts("it runs", &quote.measurement, now)?;
-        authentic.check_evaluation(builds.min_tcb_evaluation)?;
-        let status = quote.tcb_status;
-        require!(
-            tcb_is_accepted(status, &builds.tcb_statuses, builds.out_of_date_until, now),
-            TcbStatus,
-            "the CPU's status is {status}, which is not accepted"
-        );
+        builds.accepts_machine(quote.processor.id, &quote.tcb, now)?;
 
         let bound = expect.binding.check(&claims.statement)?;
         let Some(label) = &bound.key_label else {

@@ -7,7 +7,7 @@
 //! [`Verifier::appraise`] is cheap, and is repeated on every use:
 //! 3. The collateral and, where it counts, the policy are still valid.
 //! 4. The enclave obeys our policy root, and has the expected program and role.
-//! 5. The policy accepts its build, its CPU's TCB and its clock.
+//! 5. The policy accepts its build, its machine, that one's TCB and its clock.
 //! 6. Its statement is the one expected, about this peer, and its keys were never outside an
 //!    enclave unless the policy allows that.
 //! 7. Where its onion key counts, the policy accepts every build that can hold that key.
@@ -22,13 +22,14 @@ pub use builds::{BuildVerifier, Builds, Listing};
 
 use crate::quote::{self, GenuineQuote};
 use crate::text::utc;
-use crate::{AttestationRoot, Claims, Collateral, CpuId, Evidence, Hex, Measurement, Refusal};
-use crate::{NodeEvidence, PolicyRoot, SignedPolicy, TcbStatus, require};
+use crate::{AttestationRoot, Claims, Collateral, Evidence, NodeEvidence, PolicyRoot, Refusal};
+use crate::{SignedPolicy, require};
 
 /// Judges evidence by one policy and one bundle of collateral.
 #[derive(Clone, Debug)]
 pub struct Verifier {
     policy: SignedPolicy,
+    builds: Builds,
     collateral: Collateral,
 }
 
@@ -84,30 +85,14 @@ impl Authentic {
         Ok(())
     }
 
-    fn check_evaluation(&self, least: u32) -> Result<(), Refusal> {
-        let evaluation = self.quote.tcb_evaluation;
-        require!(
-            evaluation >= least,
-            TcbEvaluation,
-            "the collateral is from TCB evaluation {evaluation}, and the policy demands {least}; \
-             refresh with `tunic collateral`"
-        );
-        Ok(())
-    }
-
     fn attested<S>(&self, bound: S, imported: bool) -> Attested<S> {
-        let quote = &self.quote;
+        let simulated = self.vouched_by != AttestationRoot::Intel;
         Attested {
             claims: self.claims.clone(),
             bound,
-            measurement: quote.measurement,
-            cpu: quote.processor.id,
-            fmspc: quote.processor.fmspc,
-            cpu_svn: quote.cpu_svn,
-            tcb_status: quote.tcb_status,
-            advisories: quote.advisories.clone(),
+            quote: self.quote.clone(),
             imported,
-            simulated: self.vouched_by != AttestationRoot::Intel,
+            simulated,
         }
     }
 }
@@ -120,18 +105,8 @@ pub struct Attested<S = NodeEvidence> {
     pub claims: Claims,
     /// What the [`Binding`] has made of its statement.
     pub bound: S,
-    /// Its build.
-    pub measurement: Measurement,
-    /// Its CPU.
-    pub cpu: CpuId,
-    /// That CPU's model.
-    pub fmspc: Hex<6>,
-    /// That CPU's security version.
-    pub cpu_svn: Hex<16>,
-    /// The vendor's verdict on that CPU.
-    pub tcb_status: TcbStatus,
-    /// The security advisories behind the verdict.
-    pub advisories: Vec<String>,
+    /// Its build and its CPU.
+    pub quote: GenuineQuote,
     /// Its identity was imported, or born below the policy's minimum.
     pub imported: bool,
     /// All of this rests on a simulated root, and protects nothing.
@@ -149,7 +124,7 @@ impl Attested {
 impl Verifier {
     /// Makes a verifier.
     pub fn new(policy: SignedPolicy, collateral: Collateral) -> Self {
-        Self { policy, collateral }
+        Self { builds: policy.policy().into(), policy, collateral }
     }
 
     /// The policy that it judges by.
@@ -198,12 +173,13 @@ impl Verifier {
         expect.check_program_and_role(claims)?;
 
         policy.accepts(&claims.program, &quote.measurement, now)?;
-        authentic.check_evaluation(policy.min_tcb_evaluation)?;
-        policy.accepts_tcb(quote.tcb_status, now)?;
+        self.builds.accepts_machine(quote.processor.id, &quote.tcb, now)?;
         policy.accepts_clock(claims)?;
 
         let bound = expect.binding.bind(&claims.statement, policy)?;
-        let shortfall = policy.min_birth.shortfall(&claims.origin);
+        let mut origin = claims.origin.clone();
+        origin.was_in(claims, quote);
+        let shortfall = policy.min_birth.shortfall(&origin);
         if let Some(cause) = &shortfall {
             require!(
                 policy.allow_imported || expect.purpose == Purpose::Transfer,

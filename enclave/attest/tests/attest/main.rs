@@ -5,6 +5,7 @@ mod builds;
 mod evidence;
 mod key_label;
 mod local_proof;
+mod machines;
 mod pairing;
 mod parsers;
 mod platform;

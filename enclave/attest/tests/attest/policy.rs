@@ -105,6 +105,18 @@ fn signed_nonsense_is_refused() {
         );
     };
     refuses("at least 1", |p| p.version = 0);
+    refuses("max_relays_per_cpu", |p| p.max_relays_per_cpu = Some(0));
+    refuses("one line", |p| p.tor_options.push("Nickname a\nControlPort 1".into()));
+    refuses("one line", |p| p.tor_options.push("Nickname \\".into()));
+}
+
+#[test]
+fn what_no_signer_can_mean_is_not_signed() {
+    let refuses = |words, spoil: fn(&mut Policy)| {
+        let mut policy = version(1);
+        spoil(&mut policy);
+        assert_refused(tunic_signing::check_sense(&policy), Check::Policy, words);
+    };
     refuses("later than issued", |p| p.expires = NOW);
     refuses("not a name", |p| p.accept("a b", BUILD));
     refuses("control character", |p| {
@@ -113,10 +125,7 @@ fn signed_nonsense_is_refused() {
     });
     refuses("name a status", |p| p.tcb_statuses.clear());
     refuses("Revoked", |p| p.tcb_statuses.push(TcbStatus::Revoked));
-    refuses("max_relays_per_cpu", |p| p.max_relays_per_cpu = Some(0));
     refuses("percent", |p| p.bandwidth = Some(Bandwidth { percent_of_peak: 0, floor_kb: 1 }));
-    refuses("one line", |p| p.tor_options.push("Nickname a\nControlPort 1".into()));
-    refuses("one line", |p| p.tor_options.push("Nickname \\".into()));
 }
 
 #[test]

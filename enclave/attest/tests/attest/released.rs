@@ -63,7 +63,8 @@ fn its_vendor_still_certifies_updates_and_revokes_its_cpu() {
     let claims = evidence("relay").dangerously_unverified_claims().clone();
     let verdict = |vendor: &Vendor, cpu: &SimulatedCpu| {
         let evidence = Evidence::issue(&Simulated::new(cpu.clone(), BUILD), &claims).unwrap();
-        verify(&evidence, vendor.collateral(NOW), ExpectKeys::Descriptor(KEYS)).map(|it| it.cpu)
+        verify(&evidence, vendor.collateral(NOW), ExpectKeys::Descriptor(KEYS))
+            .map(|it| it.quote.processor.id)
     };
     let mut updated = old.clone();
     vendor.set_tcb_level(&mut updated, Vendor::CURRENT_LEVEL + 1);

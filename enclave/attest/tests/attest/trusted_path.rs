@@ -43,7 +43,8 @@ fn a_policy_without_the_terms_is_written_as_older_releases_read_it() {
 
 #[test]
 fn terms_that_no_node_could_keep_are_refused() {
-    let validate = |trusted_path| Policy { trusted_path, ..Policy::new(1, 1, 2) }.validate();
+    let validate =
+        |trusted_path| tunic_signing::check_sense(&Policy { trusted_path, ..Policy::new(1, 1, 2) });
     let at = |address: &str| terms(|clock| clock.roughtime[0].address = address.into());
     for address in ["time.example:5319", "192.0.2.1:2002", "[2001:db8::1]:5319"] {
         assert_eq!(validate(at(address)), Ok(()));

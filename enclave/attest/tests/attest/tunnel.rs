@@ -73,5 +73,5 @@ fn a_node_without_a_tunnel_can_still_offer_one_and_hand_over() {
 fn a_demand_on_nobody_is_a_mistake() {
     let mut policy = demanding(Role::Relay, &[]).policy;
     policy.tunnel.as_mut().unwrap().roles.clear();
-    assert_refused(policy.validate(), Check::Policy, "tunnel.roles");
+    assert_refused(tunic_signing::check_sense(&policy), Check::Policy, "tunnel.roles");
 }

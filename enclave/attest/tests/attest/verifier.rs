@@ -21,11 +21,14 @@ fn an_honest_relay_on_any_model_is_attested() {
     for model in 0..Vendor::MODELS {
         world.cpu = world.vendor.new_cpu(model, Vendor::CURRENT_LEVEL);
         let attested = world.verdict().unwrap();
-        assert_eq!((&attested.claims, attested.measurement), (&world.claims, BUILD));
-        assert_eq!(attested.tcb_status, TcbStatus::UpToDate);
+        assert_eq!((&attested.claims, attested.quote.measurement), (&world.claims, BUILD));
+        assert_eq!(attested.quote.tcb.status, TcbStatus::UpToDate);
         assert!(attested.simulated && !attested.imported);
-        assert_eq!(world.evidence().dangerously_unverified_cpu(), Some(attested.cpu));
-        assert!(cpus.insert(attested.cpu));
+        assert_eq!(
+            world.evidence().dangerously_unverified_cpu(),
+            Some(attested.quote.processor.id)
+        );
+        assert!(cpus.insert(attested.quote.processor.id));
     }
 }
 
@@ -99,19 +102,9 @@ fn out_of_date_cpu_after_the_grace_time() {
     world.vendor.require_tcb_level(Vendor::CURRENT_LEVEL + 1);
     assert_refused(world.verdict(), Check::TcbStatus, "OutOfDate");
     world.policy.out_of_date_until = Some(NOW);
-    assert_eq!(world.verdict().unwrap().advisories, ["SIMULATED-SA-00001"]);
+    assert_eq!(world.verdict().unwrap().quote.tcb.advisories, ["SIMULATED-SA-00001"]);
     world.now += 1;
     assert_refused(world.verdict(), Check::TcbStatus, "OutOfDate");
-}
-
-#[test]
-fn grace_does_not_forgive_a_configuration() {
-    let mut policy = World::new().policy;
-    policy.out_of_date_until = Some(NOW);
-    let status = TcbStatus::OutOfDateConfigurationNeeded;
-    assert_refused(policy.accepts_tcb(status, NOW), Check::TcbStatus, "ConfigurationNeeded");
-    policy.tcb_statuses.push(TcbStatus::ConfigurationNeeded);
-    assert!(policy.accepts_tcb(status, NOW).is_ok());
 }
 
 #[test]
@@ -230,6 +223,21 @@ fn keys_that_have_been_below_the_minimum() {
         w.claims.origin.was_on(Vendor::fmspc(0), Vendor::cpu_svn(4));
         w.claims.origin.was_on(Vendor::fmspc(0), Vendor::cpu_svn(6));
     });
+}
+
+#[test]
+fn keys_born_under_old_microcode_on_a_model_that_the_host_has_made_up() {
+    let mut world = World::new();
+    let minimums =
+        [(0, 5), (1, 2)].map(|(model, svn)| (Vendor::fmspc(model), Vendor::cpu_svn(svn)));
+    world.policy.min_birth.cpu_svn = minimums.into();
+    let cpu_svn = [(Vendor::fmspc(1), Vendor::cpu_svn(3))].into();
+    world.claims.origin = Origin::Born { policy_version: 3, cpu_svn };
+    // Keys that have come from such a model are fine.
+    world.claims.model = Some(Vendor::fmspc(0));
+    assert!(!world.verdict().unwrap().imported);
+    world.claims.model = Some(Vendor::fmspc(1));
+    assert_refused(world.verdict(), Check::Origin, "has been under CPUSVN 0303");
 }
 
 #[test]

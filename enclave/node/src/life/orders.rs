@@ -65,6 +65,8 @@ impl<P: Program> Node<P> {
                 let policy = self.policy().context(NO_POLICY)?.policy();
                 policy.accepts(P::NAME, &measurement, now)?;
                 self.unlock()?;
+                let after = self.vault.record().promoted.map(|at| at.saturating_add(1));
+                self.vault.update(|record| record.promoted = after.max(Some(now)))?;
                 self.load_keys(&[], None, now).map(Some)
             }
             Order::Take => {

@@ -22,6 +22,7 @@ struct State<Handed> {
     data: Files,
     passphrase: Option<Passphrase>,
     tunnel_key: Option<tunnel::Key>,
+    promoted: Option<u64>,
     #[serde(flatten)]
     handed: Handed,
 }
@@ -38,8 +39,19 @@ pub fn claims(
         None => vault.birth(policy_version)?,
     };
     let (role, policy_root) = (vault.role(), record.setup.root);
+    let (model, promoted) = (Some(record.model), record.promoted);
     let (program, clock) = (role.program().into(), clock::health().map(|health| health.source));
-    Ok(Claims { program, role, policy_root, policy_version, origin, clock, statement })
+    Ok(Claims {
+        program,
+        role,
+        policy_root,
+        policy_version,
+        origin,
+        model,
+        promoted,
+        clock,
+        statement,
+    })
 }
 
 /// The offer of the key that opens this node's next parcel.
@@ -67,7 +79,7 @@ pub fn give<P: Program>(
         Receiver::verify(offer, vault.role(), verifier, now).context("the successor is refused")?;
     let successor = receiver.attested();
     let mut origin = record.origin.clone().context("this node has no identity to give")?;
-    origin.was_on(successor.fmspc, successor.cpu_svn);
+    origin.was_on(successor.quote.processor.fmspc, successor.quote.cpu_svn);
     // Our own CPU vouches that no other build can open the parcel. This rests on no policy.
     let Offer { local_proof, receive_key, .. } = &successor.bound;
     let build = match local_proof {
@@ -90,6 +102,7 @@ pub fn give<P: Program>(
         data: vault.data.lasting()?,
         passphrase: record.passphrase,
         tunnel_key: record.tunnel_key.clone().map(|key| key.via(successor, u64::MAX)),
+        promoted: record.promoted,
         handed,
     }))
 }
@@ -149,13 +162,13 @@ fn take_state<P: Program>(
     if let Origin::Born { policy_version, .. } = &mut state.origin {
         *policy_version = verifier.policy().policy().version.min(*policy_version);
     }
-    state.origin.was_on(giver.fmspc, giver.cpu_svn);
+    state.origin.was_in(&giver.claims, &giver.quote);
     // A program may obey other files among its data too.
     state.data.retain(|name, _| P::DATA.lasting.contains(&name.as_str()));
     P::retire_confined(&mut record.confined, state.handed);
     record.stage = Stage::Dormant;
     record.origin = Some(state.origin);
-    record.identity = state.identity;
+    (record.identity, record.promoted) = (state.identity, state.promoted);
     // Keys that come unlocked go under this node's own passphrase, if it has one.
     record.passphrase = state.passphrase.or(record.passphrase.map(|_| Passphrase::SetLater));
     let tunnel_key =

@@ -148,6 +148,7 @@ impl World {
     fn forge(&self, taker: &Vault) -> Parcel {
         let verifier = self.verifier(1);
         let state = State {
+            promoted: None,
             origin: born(1, 0, 5),
             identity: Identity::default(),
             policy: verifier.policy().as_bytes().to_vec().into(),
@@ -206,6 +207,19 @@ fn even_an_accepted_predecessor_plants_no_file_in_the_data_directory() {
     let parcel = vouch(&giver, world.forge(&taker)).unwrap();
     take(&mut taker, &parcel, &world.verifier(1)).unwrap();
     assert_eq!(taker.data.lasting().unwrap().keys().collect::<Vec<_>>(), ["lasting"]);
+}
+
+#[test]
+fn a_model_that_the_givers_host_has_made_up_does_not_hide_old_microcode() {
+    let (world, named) = (World::new(), Vendor::fmspc(2));
+    let (mut giver, verifier) = (world.giver(born(1, 2, 3)), world.verifier(1));
+    giver.update(|record| (record.model, record.promoted) = (named, Some(NOW))).unwrap();
+    let mut taker = world.vault("taker", world.cpu(1, 6));
+    let parcel = give(&giver, &offer(&taker, 1).unwrap(), &verifier, NOW).unwrap();
+    take(&mut taker, &parcel, &verifier).unwrap();
+    let Some(Origin::Born { cpu_svn, .. }) = &taker.record().origin else { panic!("not born") };
+    assert_eq!(cpu_svn[&Vendor::fmspc(0)], Vendor::cpu_svn(3));
+    assert_eq!(taker.record().promoted, Some(NOW));
 }
 
 #[test]

@@ -113,6 +113,7 @@ impl<'m> EnclaveEnd<'m> {
     }
 }
 
+#[cfg(feature = "helper")]
 impl HelperEnd<'_> {
     /// Whether the enclave is at work, or has been rung for.
     pub fn is_peer_awake(&self) -> bool {

@@ -65,11 +65,13 @@ impl Ledger {
     }
 
     /// Whether any window has used up its [`BASE`].
+    #[cfg(feature = "helper")]
     pub fn has_one_at_base(&self) -> bool {
         self.at_base > 0
     }
 
     /// Whether half of what is shared is taken.
+    #[cfg(feature = "helper")]
     pub fn is_crowded(&self) -> bool {
         self.above_base > SHARED / 2
     }

@@ -98,6 +98,10 @@ impl Program for TorProgram {
         let label = new_label(vault, Some(policy), now)?;
         ensure!(self.label_in_use().is_none_or(|held| held.options == label.options), NeedsRestart);
         let effective = settings::judged(vault, &*self.tor, policy, &new.torrc)?;
+        // tor would take this at a reload, and then not start again.
+        let has_family_key = vault.keys().keys().any(|name| keys::is_family_key(name));
+        let fix = "FamilyId needs its key; bring it in with `tunic import --family-key`";
+        ensure!(has_family_key || !effective.text.contains("\nFamilyId "), fix);
         new.access.supply(&vault.folder, &vault.data_folder(), &effective.onion_services)?;
         let verdict = self.tor.validate(&effective.text);
         verdict.map_err(|cause| anyhow!("tor refuses the configuration: {cause}"))?;

@@ -7,9 +7,11 @@ mod clock;
 mod finding;
 mod forwarder;
 mod hardware;
+mod memory;
 mod pccs;
 mod quoting;
 pub mod sgx;
+mod tcb;
 mod users;
 
 use std::fmt;
@@ -23,7 +25,9 @@ use tunic_common::{Outcome, print_report};
 use tunic_protocol::PlatformKind;
 
 use crate::image::Image;
-use finding::{Finding, State};
+use crate::status::host::Place;
+pub use finding::{Finding, State};
+pub use pccs::check as check_pccs;
 use users::User;
 
 #[derive(clap::Args)]
@@ -60,8 +64,13 @@ impl Args {
         let has_device = Path::new(sgx::DEVICE).exists();
         let hardware = hardware::Facts { cpu, cpuinfo: &cpuinfo, has_device };
 
+        // Only root sees them.
+        let instances = Place::installed().unwrap_or_default();
+        let running: Vec<_> = instances.iter().filter(|place| place.is_running()).collect();
+
         let pccs = pccs::check(self.pccs.as_deref());
         let answer = quoting::ask_aesmd();
+        let registration = quoting::check_registration(&answer, &pccs);
         let findings = [
             ("cpu", hardware.cpu()),
             ("bios", hardware.bios()),
@@ -71,7 +80,9 @@ impl Args {
             ("noexec", hardware::check_dev_mount()),
             ("aesmd", quoting::check_aesmd(&answer, &pccs, &users)?),
             ("pccs", pccs),
-            ("registration", quoting::check_registration(&answer)),
+            ("registration", registration),
+            ("tcb", tcb::check(&running)),
+            ("memory", memory::check(cpu.epc_bytes, &instances)),
             ("gramine", check_gramine()),
             ("clock", clock::check()),
         ];
@@ -83,6 +94,14 @@ impl Args {
         print_report(&Report { ready, checks }, self.json)?;
         Ok(Outcome::of(ready))
     }
+}
+
+/// What keeps aesmd from quoting although its PCCS answers, if anything.
+pub fn check_quoting() -> Result<Option<Finding>> {
+    let (answer, pccs) = (quoting::ask_aesmd(), Finding::ok(""));
+    let findings =
+        [quoting::check_registration(&answer, &pccs), quoting::check_aesmd(&answer, &pccs, &[])?];
+    Ok(findings.into_iter().find(|finding| finding.state == State::Failed))
 }
 
 /// Nodes run the image's Gramine, so the host's own does not matter.

@@ -1,6 +1,5 @@
 //! Asks the PCCS that Intel's quote provider library is set to use, in the way that it would.
 
-use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,8 +9,8 @@ use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use super::finding::Finding;
+use crate::pccs::settings::{SETTINGS, Settings};
 
-const SETTINGS: &str = "/etc/sgx_default_qcnl.conf";
 const LIBRARY: &str = "libdcap_quoteprov.so";
 const LIBRARY_FOLDERS: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib", "/usr/local/lib"];
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,28 +25,18 @@ pub fn check(url: Option<&str>) -> Finding {
             "Run the playbook tunic.fleet.prepare, or install Intel's libsgx-dcap-default-qpl.",
         );
     }
-    let settings = String::from_utf8_lossy(&fs::read(SETTINGS).unwrap_or_default()).into_owned();
-    let Some(url) = url.or(setting(&settings, "pccs_url")) else {
+    let settings = Settings::read();
+    if url.is_none() && !settings.asks_a_pccs() {
+        return Finding::ok("none is asked: the certificate comes from this host's cache alone");
+    }
+    let Some(url) = url.or(settings.get("pccs_url")) else {
         return Finding::failed(
             format!("{SETTINGS} names no PCCS"),
             "Set pccs_url in that file, as tunic_pccs_url does in the playbook, and restart aesmd.",
         );
     };
-    let verify = setting(&settings, "use_secure_cert");
+    let verify = settings.get("use_secure_cert");
     ask(url, !verify.is_some_and(|value| value.eq_ignore_ascii_case("false")))
-}
-
-/// A value of the file in either of its forms: JSON with comments, or the older `NAME=VALUE`.
-fn setting<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let is_comment = |part: &str| part.starts_with("//") || part.starts_with('#');
-    text.lines().find_map(|line| {
-        let parts = line.split([',', '{', '}']).map(str::trim).take_while(|it| !is_comment(it));
-        let mut pairs = parts.filter_map(|part| part.split_once([':', '=']));
-        let (_, value) = pairs.find(|(key, _)| {
-            key.trim_matches(['"', ' ', '\t', '\u{feff}']).eq_ignore_ascii_case(name)
-        })?;
-        value.trim().trim_start_matches('"').split(['"', ' ']).next().filter(|it| !it.is_empty())
-    })
 }
 
 fn ask(url: &str, verify: bool) -> Finding {
@@ -78,7 +67,7 @@ fn ask(url: &str, verify: bool) -> Finding {
         ),
         Err(error) if error.to_string().contains("certificate verify failed") => Finding::failed(
             format!("this host does not trust the TLS certificate of {shown}"),
-            "Give the playbook its certificate as tunic_pccs_ca, or put that in \
+            "Give the playbook its CA's certificate as tunic_pccs_ca, or put that in \
              /usr/local/share/ca-certificates and run update-ca-certificates. It must name the \
              PCCS's host.",
         ),
@@ -86,28 +75,5 @@ fn ask(url: &str, verify: bool) -> Finding {
             format!("cannot reach {shown}: {error}"),
             format!("Start the PCCS, open the way to it, or correct pccs_url in {SETTINGS}."),
         ),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::setting;
-
-    #[test]
-    fn both_forms_of_the_settings_are_read() {
-        for text in [
-            "{\n // \"pccs_url\": \"https://old/\"\n \"pccs_url\": \"https://pccs:8081/\" // ours\n \
-             ,\"use_secure_cert\": false\n}",
-            "{\"use_secure_cert\":false,\"pccs_url\":\"https://pccs:8081/\"}",
-            "#PCCS_URL=https://old/\r\nPCCS_URL=https://pccs:8081/\r\nUSE_SECURE_CERT=false\r\n",
-        ] {
-            assert_eq!(setting(text, "pccs_url"), Some("https://pccs:8081/"), "{text}");
-            assert_eq!(setting(text, "use_secure_cert"), Some("false"), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_setting_in_a_comment_is_none() {
-        assert_eq!(setting("{\n  //,\"pccs_url\": \"https://old/\"\n}", "pccs_url"), None);
     }
 }

@@ -18,8 +18,11 @@ const REGISTRATION_STATUS: &str =
     "/sys/firmware/efi/efivars/SgxRegistrationStatus-f236c5dc-a491-4bbe-bcdd-88885770df45";
 
 const REGISTER: &str = "Register it on the bare host: install sgx-ra-service and reboot, or run \
-    `PCKIDRetrievalTool -url PCCS -user_token TOKEN`. Do so again after an SGX factory reset or a \
-    change of processor.";
+    `PCKIDRetrievalTool -url PCCS -user_token TOKEN`. Do so again after a TCB recovery, a change \
+    of processor or an SGX factory reset. The last two destroy all sealed keys.";
+
+/// AESM_UNEXPECTED_ERROR. It is also what aesmd makes of a PCCS's 461, "platform unknown".
+const UNEXPECTED: u32 = 1;
 
 type Answer = Result<(), Error>;
 
@@ -57,6 +60,7 @@ pub fn check_aesmd(answer: &Answer, pccs: &Finding, users: &[User]) -> Result<Fi
         Err(error @ (Error::Silent(_) | Error::Unintelligible(_))) => {
             Finding::failed(error, "Run `systemctl restart aesmd`.")
         }
+        Err(Error::Failed(UNEXPECTED)) => Finding::skipped("aesmd runs, but has no certificate"),
         Err(Error::Failed(code)) => Finding::failed(
             format!("aesmd cannot start quoting (its error {code})"),
             "Install libsgx-aesm-ecdsa-plugin and libsgx-aesm-quote-ex-plugin, put the user aesmd \
@@ -73,7 +77,10 @@ pub fn check_aesmd(answer: &Answer, pccs: &Finding, users: &[User]) -> Result<Fi
     })
 }
 
-pub fn check_registration(answer: &Answer) -> Finding {
+pub fn check_registration(answer: &Answer, pccs: &Finding) -> Finding {
+    if answer.is_err() && pccs.state == State::Failed {
+        return Finding::skipped("needs the PCCS");
+    }
     registration(answer, &fs::read(REGISTRATION_STATUS).unwrap_or_default())
 }
 
@@ -94,6 +101,10 @@ fn registration(answer: &Answer, variable: &[u8]) -> Finding {
         (Err(Error::UnknownPlatform), None) => Finding::failed(
             "the PCCS has no certificate for this platform",
             format!("{REGISTER} If it is registered, check the PCCS's key for Intel's service."),
+        ),
+        (Err(Error::Failed(UNEXPECTED)), None) => Finding::failed(
+            "aesmd has no certificate; most likely this platform is not registered with the PCCS",
+            format!("{REGISTER} If the PCCS's log shows no answer 461, see `journalctl -u aesmd`."),
         ),
         _ => Finding::skipped("needs a working aesmd"),
     }

@@ -22,6 +22,7 @@ mod quoter;
 pub mod reload;
 mod report;
 mod restart;
+mod rival;
 pub mod run;
 mod seccomp;
 mod site;

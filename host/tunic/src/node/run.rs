@@ -20,6 +20,8 @@ use super::folder::{CHAIN, COLLATERAL, Folder, POLICY};
 use super::health::Watch;
 use super::helper::Helper;
 use super::hosts::Hosts;
+use super::rival::Rival;
+use crate::Refused;
 use crate::process::{self, Interrupted};
 
 #[derive(clap::Args)]
@@ -54,12 +56,13 @@ impl Args {
     /// Runs one enclave to its end. Returns whether another is to follow.
     fn run_once(&self, folder: &Folder, hung_up: &AtomicBool, is_restart: bool) -> Result<bool> {
         let trust = trust_versions(folder);
+        let mut rival = Rival::before_start(folder)?;
         let is_native = folder.settings.platform == PlatformKind::Native;
         let started = folder.start(!is_native && !self.no_socket_helper, is_restart);
         folder.note_started();
         let (mut enclave, helper) = started?;
         let watch = Watch::start(folder, helper.as_ref())?;
-        let end = supervise(folder, &mut enclave, hung_up, trust);
+        let end = supervise(folder, &mut enclave, hung_up, trust, &mut rival);
         drop(watch);
         let restarts = end.as_ref().is_err_and(|error| error.is::<NeedsRestart>());
         let exit = match end {
@@ -68,6 +71,12 @@ impl Args {
             }
             Err(error) if error.is::<TooFarAhead>() => {
                 drain(folder, &mut enclave.process)?;
+                helper.map_or(Ok(()), Helper::finish)?;
+                return Err(error);
+            }
+            // It has been retired, and drains by itself.
+            Err(error) if error.is::<Refused>() => {
+                process::wait(Duration::MAX, || Ok(enclave.process.try_wait()?))?;
                 helper.map_or(Ok(()), Helper::finish)?;
                 return Err(error);
             }
@@ -98,6 +107,7 @@ fn supervise(
     enclave: &mut Enclave,
     hung_up: &AtomicBool,
     mut trust: TrustVersions,
+    rival: &mut Rival,
 ) -> Result<ExitStatus> {
     let mut awaits_room = false;
     let mut bandwidth_file = BandwidthFile::default();
@@ -121,6 +131,7 @@ fn supervise(
         ensure!(!folder.is_restarting(), NeedsRestart);
         bandwidth_file.follow(folder)?;
         hosts.follow(folder);
+        rival.follow(folder)?;
         let exit = enclave.process.try_wait()?;
         // Second, so that a step that has ended the enclave is logged too.
         let clock = enclave.clock.as_ref().map_or(Ok(()), Clock::check);

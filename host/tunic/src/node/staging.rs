@@ -66,7 +66,7 @@ impl Folder {
         })
     }
 
-    fn policy_in(&self, file: &str) -> Option<Policy> {
+    pub(super) fn policy_in(&self, file: &str) -> Option<Policy> {
         let bytes = text::read("policy", &self.path(file), SignedPolicy::MAX_LEN).ok()?;
         PolicyFile::parse(&bytes).and_then(|file| file.dangerously_unverified_policy()).ok()
     }

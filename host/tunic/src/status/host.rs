@@ -8,9 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+use rustix::io::Errno;
+use tunic_attest::SealError;
 use tunic_common::text::excerpt;
+use tunic_protocol::layout;
+use tunic_protocol::mailbox::Response;
 
+use crate::node::LOCK;
 use crate::node::folder::{Folder, POLICY};
 
 const INSTANCES: &str = "/var/lib/tunic";
@@ -137,6 +142,18 @@ impl Place {
         let show = ["show", "--value", "--property", property, "--", &self.unit(kind)?];
         let shown = Command::new("systemctl").args(show).output().ok()?;
         Some(String::from_utf8_lossy(&shown.stdout).trim().into())
+    }
+
+    pub fn is_running(&self) -> bool {
+        // An enclave holds this lock for as long as it lives. We let go of it at once.
+        let try_lock = |file| flock(file, FlockOperation::NonBlockingLockShared);
+        self.open(LOCK).map(try_lock) == Some(Err(Errno::WOULDBLOCK))
+    }
+
+    /// Whether its enclave last found that this machine cannot open its state.
+    pub fn is_sealed_elsewhere(&self) -> bool {
+        let response = serde_json::from_slice::<Response>(&contents(self.open(layout::RESPONSE)));
+        response.is_ok_and(|it| it.error == Some(SealError::OtherCpu.to_string()))
     }
 
     pub fn is_enabled(&self) -> bool {

@@ -8,6 +8,7 @@ mod carriers;
 mod folder;
 mod history;
 pub mod host;
+pub mod machine;
 pub mod metrics;
 pub mod node;
 mod report;
@@ -54,6 +55,9 @@ pub struct Args {
     /// Lines of `NAME = NUMBER` that override alerts' thresholds [default: /etc/tunic/thresholds.toml]
     #[arg(long, value_name = "FILE")]
     thresholds: Option<PathBuf>,
+    /// The --metrics file of `tunic pccs`
+    #[arg(long, value_name = "FILE", default_value = "/var/lib/tunic-pccs/metrics.prom")]
+    pccs: PathBuf,
     #[command(flatten)]
     carriers: Carriers,
 }
@@ -79,6 +83,8 @@ impl Args {
 
         let mut metrics = self.carriers.observe();
         sgx.export(&mut metrics);
+        let pccs = host::contents(host::open_regular(&self.pccs));
+        metrics.extend(&Metrics::parse_only("tunic_sgx_", &String::from_utf8_lossy(&pccs)), |_| {});
         if let Some(at) = history.collected_at {
             metrics.gauge("tunic_status_timestamp_seconds", "When this was collected", &[], at);
         }

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use openssl::sha::sha1;
-use rustix::fs::{FlockOperation, flock};
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tunic_attest::{Collateral, Evidence, Role, SignedPolicy, Verifier};
 use tunic_protocol::mailbox::Status;
@@ -18,7 +16,6 @@ use super::alerts::Problem;
 use super::host::{Place, contents, open_regular};
 use super::metrics::Metrics;
 use super::report::Row;
-use crate::node::LOCK;
 use crate::node::folder::{COLLATERAL, MAX_TEXT_LEN};
 use crate::node::health::{ANSWERS, BACK_END_UP, CAN_RESTART, HEALTH, MAX_AGE};
 use crate::torrc::StagedText;
@@ -47,6 +44,7 @@ pub struct Node {
     restarts: Option<u64>,
     transport_runs: Option<bool>,
     wants_standby: bool,
+    is_lost: bool,
     torrc: StagedText,
 }
 
@@ -80,6 +78,9 @@ impl Node {
             metrics.extend(&Metrics::parse(&text), |_| {});
         }
         super::folder::observe(place, &mut metrics);
+        if state != State::Standby {
+            super::machine::observe(place, &mut metrics);
+        }
         let is_client = status.as_ref().is_some_and(|status| status.setup.role == Role::Client);
         let wants_standby = !is_standby && !is_client && place.wants_standby();
         let (name, restarts) = (place.name.clone(), place.restarts());
@@ -93,6 +94,7 @@ impl Node {
             restarts,
             transport_runs,
             wants_standby,
+            is_lost: place.is_sealed_elsewhere(),
             torrc,
         })
     }
@@ -127,7 +129,7 @@ impl Node {
     /// The standby could be promoted under today's policy.
     fn is_ready_standby(&self) -> bool {
         let is_accepted = self.metrics.sum("tunic_measurement_accepted") == Some(1);
-        self.state == State::Standby && self.identity().is_some() && is_accepted
+        self.state == State::Standby && self.identity().is_some() && is_accepted && !self.is_lost
     }
 
     pub fn row(&self, problems: Vec<Problem>) -> Row {
@@ -209,10 +211,11 @@ impl Node {
 fn ask(place: &Place, stage: Option<Stage>, torrc: &StagedText) -> Result<Option<String>> {
     let stage = stage.with_context(|| format!("{} holds no node", place.folder.display()))?;
     ensure!(stage == Stage::Active, "its unit is enabled, but the node is dormant");
-    // An enclave holds this lock for as long as it lives. We let go of it at once.
-    let try_lock = |file| flock(file, FlockOperation::NonBlockingLockShared);
-    let is_held = place.open(LOCK).map(try_lock);
-    ensure!(is_held == Some(Err(Errno::WOULDBLOCK)), "it is not running");
+    ensure!(
+        !place.is_sealed_elsewhere(),
+        "its keys are sealed to another machine, or firmware work has replaced this one's; restore it"
+    );
+    ensure!(place.is_running(), "it is not running");
     let checked_at = place.open(HEALTH).and_then(|file| file.metadata().ok()?.modified().ok());
     let is_stale = checked_at.is_some_and(|at| at.elapsed().is_ok_and(|age| age > MAX_AGE));
     ensure!(!is_stale, "it runs, but its `tunic run` has stopped checking it");

@@ -38,12 +38,12 @@ fn set(values: &mut Table, text: &str) -> Result<()> {
             let share = new.as_float().or(whole.map(|it| it as f64));
             ensure!(
                 share.is_some_and(|it| (0.0..=1.0).contains(&it)),
-                "{name} must be from 0 to 1"
+                "{name} must be from 0 to 1, without quotes"
             );
         } else {
             ensure!(
                 whole.is_some_and(|it| it >= 0),
-                "{name} must be a whole number, such as {old}"
+                "{name} must be a whole number, such as {old}, without quotes or a unit"
             );
         }
         values.insert(name, new);

@@ -12,7 +12,7 @@ use super::descriptor::Prediction;
 use super::flatten::Torrc;
 use super::inputs::Inputs;
 use super::report::Report;
-use super::{bridge, faults, geoip, names, tor};
+use super::{bridge, faults, geoip, names, slips, tor};
 
 /// An authority's policy always lists its network's authorities. Without any such line, tor would
 /// hold the torrc to the public network's rules, which forbid a private address.
@@ -72,6 +72,7 @@ pub fn check(
     if findings.iter().all(|finding| finding.kind != Kind::Refused) {
         findings.extend(inputs.notices.clone());
         findings.extend(geoip::findings(torrc, policy));
+        findings.extend(slips::findings(torrc));
         findings.extend(bridge::findings(torrc).into_iter().filter(|_| place.role == Role::Bridge));
         findings.extend(descriptor.as_ref().and_then(|it| it.finding(torrc)));
     }

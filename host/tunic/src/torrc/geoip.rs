@@ -33,6 +33,16 @@ pub fn defaults(torrc: &Torrc, policy: &[Entry]) -> Vec<(&'static str, PathBuf)>
     files.filter_map(|(option, name)| Some((option, shipped(name)?))).collect()
 }
 
+/// Whether the node has data, and that has no address in the country `code`.
+pub fn lacks_country(torrc: &Torrc, code: &str) -> bool {
+    let (option, name) = FILES[0];
+    let own = torrc.entries.iter().rfind(|entry| entry.is(option));
+    let file = own.map(|entry| torrc.resolve(entry.given())).or_else(|| shipped(name));
+    let Some(data) = file.and_then(|file| std::fs::read_to_string(file).ok()) else { return false };
+    let code = code.to_uppercase();
+    code != "??" && ![format!(",{code}"), format!(",\"{code}")].iter().any(|it| data.contains(it))
+}
+
 /// Refuses each line that names a country, if there is no data. tor would match no relay, and so
 /// use those that the line is to keep out.
 pub fn findings(torrc: &Torrc, policy: &[Entry]) -> Vec<Finding> {

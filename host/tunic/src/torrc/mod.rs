@@ -20,6 +20,7 @@ mod options;
 mod relocate;
 mod report;
 mod role;
+mod slips;
 mod stage;
 #[cfg(test)]
 mod tests;

@@ -65,7 +65,7 @@ pub fn front_ends(folder: &Path) -> Result<Vec<Address>> {
             [name, value] if name.eq_ignore_ascii_case(FRONT_END) => {
                 addresses.push(value.trim_matches('"').parse().with_context(need)?);
             }
-            _ => bail!("{}; remove `{}`", need(), text::excerpt(line)),
+            _ => bail!("{}; correct or remove `{}`", need(), text::excerpt(line)),
         }
     }
     ensure!(!addresses.is_empty(), need());
