@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import socketserver
+import tempfile
 
 import pytest
 from harness import background
@@ -222,8 +223,45 @@ def test_a_get_with_a_body_is_refused(proxy):
 
 def test_long_headers_are_refused(proxy):
     """Many short ones take 40 times their size of the enclave's memory."""
-    codes = [proxy.code("/", "-H", f"Cookie: a={'x' * size}") for size in (8000, 8200)]
-    assert codes == [200, 431]
+    assert proxy.code("/", "-H", f"Cookie: a={'x' * (20 << 10)}") == 431
+
+
+def test_16_kb_of_headers_pass(proxy, files):
+    cookie, target = "a=" + "x" * (16 << 10), "/?" + "y" * 2000
+    assert cookie.encode() in proxy.get(target, "-H", f"Cookie: {cookie}")
+    assert files.get(target, "--http2", "-H", f"Cookie: {cookie}") == b"home"
+
+
+def test_a_post_needs_no_body(proxy):
+    answer = proxy.get("/jobs/a%2Fb/../7?x=%0A", "--path-as-is", "-X", "POST", "--include")
+    assert b"Target: /jobs/a%2Fb/../7?x=%0A\r\n" in answer and b"Content-Length: 0\n" in answer
+
+
+def test_files_have_the_usual_media_types(files, www):
+    kinds = {"feed.rss": "application/rss+xml", "page.xhtml": "application/xhtml+xml"}
+    kinds |= {"site.webmanifest": "application/manifest+json", "IMG.JPG": "image/jpeg"}
+    kinds |= {"a.tar.xz": "application/x-xz", "a.unheard-of": "application/octet-stream"}
+    for name, kind in kinds.items():
+        (www / name).write_bytes(b"")
+        assert files.get(f"/{name}", "-w", "%{content_type}").decode() == kind
+
+
+def test_a_back_end_may_be_on_localhost(site, back_end):
+    server = site.server("local", http=back_end.replace("127.0.0.1", "localhost")).start()
+    assert server.code("/") == 200
+
+
+@pytest.mark.parametrize("kind", ["http", "tcp"])
+def test_a_back_end_may_be_at_a_unix_socket(site, kind):
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/an app's $ocket#"
+        server = site.server(f"unix-{kind}", **{kind: f"unix:{path}"}).start()
+        server.wait_log(f"the back end unix:{path} takes no connection")
+        with background.serving(socketserver.ThreadingUnixStreamServer(path, BackEnd)):
+            (server.dir / "body").write_bytes(BIG)
+            assert server.get("/", "--data-binary", f"@{server.dir}/body") == BIG
+            if kind == "http":
+                server.wait_log("the site is served again")
 
 
 def test_a_mute_back_end_times_out_but_no_quiet_websocket(site, back_end):
@@ -302,6 +340,19 @@ def test_a_stream_is_promised_no_http2_and_holds_up_no_stop_for_ever(site, echo)
         server.stop()
 
 
+def test_a_stream_agrees_to_the_protocols_of_its_back_end(site, echo):
+    server = site.server("alpn", tcp=echo, alpn=["h2", "imap"]).start()
+    for offered, agreed in [("imap,h2", "h2"), ("http/1.1,imap", "imap")]:
+        for version in ("-tls1_2", "-tls1_3"):
+            assert f"ALPN protocol: {agreed}\n" in server.s_client("-alpn", offered, version)
+    said = server.s_client("-alpn", "http/1.1")
+    assert "No ALPN negotiated" in said and "New, TLSv1.3" in said
+    with server.connect(alpn=["h2"]) as connection:
+        assert connection.selected_alpn_protocol() == "h2"
+        assert echoes(connection, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+    assert site.verify("--https", f"127.0.0.1:{server.port}")["ok"]
+
+
 def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca, www, tmp_path):
     server = site.server("chains", files=www).certify(ca).start()
     good, issuer = (server.dir / "chain.pem").read_bytes(), ca.issuer.read_bytes()
@@ -317,7 +368,7 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
         "no PEM certificate": server.csr.read_bytes(),
         "something encrypted": good.replace(b"-----\n", header, 1),
         "would not show it": ca.sign(server.csr, "-sha1"),
-        "more than 8": good + ca.root.read_bytes() * 7,
+        "more than 8": good + b"".join(ca.sign(server.csr) for _ in range(7)),
         "larger than": good + b"\n" * 70000,
         "it expired at": ca.sign(server.csr, days=-1),
         "valid only from": ca.sign(server.csr, env=faketime("+1d")),
@@ -337,6 +388,11 @@ def test_a_bad_chain_is_refused_and_the_good_one_outlasts_it_and_a_kill(site, ca
 
     renewed = ca.sign(server.csr)
     server.offer_chain(b"\xef\xbb\xbf" + renewed.replace(b"\n", b"\r\n").rstrip())
+    tunic("reload", server.dir)
+    assert (server.dir / "output/chain.pem").read_bytes() == renewed
+
+    renewed = ca.sign(server.csr)
+    server.offer_chain(renewed.removesuffix(issuer) + renewed + issuer + renewed)
     tunic("reload", server.dir)
     assert (server.dir / "output/chain.pem").read_bytes() == renewed
 

@@ -23,7 +23,7 @@ SHARE = 500 << 10
 # So many take the windows that all sockets share, and which are nobody's share.
 STALLED = 400
 GET = b"GET /video HTTP/1.1\r\nHost: x\r\n"
-LETTERS = string.ascii_lowercase + string.digits
+LETTERS = string.ascii_lowercase + string.digits + "!#$%&'*+-.^_`|~"
 SHORT_NAMES = [f"{a}{b}".encode() for a, b in itertools.product(LETTERS, repeat=2) if a + b != "te"]
 
 
@@ -164,12 +164,16 @@ def frame(kind, flags, stream, payload):
 
 
 def heaviest_http2():
-    """Eight requests with many headers, a window of 0 for their answers, and a PING."""
-    settings, headers, ping, whole, initial_window = 4, 1, 6, 5, 4
+    """Eight requests with 20 KB of headers, a window of 0 for their answers, and a PING."""
+    settings, headers, ping, continuation = 4, 1, 6, 9
+    end_stream, end_headers, initial_window = 1, 4, 4
     fields = b"\x82\x87\x04\x06/video\x01\x01x"
-    fields += b"".join(b"\0\2" + name + b"\1a" for name in SHORT_NAMES[:1100])
+    fields += b"".join(b"\0\2" + name + b"\1a" for name in SHORT_NAMES)
+    fields += b"".join(b"\0\3x" + name + b"\1a" for name in SHORT_NAMES[:270])
     frames = [frame(settings, 0, 0, struct.pack("!HI", initial_window, 0))]
-    frames += [frame(headers, whole, stream, fields) for stream in range(1, 17, 2)]
+    for stream in range(1, 17, 2):
+        frames += [frame(headers, end_stream, stream, fields[:16384])]
+        frames += [frame(continuation, end_headers, stream, fields[16384:])]
     return b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"".join(frames) + frame(ping, 0, 0, b"all read")
 
 
@@ -188,7 +192,7 @@ def test_a_crowd_that_would_fill_the_enclave_is_cut_and_the_server_lives(site):
         if PLATFORM == "direct":
             crowd.share(held)
             assert crowd.peak < ENCLAVE * 3 // 4
-        assert 1000 < held < tried
+        assert 400 < held < tried
         assert "Memory is short" in server.log
     wait_for(lambda: server.curl("/page").stdout == b"page", "the server to serve again")
     server.stop()

@@ -102,10 +102,11 @@ class Server(Node):
         done = subprocess.run([*command, *args], input=send, capture_output=True, timeout=60)
         return (done.stdout + done.stderr).decode(errors="replace")
 
-    def connect(self, key_log=None):
+    def connect(self, key_log=None, alpn=()):
         """An open TLS connection."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.keylog_filename = key_log
+        context.set_alpn_protocols(alpn)
         if self.authority:
             context.load_verify_locations(self.authority.root)
         else:

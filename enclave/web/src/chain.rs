@@ -30,7 +30,13 @@ impl Chain {
         // At this word in a header, OpenSSL would ask the terminal for a password.
         let is_encrypted = pem.windows(10).any(|word| word == b"Proc-Type:");
         ensure!(!is_encrypted, "it holds something encrypted; give certificates only");
-        let all = X509::stack_from_pem(pem).ok().context("it is damaged or cut short")?;
+        let mut all = Vec::new();
+        for certificate in X509::stack_from_pem(pem).ok().context("it is damaged or cut short")? {
+            // A CA's files overlap, and people join them.
+            if !all.contains(&certificate) {
+                all.push(certificate);
+            }
+        }
         let (leaf, issuers) = all.split_first().context(
             "it holds no PEM certificate; `openssl x509 -inform DER` converts a binary one",
         )?;

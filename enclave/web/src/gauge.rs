@@ -11,8 +11,8 @@ const ENCLAVE: u64 = 4 << 30;
 const SOCKETS: u64 = 1 << 30;
 /// For the calls between two measurements, and for the node's own thread.
 const SLACK: u64 = 512 << 20;
-/// One call brings 3 MB at most: eight streams of HTTP/2, each with 8 KB of short headers.
-const CALLS_PER_MEASUREMENT: u8 = 64;
+/// One call brings 8 MB at most: eight streams of HTTP/2, each with 20 KB of short headers.
+const CALLS_PER_MEASUREMENT: u8 = 24;
 /// So few connections cannot be why memory is short.
 pub const FEW_CONNECTIONS: usize = 64;
 

@@ -1,7 +1,7 @@
 //! The web server's key and certificates, and the hooks in `preload` that join them to lighttpd.
 //!
 //! A hostile host can:
-//! - Write any `web.toml`. Only addresses and numbers pass from it into lighttpd's configuration.
+//! - Write any `web.toml`. Only checked addresses and numbers pass into lighttpd's configuration.
 //! - Offer any chain. It is parsed, checked against the key, and encoded anew.
 //! - Ask for any names. It could have a CA certify them for a key of its own just as well, which
 //!   is why a verifier asks for evidence.

@@ -59,7 +59,7 @@ impl Server {
         let certificate = certificate::self_signed(&key, &settings.names)?;
         let placeholder = [certificate.to_pem()?, key.private_key_to_pem_pkcs8()?].concat();
         self.publish(configuration::PLACEHOLDER, &placeholder)?;
-        let conf = lighttpd_conf(&settings) + configuration::OWN_MODULE;
+        let conf = lighttpd_conf(&settings) + &configuration::own_lines(&settings);
         self.publish(configuration::FILE, conf.as_bytes())?;
         files::make_folder(&self.folder.join(configuration::UPLOADS))?;
         Ok(configuration::FILE)
@@ -68,6 +68,11 @@ impl Server {
     /// How long a stop waits for open connections.
     pub fn drain_time(&self) -> Duration {
         Duration::from_secs(lock(&self.settings).as_ref().map_or(0, |it| it.drain_seconds.into()))
+    }
+
+    /// The protocols to agree to in place of lighttpd's, if any.
+    pub fn alpn(&self) -> Vec<String> {
+        lock(&self.settings).as_ref().map(|it| it.alpn.clone()).unwrap_or_default()
     }
 
     /// Gives a handshake the key, and the certificate for the name that its client asks for.

@@ -1,9 +1,10 @@
-//! lighttpd's configuration. All of it is fixed text, addresses and numbers.
+//! lighttpd's configuration. All of it is fixed text, addresses and numbers. A socket's path is
+//! an address, and has nothing that could end a string.
 
 use std::net::SocketAddr;
 
 use crate::paths::SITE;
-use crate::{MAX_IDLE_SECONDS, Service, Settings};
+use crate::{BackEnd, MAX_IDLE_SECONDS, Service, Settings, media_types};
 
 /// The configuration's file, in the node's folder.
 pub const FILE: &str = "work/lighttpd.conf";
@@ -12,8 +13,8 @@ pub const PLACEHOLDER: &str = "work/lighttpd.pem";
 /// Where lighttpd puts bodies that wait for a slow peer. Under Gramine it is enclave memory.
 pub const UPLOADS: &str = "work/uploads";
 
-/// The enclave's last line. The rest also suits a lighttpd without our library.
-pub const OWN_MODULE: &str = "server.modules += (\"mod_tunic\")\n";
+/// The most that a request's line and headers may weigh: 16 KB of headers, and a long target.
+pub const MAX_HEADERS_LEN: u16 = 20 << 10;
 
 /// All that the manifest allows. lighttpd keeps a file open for some seconds after it has served
 /// it, so few connections can take many descriptors.
@@ -30,18 +31,6 @@ const FAITHFUL_PARSING: &str = r#"server.http-parseopts = (
 )
 "#;
 
-const MEDIA_TYPES: &str = r#"
-  ".avif" => "image/avif", ".css" => "text/css; charset=utf-8", ".csv" => "text/csv",
-  ".gif" => "image/gif", ".gz" => "application/gzip", ".htm" => "text/html", ".html" => "text/html",
-  ".ico" => "image/vnd.microsoft.icon", ".jpeg" => "image/jpeg", ".jpg" => "image/jpeg",
-  ".js" => "text/javascript", ".json" => "application/json", ".mjs" => "text/javascript",
-  ".mp3" => "audio/mpeg", ".mp4" => "video/mp4", ".ogg" => "audio/ogg", ".pdf" => "application/pdf",
-  ".png" => "image/png", ".svg" => "image/svg+xml", ".txt" => "text/plain; charset=utf-8",
-  ".wasm" => "application/wasm", ".webm" => "video/webm", ".webp" => "image/webp",
-  ".woff" => "font/woff", ".woff2" => "font/woff2", ".xml" => "application/xml",
-  ".zip" => "application/zip", "" => "application/octet-stream"
-"#;
-
 /// The configuration for `settings`. Its paths start at the working directory.
 pub fn lighttpd_conf(settings: &Settings) -> String {
     let Settings { max_connections, idle_seconds, drain_seconds, .. } = settings;
@@ -53,6 +42,7 @@ server.modules = ("mod_openssl")
 server.tag = "lighttpd"
 server.max-connections = {max_connections}
 server.max-fds = {MAX_FDS}
+server.max-request-field-size = {MAX_HEADERS_LEN}
 server.max-read-idle = {idle_seconds}
 server.max-write-idle = {idle_seconds}
 server.upload-dirs = (var.CWD + "/{UPLOADS}")
@@ -78,6 +68,14 @@ ssl.openssl.ssl-conf-cmd = (
     )
 }
 
+/// The enclave's last lines. The rest also suits a lighttpd without our library.
+pub fn own_lines(settings: &Settings) -> String {
+    // Only so does the module see a request that lighttpd has refused. It never serves this path.
+    let is_proxy = matches!(settings.service, Service::Http(_));
+    let handler = if is_proxy { "server.error-handler = \"/\"\n" } else { "" };
+    format!("server.modules += (\"mod_tunic\")\n{handler}")
+}
+
 fn listener((number, address): (usize, &SocketAddr)) -> String {
     match number {
         0 => {
@@ -92,7 +90,7 @@ fn listener((number, address): (usize, &SocketAddr)) -> String {
 fn service(service: &Service, idle_seconds: u16) -> String {
     // Without mod_staticfile nothing serves a file. Streaming keeps bodies out of memory, but not
     // those of HTTP/2: lighttpd takes them however slow the back end is.
-    let proxy = |module: &str, to: &SocketAddr| {
+    let proxy = |module: &str, to: &BackEnd| {
         let back_end = back_end(module, to, 0);
         format!(
             r#"server.modules += ("mod_{module}")
@@ -110,8 +108,10 @@ server.stream-response-body = 2
 server.document-root = var.CWD + "/{SITE}"
 server.max-request-size = 1
 index-file.names = ("index.html")
-mimetype.assign = ({MEDIA_TYPES})
-"#
+mimetype.assign = (
+{})
+"#,
+            media_types::assignments()
         ),
         Service::Http(to) => {
             // lighttpd times each direction alone. On a WebSocket one may be silent all along, as
@@ -133,8 +133,11 @@ $REQUEST_HEADER["Upgrade"] != "" {{
 }
 
 /// A `read_timeout` of 0 is none.
-fn back_end(module: &str, to: &SocketAddr, read_timeout: u16) -> String {
-    let (host, port) = (to.ip(), to.port());
+fn back_end(module: &str, to: &BackEnd, read_timeout: u16) -> String {
+    let address = match to {
+        BackEnd::Ip(ip) => format!(r#""host" => "{}", "port" => {}"#, ip.ip(), ip.port()),
+        BackEnd::Unix(path) => format!(r#""socket" => "{path}""#),
+    };
     let options = format!(r#""read-timeout" => {read_timeout}, "x-sendfile" => "disable""#);
-    format!(r#"{module}.server = ("" => (("host" => "{host}", "port" => {port}, {options})))"#)
+    format!(r#"{module}.server = ("" => (({address}, {options})))"#)
 }

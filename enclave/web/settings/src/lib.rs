@@ -3,15 +3,17 @@
 //! Nothing here does I/O, so the host runs the same code to say in advance what will happen.
 
 pub mod configuration;
+mod media_types;
 pub mod paths;
 pub mod tls;
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use tunic_attest::text::printable;
 
 use crate::tls::EVIDENCE_NAME;
@@ -24,6 +26,9 @@ pub const EXECUTABLE: &str = "bin/lighttpd";
 /// As many as Let's Encrypt puts in one certificate.
 const MAX_NAMES: usize = 100;
 const MAX_LISTENERS: usize = 16;
+const MAX_PROTOCOLS: usize = 16;
+/// As long as lighttpd takes.
+const MAX_SOCKET_PATH: usize = 105;
 /// Each can take three of the manifest's 65,535 descriptors.
 const MAX_CONNECTIONS: i64 = 20_000;
 /// The longest that lighttpd can wait.
@@ -42,9 +47,33 @@ pub enum Service {
     /// The files in this folder of the host. The enclave never uses the path.
     Files(PathBuf),
     /// An HTTP server.
-    Http(SocketAddr),
+    Http(BackEnd),
     /// Any server, which gets the decrypted stream.
-    Tcp(SocketAddr),
+    Tcp(BackEnd),
+}
+
+/// Where a server outside listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BackEnd {
+    /// At a TCP port.
+    Ip(SocketAddr),
+    /// At the Unix socket with this absolute path on the host.
+    Unix(String),
+}
+
+impl fmt::Display for BackEnd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{path}"),
+        }
+    }
+}
+
+impl Serialize for BackEnd {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// A `web.toml` that has passed every check.
@@ -58,6 +87,8 @@ pub struct Settings {
     /// What it serves.
     #[serde(flatten)]
     pub service: Service,
+    /// The protocols of a `tcp` back end, the preferred one first. Each has 1 to 255 bytes.
+    pub alpn: Vec<String>,
     /// Further clients wait.
     pub max_connections: u16,
     /// How long either side may be silent.
@@ -74,6 +105,7 @@ struct File {
     files: Option<PathBuf>,
     http: Option<String>,
     tcp: Option<String>,
+    alpn: Option<Vec<String>>,
     max_connections: Option<i64>,
     idle_seconds: Option<i64>,
     drain_seconds: Option<i64>,
@@ -102,12 +134,19 @@ impl Settings {
             (None, None, Some(tcp)) => Service::Tcp(back_end(&tcp, &listen).context("tcp")?),
             _ => bail!("say what to serve with exactly one of files, http and tcp"),
         };
+        let is_stream = matches!(service, Service::Tcp(_));
+        let alpn = match file.alpn.filter(|given| !given.is_empty()) {
+            Some(given) if is_stream => each_once("alpn", &given, MAX_PROTOCOLS, protocol)?,
+            Some(_) => bail!("alpn goes only with tcp; files and http choose their own protocols"),
+            None => Vec::new(),
+        };
         // A stream may flow one way for long, and its back end hangs up on an idle one.
-        let idle = if matches!(service, Service::Tcp(_)) { MAX_IDLE_SECONDS } else { 360 };
+        let idle = if is_stream { MAX_IDLE_SECONDS } else { 360 };
         Ok(Self {
             names,
             listen,
             service,
+            alpn,
             max_connections: number(
                 "max_connections",
                 file.max_connections,
@@ -123,7 +162,7 @@ impl Settings {
     /// would have to end its connections to read a new configuration.
     pub fn may_replace(&self, running: &Self) -> Result<()> {
         ensure!(
-            lighttpd_conf(self) == lighttpd_conf(running),
+            lighttpd_conf(self) == lighttpd_conf(running) && self.alpn == running.alpn,
             "a running server can change only its names and the folder of its files; restart it"
         );
         Ok(())
@@ -171,17 +210,45 @@ fn name(text: &str) -> Result<String> {
     Ok(name)
 }
 
+fn protocol(text: &str) -> Result<String> {
+    ensure!(
+        (1..=255).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_graphic() && b != b','),
+        "{} is not one protocol's name; write them as [\"h2\", \"http/1.1\"]",
+        quoted(text)
+    );
+    Ok(text.into())
+}
+
 fn address(text: &str) -> Result<SocketAddr> {
-    let address = text.parse::<SocketAddr>().ok();
+    let address = match text.split_once(':') {
+        Some((host, port)) if host.eq_ignore_ascii_case("localhost") => {
+            port.parse().ok().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into())
+        }
+        _ => text.parse::<SocketAddr>().ok(),
+    };
     address.filter(|address| address.port() != 0 && !text.contains('%')).with_context(|| {
         format!(
-            "{} is not an IP address and a port, as in 127.0.0.1:8080 or [::]:443",
+            "{} is not an IP address and a port, as in 127.0.0.1:8080, localhost:8080 or [::]:443",
             quoted(text)
         )
     })
 }
 
-fn back_end(text: &str, listen: &[SocketAddr]) -> Result<SocketAddr> {
+fn socket_path(path: &str) -> Result<String> {
+    let is_plain = !path.contains(|it: char| it.is_control() || it == '"' || it == '\\');
+    ensure!(
+        path.starts_with('/') && path.len() <= MAX_SOCKET_PATH && is_plain,
+        "{} is not a socket's path; give an absolute one of up to {MAX_SOCKET_PATH} bytes, with \
+         no quote or backslash, as in unix:/run/app.sock",
+        quoted(path)
+    );
+    Ok(path.into())
+}
+
+fn back_end(text: &str, listen: &[SocketAddr]) -> Result<BackEnd> {
+    if let Some(path) = text.strip_prefix("unix:").or(text.starts_with('/').then_some(text)) {
+        return socket_path(path).map(BackEnd::Unix);
+    }
     let to = address(text)?;
     ensure!(!to.ip().is_unspecified(), "{to} is no server's address; try 127.0.0.1");
     let is_ours = |own: &SocketAddr| {
@@ -189,7 +256,7 @@ fn back_end(text: &str, listen: &[SocketAddr]) -> Result<SocketAddr> {
         own.port() == to.port() && (own.ip() == to.ip() || (is_any && to.ip().is_loopback()))
     };
     ensure!(!listen.iter().any(is_ours), "{to} is where this server itself listens");
-    Ok(to)
+    Ok(BackEnd::Ip(to))
 }
 
 fn number(key: &str, given: Option<i64>, default: i64, most: i64) -> Result<u16> {
@@ -225,7 +292,23 @@ mod tests {
         let settings = parse("http = '[::1]:80'").unwrap();
         assert_eq!(settings.names, ["example.org"]);
         assert_eq!(settings.listen, ["0.0.0.0:443".parse().unwrap()]);
-        assert_eq!(settings.service, Service::Http("[::1]:80".parse().unwrap()));
+        assert_eq!(settings.service, Service::Http(BackEnd::Ip("[::1]:80".parse().unwrap())));
+    }
+
+    #[test]
+    fn a_back_end_may_be_localhost_or_a_socket() {
+        assert_eq!(parse("tcp = 'LocalHost:80'").unwrap(), parse("tcp = '127.0.0.1:80'").unwrap());
+        for given in ["unix:/run/an app.sock", "/run/an app.sock"] {
+            let service = parse(&format!("http = '{given}'")).unwrap().service;
+            assert_eq!(service, Service::Http(BackEnd::Unix("/run/an app.sock".into())));
+        }
+    }
+
+    #[test]
+    fn other_protocols_need_a_restart() {
+        let with = |alpn: &str| parse(&format!("tcp = '[::1]:80'\nalpn = [{alpn}]")).unwrap();
+        with("'h2'").may_replace(&with("'h2'")).unwrap();
+        with("'h2'").may_replace(&with("")).unwrap_err();
     }
 
     #[test]
@@ -246,7 +329,17 @@ mod tests {
             ("files = 'a'\ntcp = '127.0.0.1:1'", "exactly one of"),
             ("files = ''", "files is empty"),
             ("files = 'a'\ninclude_shell = 'id'", "unknown field `include_shell`"),
-            ("http = 'localhost:80'", "http: \"localhost:80\" is not an IP address and a port"),
+            ("http = 'app:80'", "http: \"app:80\" is not an IP address and a port"),
+            ("http = 'localhost:443'", "itself listens"),
+            ("http = 'unix:app.sock'", "not a socket's path"),
+            ("http = 'unix:/a\", \"bin-path\" => \"/b'", "not a socket's path"),
+            ("http = 'unix:/a\\'", "not a socket's path"),
+            ("http = \"unix:/a\\u0000\"", "not a socket's path"),
+            (&format!("http = '/{}'", "a".repeat(MAX_SOCKET_PATH)), "up to 105 bytes"),
+            ("http = '[::1]:80'\nalpn = ['h2']", "only with tcp"),
+            ("tcp = '[::1]:80'\nalpn = ['h2,http/1.1']", "not one protocol's name"),
+            ("tcp = '[::1]:80'\nalpn = ['']", "not one protocol's name"),
+            (&format!("tcp = '[::1]:80'\nalpn = ['{}']", "a".repeat(256)), "not one protocol"),
             ("http = '127.0.0.1:80\", \"x-sendfile\" => \"enable'", "is not an IP address"),
             ("tcp = '0.0.0.0:80'", "no server's address"),
             ("tcp = '127.0.0.1:443'", "itself listens"),

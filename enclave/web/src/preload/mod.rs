@@ -11,6 +11,7 @@
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
 compile_error!("open64 relies on how x86-64 Linux passes variable arguments");
 
+mod alpn;
 mod confine;
 mod forget;
 mod fresh;

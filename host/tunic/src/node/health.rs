@@ -13,11 +13,12 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tunic_attest::Role;
 use tunic_common::{files, say};
 use tunic_protocol::metrics::plain;
 use tunic_stack_core::packets;
-use tunic_web_settings::Service;
+use tunic_web_settings::{BackEnd, Service};
 
 use super::folder::Folder;
 use super::helper::Helper;
@@ -69,9 +70,19 @@ impl Pulse {
     }
 }
 
-fn check_back_end(address: SocketAddr) -> Result<()> {
-    let connection = TcpStream::connect_timeout(&address, TIMEOUT);
-    connection.map(drop).with_context(|| format!("the back end {address} takes no connection"))
+fn check_back_end(back_end: &BackEnd) -> Result<()> {
+    let connected = match back_end {
+        BackEnd::Ip(address) => TcpStream::connect_timeout(address, TIMEOUT).map(drop),
+        BackEnd::Unix(path) => connect_at_once(path),
+    };
+    connected.with_context(|| format!("the back end {back_end} takes no connection"))
+}
+
+/// A socket that blocks would wait for ever at a server whose queue is full.
+fn connect_at_once(path: &str) -> std::io::Result<()> {
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    Ok(rustix::net::connect(socket, &SocketAddrUnix::new(path)?)?)
 }
 
 impl Watch {
@@ -92,7 +103,8 @@ impl Watch {
             Service::Files(_) => None,
         };
         // What the gateway reaches, the host may not.
-        let back_end = back_end.filter(|it| tunnel.is_none() || it.ip().is_loopback());
+        let is_remote = |it: &BackEnd| matches!(it, BackEnd::Ip(at) if !at.ip().is_loopback());
+        let back_end = back_end.filter(|it| tunnel.is_none() || !is_remote(it));
         let mut pulse = match tunnel {
             Some(memory) => Pulse::Packets { memory, sent: [0; 8], since: Instant::now() },
             None => Pulse::Handshake(settings.listen),
@@ -100,7 +112,7 @@ impl Watch {
         Ok(Some(Self::repeat(folder, "the site is served again", move || {
             let mut results = vec![(ANSWERS, "Whether the server answers", pulse.check())];
             let help = "Whether the back end takes connections";
-            results.extend(back_end.map(|it| (BACK_END_UP, help, check_back_end(it))));
+            results.extend(back_end.as_ref().map(|it| (BACK_END_UP, help, check_back_end(it))));
             results
         })))
     }

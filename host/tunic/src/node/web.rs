@@ -67,6 +67,9 @@ impl fmt::Display for Report {
             Service::Http(address) => writeln!(f, "http    {address}")?,
             Service::Tcp(address) => writeln!(f, "tcp     {address}")?,
         }
+        if !settings.alpn.is_empty() {
+            writeln!(f, "alpn    {}", settings.alpn.join(" "))?;
+        }
         let Settings { max_connections, idle_seconds, drain_seconds, .. } = settings;
         writeln!(
             f,
