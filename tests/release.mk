@@ -40,7 +40,7 @@ test-mtcp: test-parts
 test-upgrade: previous-release build deb test-hosts firmware-simulator $(VENV) | setup-test ## Upgrade nodes and a fleet from the last release
 	$(PYTEST) tests/upgrade
 
-test-faults: build deb test-hosts monitoring-tools $(VENV) | setup-test ## Cause faults on hosts, and see that status names them
+test-faults: build deb test-hosts monitoring-tools pebble $(VENV) | setup-test ## Cause faults on hosts, and see that status names them
 	$(PYTEST) tests/faults
 
 test-intel: build deb test-hosts test-hosts-debian-13 $(VENV) | setup-test ## Take Debian 12 and 13 hosts through a TCB recovery, lost keys and outages

@@ -40,7 +40,7 @@ def host(tmp_path):
             return json.loads(done.stdout)["effective"].splitlines()
 
         def lighttpd_sees(self, instance):
-            files = plugin("plugin_utils.web").files_of(instance, self.settings)
+            files = plugin("plugin_utils.web").files_of(instance, [])
             (tmp_path / "web.toml").write_text(files["web.toml"])
             return tunic("web", "check", tmp_path / "web.toml", "--lighttpd-conf").stdout
 

@@ -223,11 +223,11 @@ def test_only_a_request_from_the_verified_key_for_these_names_is_saved(request_f
 
 def test_a_chain_is_taken_as_people_save_it_but_only_for_the_nodes_key(tmp_path, request_file):
     settings, file = {"web_certificates": tmp_path}, tmp_path / "site.pem"
-    assert "chain.pem" not in web.files_of(SITE, settings)
+    assert "chain.pem" not in web.files_of(SITE, web.chain_of(SITE, settings))
     chain = Authority(tmp_path / "ca").sign(request_file)
-    file.write_bytes(b"\xef\xbb\xbfsubject=x\r\n" + chain.replace(b"\n", b"\r\n").rstrip())
+    file.write_bytes(b"\xef\xbb\xbfsubject=x\r\n" + (chain * 2).replace(b"\n", b"\r\n").rstrip())
     web.require_chain_for(key_in(request_file), SITE, settings)
-    assert web.files_of(SITE, settings)["chain.pem"] == chain.decode()
+    assert web.files_of(SITE, web.chain_of(SITE, settings))["chain.pem"] == chain.decode()
     with pytest.raises(FleetError, match="does not start with a certificate for the key"):
         web.require_chain_for("0" * 64, SITE, settings)
     file.write_bytes(request_file.read_bytes())

@@ -476,6 +476,16 @@ groups:
       summary: The TLS certificate of {{ $labels.node }} on {{ $labels.instance }} lacks the name {{ $labels.web_name
         }}
       runbook_url: runbooks.md#tunicwebnamenotcertified
+  - alert: TunicRenewalFailing
+    expr: ((tunic_acme_ok{job="tunic"} == 0) or (time() - tunic_acme_timestamp_seconds{job="tunic"} >
+      21600))
+    for: 15m
+    labels:
+      job: tunic
+      severity: warning
+    annotations:
+      summary: The TLS certificate of {{ $labels.node }} on {{ $labels.instance }} is not being renewed
+      runbook_url: runbooks.md#tunicrenewalfailing
   - alert: TunicWebCertificateExpiring
     expr: (tunic_web_certificate_expiry_timestamp_seconds{job="tunic"} - time()) < 864000
     for: 15m

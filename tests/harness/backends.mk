@@ -11,4 +11,9 @@ onionbalance: | setup
 	@scripts/unpack-debian onionbalance $(BUILD)/debian-onionbalance
 	@scripts/unpack-debian python3-future $(BUILD)/debian-future
 
+.PHONY: pebble
+
+pebble: | setup
+	@scripts/unpack-debian pebble $(BUILD)/debian-pebble
+
 test-parts: web-backends onionbalance

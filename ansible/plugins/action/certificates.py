@@ -1,11 +1,14 @@
-"""Fetches each web node's certificate request, and sees that its chain is in force."""
+"""Fetches each web node's certificate request, has it renewed, and sees its chain in force."""
 
 from typing import Any
 
 from ..module_utils.system import FleetError, Json, read
-from ..plugin_utils import web
+from ..plugin_utils import acme, web
 from ..plugin_utils.instances import Instance
+from ..plugin_utils.settings import ROLE
 from ..plugin_utils.step import Step
+
+FILES = ROLE.with_name("web") / "files"
 
 
 class ActionModule(Step):
@@ -15,12 +18,48 @@ class ActionModule(Step):
         servers = [instance for instance in self.instances if instance.role == "web"]
         nodes = self.on_host("health", metrics_ports={it.name: 0 for it in servers})["nodes"]
         changes = [self.fetch_request(it, nodes[it.name]["request"]) for it in servers]
-        for instance in servers:
+        renewals = self.plan["survey"]["renewals"]
+        renewing = [
+            it for it in servers if acme.is_on(it) or renewals.get(it.name, {}).get("is_on")
+        ]
+        changes += [self.renew(renewing)] if renewing else []
+        for instance in (it for it in servers if not acme.is_on(it)):
             self.check_chain(instance, nodes[instance.name]["chain"])
         return {"changed": any(changes)}
 
+    def key_of(self, instance: Instance) -> str:
+        return str(self.records[instance.name].identity["tls_key"])
+
+    def renew(self, instances: list[Instance]) -> bool:
+        """A failure only warns: the name may yet have to point here, and the timer tries again."""
+        files = {path.name: path.read_text() for path in FILES.iterdir() if path.is_file()}
+        wanted = {it.name: self.order_of(it) if acme.is_on(it) else None for it in instances}
+        result = self.on_host("acme", nodes=wanted, files=files)
+        changes = [result["changed"]]
+        for instance in instances:
+            node = result["nodes"][instance.name]
+            chain = acme.chain_in(node["in_force"], self.key_of(instance))
+            if chain and chain != web.chain_of(instance, self.settings):
+                file = acme.copy_file(instance, self.settings)
+                changes += [self.records.write(file, web.text_of(chain))]
+            if problem := node.get("problem"):
+                serves = "its earlier one" if chain else "a self-signed one"
+                self.warnings.append(
+                    f"{instance.name} got no certificate by ACME, and serves {serves}. Its names "
+                    "must lead to this host, and port 80 must be open, and free unless "
+                    f"acme_webroot is set. It tries again every hour. The cause: {problem}"
+                )
+        return any(changes)
+
+    def order_of(self, instance: Instance) -> Json:
+        """The request is the verified one, so the node's user cannot have another key signed."""
+        return {
+            "request": read(web.request_file(instance, self.settings)),
+            "options": acme.options_of(instance, self.plan["survey"]["listeners"]),
+        }
+
     def fetch_request(self, instance: Instance, text: str | None) -> bool:
-        key = self.records[instance.name].identity["tls_key"]
+        key = self.key_of(instance)
         request = web.require_request_for(key, instance, text)
         file = web.request_file(instance, self.settings)
         try:
@@ -32,11 +71,21 @@ class ActionModule(Step):
 
     def check_chain(self, instance: Instance, in_force: str | None) -> None:
         name, file = instance.name, web.chain_file(instance, self.settings)
-        chain = web.chain_of(instance, self.settings)
+        own = web.chain_of(instance, self.settings)
+        chain = acme.chain_for(
+            instance, self.settings, self.key_of(instance), [{"in_force": in_force}]
+        )
         if not chain:
             self.warnings.append(
                 f"{name} has no chain yet; have {web.request_file(instance, self.settings)} "
-                f"signed, save the chain as {file}, and deploy"
+                f"signed, save the chain as {file}, and deploy; or set tunic_acme_email"
             )
-        elif "".join(map(web.pem_of, chain)) != in_force:
+        elif web.text_of(chain) != in_force:
             raise FleetError(f"{name} has refused {file}; `journalctl -u tunic@{name}` says why")
+        elif chain != own:
+            self.warnings.append(
+                f"{name} keeps its last chain from ACME, which nothing renews; save one that lasts "
+                f"longer as {file}, or delete {acme.copy_file(instance, self.settings)}"
+            )
+        else:
+            acme.copy_file(instance, self.settings).unlink(missing_ok=True)

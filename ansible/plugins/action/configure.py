@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..module_utils.system import FleetError, Json
-from ..plugin_utils import torrc, tunnels, web
+from ..plugin_utils import acme, torrc, tunnels, web
 from ..plugin_utils.instances import Instance
 from ..plugin_utils.step import Step
 
@@ -31,7 +31,7 @@ class ActionModule(Step):
 
     def files_of(self, instance: Instance) -> dict[str, str | None]:
         if instance.web:
-            files = web.files_of(instance, self.settings)
+            files = web.files_of(instance, self.chain_of(instance))
         else:
             files = torrc.files_of(instance, self.settings, self.family_lines(instance))
         host = instance.tunnel_gateway
@@ -39,6 +39,14 @@ class ActionModule(Step):
         if host and not gateway and not self.check_mode:
             raise FleetError(f"{host}, the gateway of {instance.name}, was not set up; see above")
         return files | {"tunnel.toml": tunnels.settings_of(instance, gateway) if host else None}
+
+    def chain_of(self, instance: Instance) -> acme.Chain:
+        name, surveys = instance.name, self.of_others("tunic_survey")
+        hosts = [self.host, self.plan["sources"].get(name, self.host)]
+        renewals = [surveys[host]["host"]["renewals"].get(name, {}) for host in hosts]
+        record = self.records.get(name)
+        key = record.identity.get("tls_key") if record else None
+        return acme.chain_to_write(instance, self.settings, key, renewals)
 
     def family_lines(self, instance: Instance) -> torrc.Lines:
         if not instance.family:

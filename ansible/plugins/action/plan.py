@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..module_utils.system import FleetError, Json, is_listening
-from ..plugin_utils import dns, planner, restoration, settings, tunnels
+from ..plugin_utils import acme, dns, planner, restoration, settings, tunnels
 from ..plugin_utils.instances import OBFS4, Instance, Resolver, default_name
 from ..plugin_utils.planner import Planner
 from ..plugin_utils.step import Step
@@ -170,6 +170,7 @@ class ActionModule(Step):
             "has_transport": any(instance.transport for instance in instances),
             "has_authority": any(instance.role == "authority" for instance in instances),
             "has_web": any(instance.web for instance in instances),
+            "has_acme": any(map(acme.is_on, instances)),
             "births": [name for name in unborn if name not in imports],
             "imports": imports,
             "moves": moves,

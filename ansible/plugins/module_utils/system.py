@@ -151,9 +151,16 @@ def log_of(unit: str) -> str:
     return run("journalctl", "--unit", unit, "--lines", "12", "--output", "cat").stdout
 
 
+class Unlogged(AnsibleModule):  # type: ignore[misc]
+    """Ansible replaces a module's own `no_log` with the task's, and would log the arguments."""
+
+    def log(self, msg: str, log_args: Json | None = None) -> None:
+        pass
+
+
 def serve(options: Json, work: Callable[[Json, bool], Json], check_mode: bool = False) -> None:
     """Runs `work(arguments, is_check_mode)` as a module. Arguments stay out of the host's log."""
-    module = AnsibleModule(options, supports_check_mode=check_mode, no_log=True)
+    module = Unlogged(options, supports_check_mode=check_mode)
     os.umask(0o022)
     try:
         result = work(module.params, module.check_mode)

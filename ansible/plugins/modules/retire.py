@@ -2,6 +2,7 @@
 
 import shutil
 
+from ..module_utils import acme
 from ..module_utils.node import CURRENT, REMOVED, Node
 from ..module_utils.system import FleetError, Json, run, serve, systemctl
 
@@ -37,6 +38,7 @@ def retire(arguments: Json, _check_mode: bool) -> Json:
     systemctl("disable", units, "--now")
     notes = []
     for node in nodes:
+        acme.turn_off(node)
         run("systemctl", "reset-failed", node.unit, check=False)
         folders = [node.configuration, node.drop_in.parent]
         if arguments["purge"]:

@@ -7,7 +7,7 @@ import pwd
 import re
 from pathlib import Path
 
-from ..module_utils import gateway
+from ..module_utils import acme, gateway
 from ..module_utils.node import FORWARDER_SETTINGS, HOMES, NAME, RELEASES, SGX_DEVICE, Node
 from ..module_utils.plain import PlainTor
 from ..module_utils.system import Json, read, run, serve
@@ -73,6 +73,7 @@ def survey(arguments: Json, _check_mode: bool) -> Json:
         "vfio_devices": [it.name for it in Path("/sys/bus/pci/drivers/vfio-pci").glob("*:*")],
         "cpus": sorted(os.sched_getaffinity(0)),
         "nodes": {home.name: Node(home.name).describe() for home in homes},
+        "renewals": {home.name: acme.describe(Node(home.name)) for home in homes},
         "plain": {name: PlainTor(name).describe() for name in arguments["plain"]},
     }
 

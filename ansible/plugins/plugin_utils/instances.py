@@ -65,6 +65,10 @@ class Instance:
     tunnel_stack: str = "smoltcp"
     tunnel_mtu: int = 1420
     web: Json = field(default_factory=dict)
+    acme_email: str = ""
+    acme_server: str = ""
+    acme_webroot: str = ""
+    acme_options: list[str] = field(default_factory=list)
 
     @property
     def is_server(self) -> bool:

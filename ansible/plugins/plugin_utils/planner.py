@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..module_utils.node import VERSION, program_of
 from ..module_utils.system import FleetError, Json, read
-from . import migration, torrc, web
+from . import acme, migration, torrc, web
 from .controller import Controller
 from .instances import Instance
 
@@ -216,7 +216,8 @@ class Planner:
         record = self.records.get(instance.name)
         identity = record.identity if record else self.node(instance.name).get("identity", {})
         web.require_chain_for(identity.get("tls_key"), instance, self.settings)
-        text = str(web.files_of(instance, self.settings)["web.toml"])
+        self.problems += acme.problems(instance)
+        text = str(web.files_of(instance, [])["web.toml"])
         if refusal := self.controller.judge_web(text):
             self.problems.append(f"{instance.name}: {refusal}")
         if not accepted_measurements(self.policy, "web"):

@@ -27,13 +27,17 @@ def chain_file(instance: Instance, settings: Json) -> Path:
 
 
 def certificates_in(text: str) -> list[x509.Certificate]:
-    """Whatever else the text holds is left out."""
+    """Each once, as the node takes them. Whatever else the text holds is left out."""
     blocks = re.findall(CERTIFICATE, text)
-    return [x509.load_pem_x509_certificate(block.encode()) for block in blocks]
+    return list(dict.fromkeys(x509.load_pem_x509_certificate(it.encode()) for it in blocks))
 
 
 def pem_of(signed: Signed) -> str:
     return signed.public_bytes(Encoding.PEM).decode()
+
+
+def text_of(chain: list[x509.Certificate]) -> str:
+    return "".join(map(pem_of, chain))
 
 
 def key_of(signed: Signed) -> str:
@@ -78,10 +82,9 @@ def require_request_for(key: str, instance: Instance, text: str | None) -> str:
     return pem_of(request)
 
 
-def files_of(instance: Instance, settings: Json) -> dict[str, str | None]:
+def files_of(instance: Instance, chain: list[x509.Certificate]) -> dict[str, str | None]:
     own = dict(instance.web)
     port = own.pop("port")
     own["listen"] = [f"{bracketed(address)}:{port}" for address in instance.addresses]
-    chain = "".join(map(pem_of, chain_of(instance, settings)))
     # The host keeps a chain that the controller has lost.
-    return {"web.toml": toml(own), **({"chain.pem": chain} if chain else {})}
+    return {"web.toml": toml(own), **({"chain.pem": text_of(chain)} if chain else {})}

@@ -221,6 +221,27 @@ argument_specs:
         default: 1420
         description: The MTU inside the tunnel, from 1280 to 1420.
 
+      tunic_acme_email: &acme_email
+        type: str
+        description:
+          - Has the web nodes get and renew their certificates by ACME, under this address. With it
+            you accept the CA's terms of service.
+          - An empty one turns that off.
+      tunic_acme_server: &acme_server
+        type: str
+        default: https://acme-v02.api.letsencrypt.org/directory
+        description: The CA's ACME directory.
+      tunic_acme_webroot: &acme_webroot
+        type: str
+        description:
+          - The folder that your own server on port 80 serves. Challenges go below it, in
+            C(.well-known/acme-challenge).
+          - Without it, certbot listens on port 80 itself while it renews.
+      tunic_acme_options: &acme_options
+        type: list
+        elements: str
+        description: More arguments for C(certbot certonly), such as those of a DNS plugin.
+
       tunic_instances:
         type: list
         elements: dict
@@ -255,6 +276,10 @@ argument_specs:
           tunnel_port: *tunnel_port
           tunnel_stack: *tunnel_stack
           tunnel_mtu: *tunnel_mtu
+          acme_email: *acme_email
+          acme_server: *acme_server
+          acme_webroot: *acme_webroot
+          acme_options: *acme_options
           web:
             type: dict
             description: For the role web. It needs one of C(files), C(http) and C(tcp).
@@ -273,10 +298,14 @@ argument_specs:
                 description: A folder on the host to serve, outside C(/home) and C(/tmp).
               http:
                 type: str
-                description: The C(IP:PORT) of an HTTP server to stand before.
+                description: The C(IP:PORT), C(localhost:PORT) or C(unix:PATH) of an HTTP server.
               tcp:
                 type: str
-                description: The C(IP:PORT) of a server that gets the decrypted stream.
+                description: The same for a server that gets the decrypted stream.
+              alpn:
+                type: list
+                elements: str
+                description: With C(tcp), the protocols that the server speaks, such as C(h2).
               max_connections:
                 type: int
                 description: How many clients it serves at once.

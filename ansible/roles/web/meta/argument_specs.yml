@@ -10,5 +10,5 @@ argument_specs:
         type: str
         description:
           - The controller's folder in which a deploy saves C(NAME.csr), and finds the signed chain
-            C(NAME.pem).
+            C(NAME.pem). A chain from ACME is copied to C(NAME.acme.pem).
           - The default is C(certificates) in the records' folder.

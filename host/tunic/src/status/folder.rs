@@ -1,5 +1,5 @@
 //! What a node's folder shows that the node does not report: room on its disk, and whether a web
-//! node's certificate has all of its names.
+//! node's certificate has all of its names and is being renewed.
 
 use std::net::IpAddr;
 
@@ -20,6 +20,8 @@ pub fn observe(place: &Place, metrics: &mut Metrics) {
         let help = "Whether the certificate from a CA has this name";
         metrics.gauge("tunic_node_name_certified", help, &[("web_name", &name)], is_there);
     }
+    let renewal = String::from_utf8_lossy(&contents(place.renewal())).into_owned();
+    metrics.extend(&Metrics::parse_only("tunic_acme_", &renewal), |_| {});
 }
 
 fn certified_names(place: &Place) -> Option<Vec<(String, bool)>> {

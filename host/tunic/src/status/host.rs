@@ -22,6 +22,7 @@ const INSTANCES: &str = "/var/lib/tunic";
 const CURRENT: &str = "current";
 const NO_STANDBY: &str = "no-standby";
 const CONFIGURATION: &str = "/etc/tunic";
+const RENEWALS: &str = "/var/lib/tunic-acme/instances";
 const ENABLED_UNITS: &str = "/etc/systemd/system/multi-user.target.wants";
 pub const NODE_UNIT: &str = "tunic";
 const TRANSPORT_UNIT: &str = "tunic-obfs4";
@@ -164,6 +165,12 @@ impl Place {
     pub fn transport_runs(&self) -> Option<bool> {
         let runs = || self.ask_systemd(TRANSPORT_UNIT, "SubState").as_deref() == Some("running");
         self.has_enabled(TRANSPORT_UNIT).then(runs)
+    }
+
+    /// The metrics of the last run of `tunic-acme@NAME.service`, if its certificate renews by itself.
+    pub fn renewal(&self) -> Option<File> {
+        let file = Path::new(RENEWALS).join(&self.name).join("metrics.prom");
+        self.is_instance.then(|| open_regular(&file))?
     }
 
     pub fn wants_standby(&self) -> bool {
