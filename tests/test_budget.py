@@ -9,7 +9,7 @@ import tomllib
 import pytest
 from harness import processes
 from harness.cells import Circuit, Link
-from harness.tools import ROOT, wait_for
+from harness.tools import ROOT, tunic, wait_for
 
 # With 2 GB for the queues, the connections get 832 MiB, and callers all but 64 MiB of that.
 ROOM = (832 - 64) * 1024 // 64
@@ -22,7 +22,7 @@ def is_closed(connection):
     return False
 
 
-def test_callers_beyond_the_budget_are_refused_and_the_relay_goes_on(lab):
+def test_callers_beyond_the_budget_are_refused_and_the_relay_goes_on(lab, tmp_path):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if most < ROOM + 1000:
         pytest.skip(f"needs a hard limit of {ROOM + 1000} open files")
@@ -30,6 +30,7 @@ def test_callers_beyond_the_budget_are_refused_and_the_relay_goes_on(lab):
     node = lab.node("crowded", lines=["MaxMemInQueues 2 GB"]).start()
     link, pids = Link.open(node.or_port), processes.family(node.pid)
     before = processes.descriptors(pids)
+    tunic("status", "--textfile", "--state", tmp_path, node.dir)
     with contextlib.ExitStack() as stack:
         address = ("127.0.0.1", node.or_port)
         callers = [
@@ -40,6 +41,8 @@ def test_callers_beyond_the_budget_are_refused_and_the_relay_goes_on(lab):
         Circuit(link)
         metrics = {k: int(v) for k, v in re.findall(r"(?m)^(tunic_\w+) (\d+)$", node.metrics())}
     assert metrics["tunic_connections_refused_total"] >= SURPLUS - 40
+    status = tunic("status", "--state", tmp_path, node.dir, check=False).stdout
+    assert re.search(r"refused for lack of memory .*\(TunicOutOfMemory\)", status)
 
     manifest = tomllib.loads((ROOT / "manifests/tor.manifest.template").read_text())
     size = int(manifest["sgx"]["enclave_size"].removesuffix("G")) << 30

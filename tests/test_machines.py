@@ -1,6 +1,7 @@
 """Which machines count, for signers and for users, and whom a new policy would shut out."""
 
 import json
+import re
 import time
 
 import pytest
@@ -112,3 +113,19 @@ def test_a_user_has_terms_of_their_own_and_heeds_the_signers(lab):
     assert check() == "machine" and check("--allow-machines", new) is None
     sign(lab, machines(f'deny = ["{new}"]'))
     assert check("--allow-machines", new) == "machine"
+
+
+def test_a_signer_is_told_what_a_draft_loosens(lab, tmp_path):
+    old, new = lab.cpus["old"], lab.cpus["new"]
+    standby = lab.folder("standby")
+    tunic("handover", lab.relay.dir, standby.dir, "--standby", "--cpu", lab.dir / "old.cpu")
+
+    def is_ready():
+        tunic("status", "--textfile", "--state", tmp_path, standby.dir)
+        return re.search(r"(?m)^tunic_standby_ready.* 1$", (tmp_path / "tunic.prom").read_text())
+
+    assert is_ready()
+    lab.sign(machines(f'allow = ["{new}"]\ndeny = ["{old}"]'))
+    assert not is_ready()
+    said = sign(lab, lambda it: re.sub(r"(?ms)^\[machines\].*?(?=^\[|\Z)", "", it)).stdout
+    assert "The allow-list is gone" in said and f"{old} is no longer banned" in said

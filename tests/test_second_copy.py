@@ -6,7 +6,7 @@ import pytest
 from harness.background import serving
 from harness.cells import Circuit, Link
 from harness.lab import DESERTED, with_tor_options
-from harness.tools import refusal, tunic, wait_for
+from harness.tools import faketime, refusal, tunic, wait_for
 
 
 class DirPort(http.server.BaseHTTPRequestHandler):
@@ -74,3 +74,15 @@ def test_it_makes_way_for_a_later_copy_on_another_machine_and_for_nothing_else(l
     restored.start()
     authority.descriptor = latest
     assert restored.process.wait(120) == 1 and restored.status["stage"] == "dormant"
+
+
+def test_an_operator_overrules_a_copy_whose_clock_was_ahead(lab, authority, monkeypatch):
+    original = lab.node("original").start()
+    with monkeypatch.context() as ahead:
+        for name, value in faketime("+3h").items():
+            ahead.setenv(name, value)
+        _, authority.descriptor = promoted_copy(lab, original, "gone", lab.new_cpu("other"))
+    original.stop()
+    assert "was restored on another machine" in refusal("run", original.dir)
+    tunic("handover", "promote", original.dir)
+    assert original.start().status["stage"] == "active"

@@ -311,8 +311,8 @@ groups:
       job: tunic
       severity: warning
     annotations:
-      summary: 'The policy accepts the TCB of {{ $labels.node }} on {{ $labels.instance }} at most for
-        its grace time: {{ $labels.why }}'
+      summary: 'The policy refuses the TCB of {{ $labels.node }} on {{ $labels.instance }}, at the latest
+        when any grace ends: {{ $labels.why }}'
       runbook_url: runbooks.md#tunictcbnotaccepted
   - alert: TunicTcbRecoveryAhead
     expr: tunic_node_tcb_accepted{job="tunic",evaluation="early"} == 0 and on (instance, node) (tunic_node_tcb_accepted{job="tunic",evaluation="current"}

@@ -15,14 +15,16 @@ from harness.tools import curl, faketime, wait_for
 
 NETWORK = "--relays 3"
 ADDRESSES = {"us": "18.0.0.1", "de": "5.9.0.1"}
+# tor binds no outbound address towards 127.0.0.0/8.
+SERVER = "203.0.113.9"
 
 
 @pytest.fixture(scope="module", autouse=True)
 def addresses():
-    for address in ADDRESSES.values():
+    for address in [*ADDRESSES.values(), SERVER]:
         subprocess.run(["ip", "address", "add", address, "dev", "lo"], check=True)
     yield
-    for address in ADDRESSES.values():
+    for address in [*ADDRESSES.values(), SERVER]:
         subprocess.run(["ip", "address", "delete", f"{address}/32", "dev", "lo"], check=True)
 
 
@@ -44,13 +46,13 @@ def test_a_client_keeps_out_the_exits_of_a_country(net):
     for country in ADDRESSES:
         net.wait_flag(net[country])
 
-    with serving(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo)) as server:
+    with serving(http.server.ThreadingHTTPServer((SERVER, 0), Echo)) as server:
         for excluded, left in [("us", "de"), ("de", "us")]:
             client = net.node(f"not{excluded}", "client")
             port = f"SocksPort {client.socks_port}"
             client.write_torrc([port, f"ExcludeExitNodes {{{excluded}}}", "MaxCircuitDirtiness 10"])
             client.start()
-            url = f"http://127.0.0.1:{server.server_port}/"
+            url = f"http://{SERVER}:{server.server_port}/"
             proxies = (f"{n}:x@127.0.0.1:{client.socks_port}" for n in range(12))
             wait_for(lambda client=client, url=url: curl(url, client.socks_port), "a first fetch")
             fetch = ["curl", "-sf", "-m", "60", "--noproxy", "", url, "--proxy"]
@@ -61,26 +63,26 @@ def test_a_client_keeps_out_the_exits_of_a_country(net):
             client.stop()
 
 
-def test_a_bridge_publishes_its_users_countries_after_a_day(tmp_path, monkeypatch):
+def test_a_relay_publishes_its_users_countries_after_a_day(tmp_path, monkeypatch):
     lab, clock = Lab.create(tmp_path / "lab", "native"), tmp_path / "clock"
-    bridge = lab.node("bridge", "bridge", ["BridgeRelay 1"])
+    relay = lab.node("relay")
     # On a test network, only an option that names a country brings the data in.
     geoip = "ExcludeNodes {us}"
-    bridge.write_torrc([*lines_at(bridge, ADDRESSES["de"]), "BridgeRelay 1", geoip])
+    relay.write_torrc([*lines_at(relay, ADDRESSES["de"]), "EntryStatistics 1", geoip])
     clock.write_text("+0")
     moving = faketime("+0") | {"FAKETIME_TIMESTAMP_FILE": clock, "FAKETIME_NO_CACHE": "1"}
     for name in moving.keys() - {"FAKETIME", "FAKETIME_DONT_FAKE_MONOTONIC", "DONT_FAKE_MONOTONIC"}:
         monkeypatch.setenv(name, str(moving[name]))
 
     def extra_info():
-        circuit = Circuit(Link.open(bridge.or_port, ADDRESSES["de"]))
+        circuit = Circuit(Link.open(relay.or_port, ADDRESSES["de"]))
         return circuit.get_directory("/tor/extra/authority")
 
     try:
-        bridge.start()
+        relay.start()
         for hours in (12, 25, 44):
             extra_info()
             clock.write_text(f"+{hours}h")
-        wait_for(lambda: b"\nbridge-ips de=8\n" in extra_info(), extra_info)
+        wait_for(lambda: b"\nentry-ips de=8\n" in extra_info(), extra_info, 90)
     finally:
         lab.close()

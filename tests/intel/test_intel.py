@@ -165,6 +165,10 @@ def test_the_signer_sees_whom_it_would_shut_out_and_gives_them_time(fleet):
         "alpha",
         "beta",
     ]
+    assert "Shuts out the standby of alpha on beta from 2100" in said.stdout
+    fleet.intel.is_down = fleet.pccs.is_down = True
+    assert "would shut out every node" in fleet.refusal("deploy")
+    fleet.intel.is_down = fleet.pccs.is_down = False
     assert "OutOfDate born verified" in " ".join(fleet.play("deploy").output.split())
     assert all(evaluation_of(collateral_of(host)) == 2 for host in fleet.hosts.values())
 
@@ -173,7 +177,7 @@ def test_a_new_bios_is_not_enough_until_the_pccs_is_refreshed(fleet):
     fleet.play("maintain", **firmware_work(fleet, "echo 6 >/etc/tcb-level"))
     for host in fleet.hosts.values():
         assert "the PCCS serves an old certificate (TunicTcbNotAccepted)" in status(host)
-        assert "an old certificate Run `pccsadmin.py refresh -f all`" in doctor(host)
+        assert "an old certificate (SIMULATED) Run `pccsadmin.py refresh" in doctor(host)
 
     assert_runbook_says("TunicTcbNotAccepted", "pccsadmin.py refresh -f all", "tunic pccs --renew")
     fleet.pccs.certificates = {name: dict(held) for name, held in fleet.certificates.items()}
@@ -212,13 +216,22 @@ def test_a_host_that_comes_back_with_new_platform_keys_gets_its_identity_back(fl
     assert "new platform keys, and cannot open alpha, the standby of beta" in output
     assert fleet.starts()["beta"] == before["beta"]
     assert "firmware work has replaced" in status(fleet.hosts["alpha"])
-    assert "beta has no current standby on alpha" in fleet.refusal("maintain", "--limit", "beta")
+    output = fleet.refusal("maintain", "--limit", "beta")
+    assert "beta has no current standby on alpha" in output
+    assert "its standby of alpha may be the last copy" in output
     assert "run tunic.fleet.restore" in fleet.refusal("deploy")
 
     assert " ".join(fleet.play("restore").output.split()).count("UpToDate born verified") == 2
     assert fleet.fingerprint("alpha") == fingerprint
     assert list(fleet.hosts["alpha"].path("/var/lib/tunic/alpha").glob("lost-*/seal/record"))
     fleet.play("maintain", "--limit", "beta")
+
+
+def test_a_standby_on_a_banned_machine_does_not_count(fleet):
+    banned = fleet.verify("--evidence", fleet.dir / "records/evidence/alpha.standby")["cpu"]
+    fleet.sign(lambda draft: f'{draft}\n[machines]\ndeny = ["{banned}"]\n')
+    assert f"{banned} is banned" in fleet.refusal("maintain", "--limit", "alpha")
+    fleet.sign(lambda draft: draft.replace(f'"{banned}"', ""))
 
 
 def test_a_standby_on_the_same_machine_does_not_count(fleet):

@@ -172,7 +172,7 @@ impl Machine {
         let tcb = Tcb {
             status,
             advisories: levels.get(certified).map(|it| it.advisory_ids.clone()).unwrap_or_default(),
-            lasting_advisories: entry.lasting_advisories.clone(),
+            lasting_advisories: entry.lasting_advisories(status),
             evaluation: entry.evaluation,
         };
         Some(Standing { tcb, cause })
@@ -198,6 +198,14 @@ mod tests {
         assert_eq!(standing.cause, Some(Cause::Settings));
         machine.has_smt = Some(true);
         assert_eq!(machine.standing(&collateral).unwrap().cause, Some(Cause::HyperThreading));
+    }
+
+    #[test]
+    fn an_update_ends_no_advisory_that_a_setting_brings() {
+        let collateral = Collateral::parse(SAMPLE_COLLATERAL).unwrap();
+        let lasting = |status| collateral.entries()[0].lasting_advisories(status);
+        assert_eq!(lasting(TcbStatus::OutOfDate), ["INTEL-SA-00615"]);
+        assert!(lasting(TcbStatus::OutOfDateConfigurationNeeded).len() > 1);
     }
 
     #[test]

@@ -73,9 +73,10 @@ class ActionModule(Step):
             self.note_standby(name)
         wanted = {n: self.folder_for(self.records[n].role, self.release_for(n)) for n in due}
         offers = self.for_nodes("handover", "offer", wanted)
-        for offer in offers.values():
+        for name, offer in offers.items():
             # This fetches collateral for a CPU model that no node has shown yet.
-            self.controller.verify(offer)
+            if self.controller.verify(offer)["ok"] and not self.is_restore:
+                self.records.keep_evidence(f"{name}.standby", offer)
         return {"changed": bool(offers), "due": due, "offers": offers}
 
     def give(self) -> Json:

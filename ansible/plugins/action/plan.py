@@ -84,6 +84,10 @@ class ActionModule(Step):
                 {r.standby_host for r in self.records.running_on(self.host) if r.standby_host}
                 & set(self.group)
             ),
+            "owners": sorted(
+                {r.host for r in self.records.all() if r.standby_host == self.host}
+                & set(self.group)
+            ),
             "standbys": [r.name for r in self.records.all() if r.standby_host == self.host],
         }
 

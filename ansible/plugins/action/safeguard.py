@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ..module_utils.node import program_of
 from ..module_utils.system import FleetError, Json
 from ..plugin_utils.planner import WITHOUT_STANDBY
 from ..plugin_utils.records import Record
@@ -16,6 +15,8 @@ class ActionModule(Step):
         match arguments["step"]:
             case "prove":
                 return self.prove(arguments["keeper"])
+            case "open":
+                return self.open_originals(arguments["owner"])
             case "before":
                 return self.before()
             case _:
@@ -26,15 +27,31 @@ class ActionModule(Step):
         names = [record.name for record in self.own if record.standby_host == keeper]
         return {"proofs": self.for_nodes("handover", "prove", dict.fromkeys(names))}
 
-    def before(self) -> Json:
-        results = plain(self.variables["tunic_proved"].get("results", []))
-        proofs = {name: it for found in results for name, it in found.get("proofs", {}).items()}
-        doubts = [
+    def open_originals(self, owner: str) -> Json:
+        """The task is delegated to `owner`, whose standbys this host keeps."""
+        names = [name for name in self.plan["standbys"] if self.records[name].host == owner]
+        return {"proofs": self.for_nodes("handover", "open", dict.fromkeys(names))}
+
+    def proofs(self, register: str) -> Json:
+        results = plain(self.variables[register].get("results", []))
+        return {name: it for found in results for name, it in found.get("proofs", {}).items()}
+
+    def doubts(self) -> list[str]:
+        standbys, originals = self.proofs("tunic_proved"), self.proofs("tunic_opened")
+        own = [
             f"{record.name} has no current standby on {record.standby_host}: {doubt}"
-            for record in ([] if self.settings["maintain_without_standby"] else self.own)
-            if (doubt := self.doubt(record, proofs.get(record.name)))
+            for record in self.own
+            if (doubt := self.doubt(record, standbys.get(record.name)))
         ]
-        if doubts:
+        return own + [
+            f"its standby of {name} may be the last copy, as {self.records[name].host} cannot "
+            "open the original; run tunic.fleet.restore first"
+            for name in self.plan["standbys"]
+            if not self.records[name].removed and not originals.get(name)
+        ]
+
+    def before(self) -> Json:
+        if not self.settings["maintain_without_standby"] and (doubts := self.doubts()):
             raise FleetError("\n".join(["This host was not touched.", *doubts, WITHOUT_STANDBY]))
         if self.settings["platform"] == "sgx" and (fault := self.on_host("pccs")["fault"]):
             raise FleetError(
@@ -47,10 +64,13 @@ class ActionModule(Step):
             return "that host does not answer"
         if proof["problem"] or not record.is_identity_of(proof):
             return str(proof["problem"] or "its copy is of another identity, or lacks a service")
-        if proof["measurement"] not in self.plan["measurements"][program_of(record.role)]:
-            return "the policy does not accept its build"
-        own = self.plan["survey"]["nodes"][record.name]["evidence"] or ""
-        if self.controller.machine_of(proof["offer"]) == self.controller.machine_of(own):
+        verdict = self.controller.verify(proof["offer"])
+        # In a recovery all machines are out of date. Such a one can still be promoted.
+        if verdict["check"] not in (None, "tcb-status"):
+            return f"{verdict['check']}: {verdict['detail']}"
+        if not (own := self.plan["survey"]["nodes"][record.name]["evidence"]):
+            return "this host has no evidence that would show it to be another machine"
+        if self.controller.verify(own).get("claimed_cpu") in (None, verdict["claimed_cpu"]):
             return "that is the same machine, as its guests are"
         return None
 

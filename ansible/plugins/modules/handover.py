@@ -52,6 +52,16 @@ def prove(node: Node, _: None) -> Json:
     return {**node.describe(), "offer": offered, "problem": None}
 
 
+def opens(node: Node, _: None) -> bool:
+    """Whether the folder in use has its identity, and this machine the keys to it."""
+    if node.status()["stage"] == "unborn":
+        return False
+    try:
+        return bool(node.offer())
+    except FleetError:
+        return False
+
+
 def take_family_key(node: Node, delivery: Json) -> None:
     node.take(delivery["parcel"])
     node.write("family-id", delivery["family_id"])
@@ -68,6 +78,7 @@ def parcels_for(offers: Json) -> Json:
 
 STEPS: dict[str, Callable[[Node, Any], object]] = {
     "offer": offer,
+    "open": opens,
     "prove": prove,
     "take": take,
     "take_family_key": take_family_key,

@@ -28,6 +28,8 @@ def timer_settings(arguments: Json) -> str | None:
 
 
 def install(arguments: Json, check_mode: bool) -> Json:
+    # It comes first, as the policy may demand its TCB evaluation.
+    merged = bundle.install(arguments["collateral"], check_mode)
     files = {
         POLICY: arguments["policy"] or read(POLICY),
         PCCS_CA: arguments["pccs_ca"],
@@ -40,7 +42,6 @@ def install(arguments: Json, check_mode: bool) -> Json:
             path.unlink()
         else:
             replace(path, text)
-    merged = bundle.install(arguments["collateral"], check_mode)
     return {"changed": bool(changes or merged)}
 
 

@@ -4,6 +4,7 @@ import base64
 import fcntl
 import hashlib
 import json
+import re
 import shutil
 import tempfile
 import time
@@ -104,15 +105,23 @@ class Controller:
         options += [f"--evidence={self.file(text)}" for text in evidence]
         run(self.command, "collateral", *options)
 
+    def is_behind(self) -> bool:
+        """Whether the policy demands a later TCB evaluation than the bundle has."""
+        numbers = re.findall(r"tcbEvaluationDataNumber\W+(\d+)", read(self.collateral) or "")
+        held = max(map(int, numbers), default=0)
+        return bool(held < self.policy()["min_tcb_evaluation"])
+
     def refresh_collateral(self, max_age: int = COLLATERAL_MAX_AGE) -> None:
         """Collateral lasts for weeks, so a PCCS that is down stops nothing."""
         if self.settings["collateral"] or not self.collateral.exists():
             return
         with self.records.lock():
             try:
-                if time.time() - self.collateral.stat().st_mtime >= max_age:
+                if time.time() - self.collateral.stat().st_mtime >= max_age or self.is_behind():
                     self.fetch_collateral()
             except FleetError as error:
+                if self.is_behind():
+                    raise FleetError(f"the policy would shut out every node: {error}") from error
                 self.warnings.append(f"going on with the collateral that is held: {error}")
 
     def verify(self, evidence: str, *subject: str) -> Json:
@@ -130,12 +139,6 @@ class Controller:
                 self.fetch_collateral(evidence)
             report = verdict()
         return report
-
-    def machine_of(self, evidence: str) -> str | None:
-        """The CPU that evidence names, even if that is out of date."""
-        report = self.report("verify", "--evidence", self.file(evidence), *self.trust_options())
-        cpu: str | None = report.get("claimed_cpu")
-        return cpu
 
     def seal(self, offer: str, *options: str | Path) -> str:
         """Verifies the enclave behind `offer`, and encrypts keys to it. Returns base64."""

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 pub use dcap_qvl::QuoteCollateralV3;
 pub use dcap_qvl::config::PckCa;
+use dcap_qvl::tcb_info::TcbLevel;
 use serde::Deserialize;
 
 use crate::quote::Processor;
-use crate::{Check, Hex, Refusal, require, text};
+use crate::{Check, Hex, Refusal, TcbStatus, require, text};
 
 /// A bundle of collateral for any number of CPU models.
 #[derive(Clone, Debug, Default)]
@@ -31,8 +32,7 @@ pub struct Entry {
     pub issued: u64,
     /// When the TCB info expires.
     pub next_update: u64,
-    /// The advisories against the model's highest TCB level, which no update ends.
-    pub lasting_advisories: Vec<String>,
+    levels: Vec<TcbLevel>,
     /// The signed documents.
     pub documents: QuoteCollateralV3,
 }
@@ -46,7 +46,7 @@ struct TcbInfoHead {
     issue_date: String,
     next_update: String,
     tcb_evaluation_data_number: u32,
-    tcb_levels: Vec<dcap_qvl::tcb_info::TcbLevel>,
+    tcb_levels: Vec<TcbLevel>,
 }
 
 impl Collateral {
@@ -106,6 +106,13 @@ impl Collateral {
 }
 
 impl Entry {
+    /// The advisories that no update ends: those of the highest level that is configured alike.
+    pub fn lasting_advisories(&self, status: TcbStatus) -> Vec<String> {
+        let is_unsafe = |status: TcbStatus| status.to_string().contains("Configuration");
+        let best = self.levels.iter().find(|it| is_unsafe(it.tcb_status) == is_unsafe(status));
+        best.map(|level| level.advisory_ids.clone()).unwrap_or_default()
+    }
+
     fn new(mut documents: QuoteCollateralV3) -> Result<Self, Refusal> {
         // dcap-qvl would prefer this chain to the quote's own, and then check another certificate
         // than the one that chose this entry.
@@ -123,14 +130,13 @@ impl Entry {
         // The name only picks the entry. A list from the wrong CA fails verification.
         let name = b"PCK Platform CA";
         let is_platform = documents.pck_crl.windows(name.len()).any(|window| window == name);
-        let best = head.tcb_levels.into_iter().next();
         Ok(Self {
             fmspc: head.fmspc,
             ca: if is_platform { PckCa::Platform } else { PckCa::Processor },
             evaluation: head.tcb_evaluation_data_number,
             issued: time(&head.issue_date)?,
             next_update: time(&head.next_update)?,
-            lasting_advisories: best.map(|level| level.advisory_ids).unwrap_or_default(),
+            levels: head.tcb_levels,
             documents,
         })
     }

@@ -116,7 +116,7 @@ pub fn verify(
         tcb: Tcb {
             status: claims.tcb.status,
             advisories: claims.tcb.advisory_ids,
-            lasting_advisories: entry.lasting_advisories.clone(),
+            lasting_advisories: entry.lasting_advisories(claims.tcb.status),
             evaluation: claims.tcb.eval_data_number,
         },
         valid_until: claims.earliest_expiration_date,

@@ -40,8 +40,9 @@ pub fn self_check(
     add("tunic_attested", help, Some(failed.is_none().into()));
 
     let expiries = verifier.collateral().in_use().map(|entry| entry.next_update);
-    let first = expiries.chain(quote.map(|quote| quote.valid_until)).min();
-    let help = "When the first part of the collateral expires";
+    // A stranger's model that Intel has dropped expires unrefreshed, which is no fault.
+    let first = expiries.max().into_iter().chain(quote.map(|quote| quote.valid_until)).min();
+    let help = "When the collateral for this CPU expires";
     add("tunic_collateral_expiry_timestamp_seconds", help, first);
 
     let policy = verifier.policy().policy();

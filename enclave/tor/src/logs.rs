@@ -18,8 +18,10 @@ use crate::{linked, node};
 /// Lines of "KEY WHEN LETTERS", from `build.rs`.
 const VERDICTS: &str = include_str!(concat!(env!("OUT_DIR"), "/log-verdicts"));
 const REPEAT_INTERVAL: u64 = 10 * 60;
-/// After so many showings, a line must also have come `COUNT_STEP` times since the last.
+/// After so many showings, a line must have come `COUNT_STEP` times since the last, or wait longer.
 const EARLY_SHOWINGS: i64 = 4;
+/// The heartbeat is slower. A clock that jumps so far for each event soon costs the consensus.
+const LONG_INTERVAL: u64 = 5 * 60 * 60;
 const MAX_STRANGERS_TEXT: usize = 300;
 const WITHHELD: &str = "[withheld]";
 
@@ -40,7 +42,9 @@ fn admit(shown: &mut Shown, key: u32, now: u64) -> Option<&'static str> {
     let (at, showings, since) = shown.entry(key).or_default();
     *since += 1;
     let is_too_soon = *showings > 0 && now.abs_diff(*at) < REPEAT_INTERVAL;
-    if is_too_soon || (*showings >= EARLY_SHOWINGS && *since < COUNT_STEP) {
+    if is_too_soon
+        || (*showings >= EARLY_SHOWINGS && *since < COUNT_STEP && now < *at + LONG_INTERVAL)
+    {
         return None;
     }
     let start = format!("{key:08x} ");
@@ -186,6 +190,12 @@ mod tests {
         let (shown, key) = (&mut Shown::new(), key("", "A cell on circuit %u."));
         let seen = (0..50).filter(|event| admit(shown, key, event * REPEAT_INTERVAL).is_some());
         assert_eq!(Vec::from_iter(seen), [0, 1, 2, 3, 19, 35]);
+    }
+
+    #[test]
+    fn a_rare_line_is_shown_every_time() {
+        let (shown, key) = (&mut Shown::new(), key("", "Heartbeat"));
+        assert!((0..50).all(|beat| admit(shown, key, beat * 6 * 60 * 60).is_some()));
     }
 
     #[test]

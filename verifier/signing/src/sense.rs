@@ -30,10 +30,12 @@ pub fn check_machines(Machines { allow, advisories, .. }: &Machines) -> Result<(
         Policy,
         "the list of allowed machines is empty, so none would count; leave it out to allow any"
     );
-    let is_plain = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '-';
+    let is_word = |part: &str| part.bytes().all(|it| it.is_ascii_uppercase());
+    let is_number = |part: &str| part.len() == 5 && part.bytes().all(|it| it.is_ascii_digit());
     for advisory in advisories {
+        let parts: Vec<_> = advisory.split('-').collect();
         require!(
-            advisory.split('-').count() == 3 && advisory.chars().all(is_plain),
+            matches!(parts[..], [maker, kind, n] if is_word(maker) && is_word(kind) && is_number(n)),
             Policy,
             "{advisory:?} is not an advisory as Intel writes them, such as INTEL-SA-00334"
         );

@@ -130,15 +130,18 @@ fn refresh_from_any(
     file: &Path,
     request: &Request,
 ) -> Result<(Collateral, Vec<String>)> {
-    let mut failures = Vec::new();
+    let (mut failures, mut passed) = (Vec::new(), Vec::new());
     for url in urls.iter().map(String::as_str).chain(urls.is_empty().then_some(INTEL_URL)) {
         let tls_ca = request
             .tls_ca
             .clone()
             .filter(|_| !url.starts_with(&format!("{INTEL_URL}/")) && url != INTEL_URL);
         match refresh(file, &Request { url: url.into(), tls_ca, ..request.clone() }, now()) {
-            Ok((collateral, notes)) => return Ok((collateral, [failures, notes].concat())),
-            Err(error) => failures.push(format!("{error:#}")),
+            Ok((collateral, notes)) => return Ok((collateral, [passed, notes].concat())),
+            Err(error) => {
+                passed.push(format!("passed over {url}: {}", error.root_cause()));
+                failures.push(format!("{error:#}"));
+            }
         }
     }
     bail!(failures.join("\n"))

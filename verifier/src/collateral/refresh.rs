@@ -95,7 +95,7 @@ pub fn fetch(request: &Request, old: &Collateral, now: u64) -> Result<(Collatera
     let wanted = Wanted { least: request.wanted.least.max(newest_held), ..request.wanted };
     let qe = client
         .signed("qe/identity?", &QE_IDENTITY, wanted)?
-        .context("the service has no quoting enclave identity; is --url a service with API v4?")?;
+        .context("the service has no quoting enclave identity; is it a service with API v4?")?;
     require_evaluation(&qe, request.wanted.least, newest_held)?;
     let root_ca_crl = client.root_crl(&match &request.root_crl_url {
         Some(url) => url.clone(),

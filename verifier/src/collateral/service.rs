@@ -41,7 +41,7 @@ impl Service {
             attempt += 1;
             let mut response = self.agent.get(url).call().map_err(|error| {
                 anyhow!(
-                    "cannot get {url}: {error}; check --url, and --tls-ca for a private certificate"
+                    "cannot get {url}: {error}; check the address, and --tls-ca for a private certificate"
                 )
             })?;
             let headers = response.headers().clone();
@@ -75,7 +75,7 @@ impl Service {
                     let said =
                         header("Error-Message").map(|text| format!(" ({})", printable(text, 200)));
                     bail!(
-                        "{url} answered HTTP {status}{}; is --url a service with API v4?",
+                        "{url} answered HTTP {status}{}; is that a service with API v4?",
                         said.unwrap_or_default()
                     );
                 }

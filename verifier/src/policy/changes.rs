@@ -1,4 +1,4 @@
-//! What a new version does to builds, identities and tunnels, in words for whoever signs it.
+//! What a new version does to builds, identities, machines and tunnels, in words for whoever signs it.
 
 use std::collections::BTreeMap;
 
@@ -36,9 +36,7 @@ pub(super) fn describe(held: &Policy, next: &Policy) -> Vec<String> {
     } else if new < old {
         changes.push(format!("Identities born under version {new} or later count as born again."));
     }
-    if held.machines.is_none() && next.machines.is_some() {
-        changes.push("Release 0.1.0 cannot read a policy with [machines].".into());
-    }
+    changes.extend(machines(held, next));
     changes.extend(tunnels(held.tunnel.as_ref(), next.tunnel.as_ref()));
     changes
 }
@@ -98,6 +96,29 @@ fn removal(program: &str, build: Measurement, end: u64, next: &Policy) -> String
         );
     }
     text
+}
+
+fn machines(held: &Policy, next: &Policy) -> Vec<String> {
+    let [old, new] = [held, next].map(|policy| policy.machines.clone().unwrap_or_default());
+    let mut changes = Vec::new();
+    if held.machines.is_none() && next.machines.is_some() {
+        changes.push("Release 0.1.0 cannot read a policy with [machines].".into());
+    }
+    match (&old.allow, &new.allow) {
+        (Some(_), None) => changes.push("The allow-list is gone, so any machine counts.".into()),
+        (Some(old), Some(new)) => {
+            changes.extend(new.difference(old).map(|id| format!("The machine {id} is allowed.")));
+        }
+        _ => {}
+    }
+    let lifted = old.deny.difference(&new.deny);
+    changes.extend(lifted.map(|id| format!("The machine {id} is no longer banned.")));
+    let accepted = new.advisories.difference(&old.advisories);
+    changes.extend(accepted.map(|id| format!("Machines that are open to {id} are accepted.")));
+    if next.min_tcb_evaluation < held.min_tcb_evaluation {
+        changes.push("Machines that lack Intel's later fixes are accepted again.".into());
+    }
+    changes
 }
 
 fn tunnels(held: Option<&TunnelTerms>, next: Option<&TunnelTerms>) -> Vec<String> {

@@ -21,6 +21,7 @@ struct Record {
     host: String,
     #[serde(default)]
     removed: bool,
+    standby_host: Option<String>,
 }
 
 struct Node {
@@ -31,8 +32,9 @@ struct Node {
 
 /// A sentence for each node that `next` refuses and `held` does not, and for each that we cannot judge.
 pub(super) fn shut_out(records: &Path, held: &Policy, next: &Policy) -> Result<Vec<String>> {
-    let files = fs::read_dir(records.join("nodes"))
-        .with_context(|| format!("{} is not the records of a fleet", records.display()))?;
+    let files = fs::read_dir(records.join("nodes")).with_context(|| {
+        format!("{} has no folder `nodes`, as a fleet's records do", records.display())
+    })?;
     let mut files: Vec<_> = files.flatten().map(|file| file.path()).collect();
     files.retain(|file| file.extension().is_some_and(|it| it == "json"));
     files.sort();
@@ -51,21 +53,31 @@ pub(super) fn shut_out(records: &Path, held: &Policy, next: &Policy) -> Result<V
         if record.removed {
             continue;
         }
-        let name = printable(&format!("{} on {}", record.name, record.host), 200);
-        let node = Node::read(&records.join("evidence").join(&record.name));
-        let judge = |policy: &Policy| {
-            let refusals = times(policy).map(|at| node.as_ref()?.refusal(policy, &bundles, at));
-            Some([refusals[0].clone()?, refusals[1].clone()?])
-        };
-        match (judge(held).unwrap_or_default(), judge(next)) {
-            (_, None) => unknown.push(name),
-            ([None, _], Some([Some(cause), _])) => {
-                lines.push(format!("Shuts out {name}: {cause}."))
+        let evidence = records.join("evidence");
+        let own = (
+            format!("{} on {}", record.name, record.host),
+            Node::read(&evidence.join(&record.name)),
+        );
+        let standby =
+            record.standby_host.zip(Node::read(&evidence.join(format!("{}.standby", record.name))));
+        let standby = standby
+            .map(|(host, node)| (format!("the standby of {} on {host}", record.name), Some(node)));
+        for (name, node) in [own].into_iter().chain(standby) {
+            let name = printable(&name, 200);
+            let judge = |policy: &Policy| {
+                let refusals = times(policy).map(|at| node.as_ref()?.refusal(policy, &bundles, at));
+                Some([refusals[0].clone()?, refusals[1].clone()?])
+            };
+            match (judge(held).unwrap_or_default(), judge(next)) {
+                (_, None) => unknown.push(name),
+                ([None, _], Some([Some(cause), _])) => {
+                    lines.push(format!("Shuts out {name}: {cause}."))
+                }
+                ([None, None], Some([_, Some(cause)])) => {
+                    lines.push(format!("Shuts out {name} from {}: {cause}.", utc(times(next)[1])));
+                }
+                _ => {}
             }
-            ([None, None], Some([_, Some(cause)])) => {
-                lines.push(format!("Shuts out {name} from {}: {cause}.", utc(times(next)[1])));
-            }
-            _ => {}
         }
     }
     if !unknown.is_empty() {
@@ -103,9 +115,13 @@ impl Node {
             });
             return Some(Some(format!("{what}{}", why.unwrap_or_default())));
         }
-        let tunnel = claims.statement.node().and_then(|node| node.tunnel.as_ref());
-        let refusal = (policy.accepts(&claims.program, &self.build, tunic_common::now()))
-            .and_then(|()| policy.accepts_tunnel(claims.role, tunnel))
+        let build = policy.accepts(&claims.program, &self.build, tunic_common::now());
+        // A standby has made an offer, which says no more.
+        let Some(node) = claims.statement.node() else {
+            return Some(build.err().map(|it| it.detail));
+        };
+        let refusal = build
+            .and_then(|()| policy.accepts_tunnel(claims.role, node.tunnel.as_ref()))
             .and_then(|()| policy.accepts_clock(claims));
         let shortfall =
             policy.min_birth.shortfall(&claims.origin).filter(|_| !policy.allow_imported);

@@ -10,6 +10,16 @@
   ignore_unreachable: true
   when: not ansible_check_mode
 
+- name: Open the originals of the standbys that it keeps
+  tunic.fleet.safeguard:
+    step: open
+    owner: "{{ item }}"
+  delegate_to: "{{ item }}"
+  loop: "{{ [] if tunic_plan.settings.maintain_without_standby else tunic_plan.owners }}"
+  register: tunic_opened
+  ignore_unreachable: true
+  when: not ansible_check_mode
+
 - name: Make sure that the host can come back
   tunic.fleet.safeguard:
     step: before

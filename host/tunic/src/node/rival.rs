@@ -10,10 +10,10 @@ use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tunic_attest::text::utc;
 use tunic_attest::{Evidence, Role};
-use tunic_common::now;
+use tunic_common::{files, now};
 use tunic_protocol::mailbox::Order;
 use tunic_protocol::{Stage, layout};
 use tunic_torrc::staged;
@@ -29,6 +29,9 @@ const INTERVAL: Duration = Duration::from_secs(60 * 60);
 /// After no authority has answered, as on a host that is cut off.
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 const ASKED_AT_ONCE: usize = 3;
+/// Holds the promotion for which this copy has made way. Whoever wakes it again overrules that
+/// one, whatever the two clocks have said.
+const MADE_WAY: &str = "made-way";
 
 /// What an authority has answered, which may be no descriptor.
 type Answer = Vec<u8>;
@@ -62,7 +65,9 @@ impl Rival {
         let Some(promoted) = answer.and_then(|it| later_promotion(folder, &it)) else {
             return Ok(());
         };
-        folder.ask(Order::Retire)?;
+        // Only a node that is retired may be reported as refused.
+        folder.ask(Order::Retire).map_err(|error| anyhow!("cannot retire the node: {error:#}"))?;
+        files::write(&folder.path(MADE_WAY), promoted.to_string())?;
         Err(Refused(format!(
             "this relay was restored on another machine at {}, so this copy is now dormant. If that \
              one is gone, wake this with `tunic handover promote`, or the playbook `restore`",
@@ -86,7 +91,9 @@ fn ask(folder: &Folder) -> Receiver<Answer> {
     let publishes = folder.path(staged::TORRC).exists()
         && torrc.value("DisableNetwork") != "1"
         && torrc.value("PublishServerDescriptor") != "0";
-    let Some(fingerprint) = fingerprint(folder).filter(|_| publishes) else { return answers };
+    // The request would tie the host's own address to a relay that publishes its gateway's.
+    let may_ask = publishes && !folder.path("tunnel.toml").exists();
+    let Some(fingerprint) = fingerprint(folder).filter(|_| may_ask) else { return answers };
     let mut authorities = authorities(folder);
     let turn = now() as usize % authorities.len().max(1);
     authorities.rotate_left(turn);
@@ -142,14 +149,16 @@ fn dir_ports<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<SocketAddr> {
 fn later_promotion(folder: &Folder, answer: &[u8]) -> Option<u64> {
     let ours = Evidence::from_document(&fs::read(folder.path(layout::EVIDENCE)).ok()?).ok()??;
     let descriptor = Descriptor::parse(descriptor::split(answer).next()?).ok()?;
+    let promoted = |evidence: &Evidence| evidence.dangerously_unverified_claims().promoted;
     let signed = Some(descriptor)
-        .filter(|it| Some(it.fingerprint) == fingerprint(folder))?
+        .filter(|it| Some(it.fingerprint) == fingerprint(folder))
+        .filter(|it| Some(it.published) >= promoted(&ours))?
         .check_signatures()
         .ok()?;
     let theirs = Evidence::from_document(signed.text).ok()??;
-    let promoted = |evidence: &Evidence| evidence.dangerously_unverified_claims().promoted;
+    let overruled = fs::read_to_string(folder.path(MADE_WAY)).ok().and_then(|it| it.parse().ok());
     let is_elsewhere = theirs.dangerously_unverified_cpu() != ours.dangerously_unverified_cpu();
-    promoted(&theirs).filter(|_| is_elsewhere && promoted(&theirs) > promoted(&ours))
+    promoted(&theirs).filter(|_| is_elsewhere && promoted(&theirs) > promoted(&ours).max(overruled))
 }
 
 #[cfg(test)]

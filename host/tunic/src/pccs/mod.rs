@@ -95,7 +95,7 @@ fn renew() -> Result<Option<Finding>> {
     }
     let fault = restart_aesmd().and_then(|()| doctor::check_quoting());
     match fault {
-        Ok(None) if has_cache => fs::remove_dir_all(HELD)?,
+        Ok(None) if has_cache && cache::newest().is_some() => fs::remove_dir_all(HELD)?,
         _ if has_cache => put_back()?,
         _ => {}
     }

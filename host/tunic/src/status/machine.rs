@@ -17,6 +17,16 @@ pub fn of(place: &Place) -> Option<Machine> {
     Machine::of_quote(evidence.quote()).ok()
 }
 
+/// Whether the policy's lists keep a standby's machine from handing its identity on.
+pub fn is_shut_out(place: &Place) -> bool {
+    let offer = Evidence::from_document(&contents(place.open(layout::OFFER_OUT))).ok().flatten();
+    let offered = offer.and_then(|offer| Machine::of_quote(offer.quote()).ok());
+    let machines = policy_in(&place.policy()).and_then(|policy| policy.machines);
+    offered.or_else(|| of(place)).zip(machines).is_some_and(|(Machine { id, .. }, machines)| {
+        machines.deny.contains(&id) || machines.allow.is_some_and(|it| !it.contains(&id))
+    })
+}
+
 pub fn policy_in(file: &Path) -> Option<Policy> {
     PolicyFile::parse(&contents(open_regular(file))).ok()?.dangerously_unverified_policy().ok()
 }
@@ -34,7 +44,8 @@ pub fn observe(place: &Place, metrics: &mut Metrics) {
     (builds.machines.allow, builds.machines.deny) = Default::default();
     for (evaluation, standing) in [("current", current), ("early", early)] {
         let Some(Standing { tcb, cause }) = standing else { continue };
-        let [cause, why, _] = cause.map_or(["none", "no update helps", ""], |it| it.words());
+        let [cause, why, _] =
+            cause.map_or(["none", "an advisory that no update ends", ""], |it| it.words());
         let status = tcb.status.to_string();
         let labels =
             [("evaluation", evaluation), ("status", &status), ("cause", cause), ("why", why)];

@@ -44,7 +44,8 @@ pub struct Node {
     restarts: Option<u64>,
     transport_runs: Option<bool>,
     wants_standby: bool,
-    is_lost: bool,
+    /// Its state does not open here, or the policy does not count this machine.
+    is_stranded: bool,
     torrc: StagedText,
 }
 
@@ -94,7 +95,7 @@ impl Node {
             restarts,
             transport_runs,
             wants_standby,
-            is_lost: place.is_sealed_elsewhere(),
+            is_stranded: place.is_sealed_elsewhere() || super::machine::is_shut_out(place),
             torrc,
         })
     }
@@ -129,7 +130,10 @@ impl Node {
     /// The standby could be promoted under today's policy.
     fn is_ready_standby(&self) -> bool {
         let is_accepted = self.metrics.sum("tunic_measurement_accepted") == Some(1);
-        self.state == State::Standby && self.identity().is_some() && is_accepted && !self.is_lost
+        self.state == State::Standby
+            && self.identity().is_some()
+            && is_accepted
+            && !self.is_stranded
     }
 
     pub fn row(&self, problems: Vec<Problem>) -> Row {
