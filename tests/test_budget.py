@@ -39,6 +39,7 @@ def test_callers_beyond_the_budget_are_refused_and_the_relay_goes_on(lab, tmp_pa
         wait_for(lambda: is_closed(callers[-1]), "the last caller to be refused")
         assert SURPLUS - 20 <= sum(map(is_closed, callers)) <= SURPLUS + 20
         Circuit(link)
+        wait_for(lambda: "connections_refused_total 0" not in node.metrics(), "the next snapshot")
         metrics = {k: int(v) for k, v in re.findall(r"(?m)^(tunic_\w+) (\d+)$", node.metrics())}
     assert metrics["tunic_connections_refused_total"] >= SURPLUS - 40
     status = tunic("status", "--state", tmp_path, node.dir, check=False).stdout

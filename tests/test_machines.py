@@ -119,6 +119,7 @@ def test_a_signer_is_told_what_a_draft_loosens(lab, tmp_path):
     old, new = lab.cpus["old"], lab.cpus["new"]
     standby = lab.folder("standby")
     tunic("handover", lab.relay.dir, standby.dir, "--standby", "--cpu", lab.dir / "old.cpu")
+    lab.follow(standby)
 
     def is_ready():
         tunic("status", "--textfile", "--state", tmp_path, standby.dir)

@@ -1,11 +1,13 @@
 """A relay whose host returns after the relay was restored elsewhere. The test is its authority."""
 
+import contextlib
 import http.server
+import time
 
 import pytest
 from harness.background import serving
 from harness.cells import Circuit, Link
-from harness.lab import DESERTED, with_tor_options
+from harness.lab import DESERTED, Lab, with_tor_options
 from harness.tools import faketime, refusal, tunic, wait_for
 
 
@@ -17,6 +19,13 @@ class DirPort(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *args):
         pass
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """Native, so that libfaketime works."""
+    with contextlib.closing(Lab.create(tmp_path / "lab", "native")) as lab:
+        yield lab
 
 
 @pytest.fixture
@@ -76,12 +85,14 @@ def test_it_makes_way_for_a_later_copy_on_another_machine_and_for_nothing_else(l
     assert restored.process.wait(120) == 1 and restored.status["stage"] == "dormant"
 
 
-def test_an_operator_overrules_a_copy_whose_clock_was_ahead(lab, authority, monkeypatch):
+def test_an_operator_overrules_a_copy_whose_clock_was_ahead(lab, authority):
     original = lab.node("original").start()
-    with monkeypatch.context() as ahead:
-        for name, value in faketime("+3h").items():
-            ahead.setenv(name, value)
-        _, authority.descriptor = promoted_copy(lab, original, "gone", lab.new_cpu("other"))
+    gone, _ = promoted_copy(lab, original, "gone", lab.new_cpu("other"))
+    (gone.dir / "input/request.json").write_text('{"id": "later", "order": "promote"}')
+    assert gone.launch_bare(env=faketime("+3h")).process.wait(60) == 0
+    assert gone.claims["promoted"] > time.time() + 3600
+    authority.descriptor = descriptor_of(gone.start())
+    gone.stop()
     original.stop()
     assert "was restored on another machine" in refusal("run", original.dir)
     tunic("handover", "promote", original.dir)

@@ -6,6 +6,7 @@ The addresses are on loopback, in the tests' own network namespace.
 import http.server
 import re
 import subprocess
+import time
 
 import pytest
 from harness.background import serving
@@ -63,26 +64,29 @@ def test_a_client_keeps_out_the_exits_of_a_country(net):
             client.stop()
 
 
-def test_a_relay_publishes_its_users_countries_after_a_day(tmp_path, monkeypatch):
+def test_a_relay_publishes_its_users_countries_after_a_day(tmp_path):
     lab, clock = Lab.create(tmp_path / "lab", "native"), tmp_path / "clock"
     relay = lab.node("relay")
     # On a test network, only an option that names a country brings the data in.
     geoip = "ExcludeNodes {us}"
     relay.write_torrc([*lines_at(relay, ADDRESSES["de"]), "EntryStatistics 1", geoip])
     clock.write_text("+0")
-    moving = faketime("+0") | {"FAKETIME_TIMESTAMP_FILE": clock, "FAKETIME_NO_CACHE": "1"}
-    for name in moving.keys() - {"FAKETIME", "FAKETIME_DONT_FAKE_MONOTONIC", "DONT_FAKE_MONOTONIC"}:
-        monkeypatch.setenv(name, str(moving[name]))
+    movable = {"FAKETIME_TIMESTAMP_FILE": str(clock), "FAKETIME_NO_CACHE": "1"}
 
     def extra_info():
         circuit = Circuit(Link.open(relay.or_port, ADDRESSES["de"]))
         return circuit.get_directory("/tor/extra/authority")
 
     try:
-        relay.start()
+        relay.start().stop()
+        since = len(relay.log)
+        relay.launch_bare(env={"LD_PRELOAD": faketime("")["LD_PRELOAD"], **movable})
+        relay.wait_log("Running in the", since)
         for hours in (12, 25, 44):
             extra_info()
             clock.write_text(f"+{hours}h")
-        wait_for(lambda: b"\nentry-ips de=8\n" in extra_info(), extra_info, 90)
+            date = time.strftime("%d %b %Y %H", time.gmtime(time.time() + hours * 3600)).encode()
+            wait_for(lambda date=date: date in extra_info(), extra_info, 20)
+        wait_for(lambda: b"\nentry-ips de=8\n" in extra_info(), extra_info, 60)
     finally:
         lab.close()

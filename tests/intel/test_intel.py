@@ -183,6 +183,12 @@ def test_a_new_bios_is_not_enough_until_the_pccs_is_refreshed(fleet):
     fleet.pccs.certificates = {name: dict(held) for name, held in fleet.certificates.items()}
     for name, host in fleet.hosts.items():
         host.sh(f"tunic pccs --renew; systemctl restart tunic@{name}")
+        # A standby has a simulated CPU of its own.
+        for cpu in host.path("/var/lib/tunic").glob("*/cpu.json"):
+            if cpu.parent.name != name:
+                owner = cpu.stat()
+                fleet.simulate("set-tcb", "--cpu", cpu, "--tcb-level", 6)
+                os.chown(cpu, owner.st_uid, owner.st_gid)
     fleet.sign(lambda draft: re.sub("(?m)^out_of_date_until.*", "", draft))
     assert " ".join(fleet.play("deploy").output.split()).count("UpToDate born verified") == 2
     for host in fleet.hosts.values():
@@ -228,6 +234,7 @@ def test_a_host_that_comes_back_with_new_platform_keys_gets_its_identity_back(fl
 
 
 def test_a_standby_on_a_banned_machine_does_not_count(fleet):
+    fleet.issue_collateral()
     banned = fleet.verify("--evidence", fleet.dir / "records/evidence/alpha.standby")["cpu"]
     fleet.sign(lambda draft: f'{draft}\n[machines]\ndeny = ["{banned}"]\n')
     assert f"{banned} is banned" in fleet.refusal("maintain", "--limit", "alpha")
