@@ -137,7 +137,8 @@ def test_the_gate_wants_this_node_on_the_new_build(shown, check):
 
 
 def test_a_controller_that_lacks_a_release_refuses(tmp_path):
-    settings = dict.fromkeys(["collateral", "controller_pccs_url", "pccs_url", "apt_url"])
+    settings = dict.fromkeys(["controller_pccs_url", "pccs_url", "collateral_url", "apt_url"])
+    settings["collateral"] = None
     settings |= {"records": tmp_path, "package_dir": tmp_path, "command": str(TUNIC)}
     controller = plugin("plugin_utils.controller").Controller(settings, tmp_path, [])
     with pytest.raises(FleetError, match="put tunic-0.0.1_0.0.1_amd64.deb in tunic_package_dir"):

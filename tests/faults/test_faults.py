@@ -118,7 +118,9 @@ def test_an_obsolete_version(fleet):
     recommend(fleet, "0.9.0.1")
     cause = "relay: the authorities no longer recommend"
     wait_named(fleet, "alpha", cause, "TunicVersionObsolete", "*upgrade*")
-    assert re.search(r"Tor \([\d.]+\) is .* 0\.9\.0\.1", fleet.hosts["alpha"].journal("tunic@relay"))
+    assert re.search(
+        r"Tor \([\d.]+\) is .* 0\.9\.0\.1", fleet.hosts["alpha"].journal("tunic@relay")
+    )
     recommend(fleet, re.search(r'tor_build_info\S*version="([\d.]+)', collect(fleet, "alpha"))[1])
     wait_well(fleet, "alpha")
 

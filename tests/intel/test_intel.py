@@ -103,6 +103,13 @@ def firmware_work(fleet, script):
     return {"tunic_maintain_tasks": "work.yml"}
 
 
+def sign(fleet, edit):
+    """Returns what the signer is told."""
+    draft = fleet.dir / "draft"
+    draft.write_text(edit(tunic("policy", "show", fleet.policy, "--draft").stdout))
+    return tunic("policy", "sign", fleet.policy, "--draft", draft, "--key", fleet.key).stdout
+
+
 def assert_runbook_says(alert, *cures):
     text = (ROOT / "docs/runbooks.md").read_text().split(f"### {alert}\n")[1].split("\n#")[0]
     assert all(cure in " ".join(text.split()) for cure in cures)
@@ -157,15 +164,9 @@ def test_the_signer_sees_whom_it_would_shut_out_and_gives_them_time(fleet):
     # It is refreshed once a day.
     os.utime(fleet.dir / "records/collateral.json", (0, 0))
     fleet.play("verify")
-    draft = tunic("policy", "show", fleet.policy, "--draft").stdout
-    draft = setting("out_of_date_until", "2100-01-01")(setting("min_tcb_evaluation", 2)(draft))
-    (fleet.dir / "draft").write_text(draft)
-    said = tunic("policy", "sign", fleet.policy, "--draft", fleet.dir / "draft", "--key", fleet.key)
-    assert re.findall(r"Shuts out (\w+) on \w+ from 2100.*BIOS is old", said.stdout) == [
-        "alpha",
-        "beta",
-    ]
-    assert "Shuts out the standby of alpha on beta from 2100" in said.stdout
+    grace, demand = setting("out_of_date_until", "2100-01-01"), setting("min_tcb_evaluation", 2)
+    said = sign(fleet, lambda draft: grace(demand(draft)))
+    assert re.findall(r"Shuts out (\w+) on \w+ from 2100.*BIOS is old", said) == ["alpha", "beta"]
     fleet.intel.is_down = fleet.pccs.is_down = True
     assert "would shut out every node" in fleet.refusal("deploy")
     fleet.intel.is_down = fleet.pccs.is_down = False
@@ -235,8 +236,9 @@ def test_a_host_that_comes_back_with_new_platform_keys_gets_its_identity_back(fl
 
 def test_a_standby_on_a_banned_machine_does_not_count(fleet):
     fleet.issue_collateral()
-    banned = fleet.verify("--evidence", fleet.dir / "records/evidence/alpha.standby")["cpu"]
-    fleet.sign(lambda draft: f'{draft}\n[machines]\ndeny = ["{banned}"]\n')
+    banned = fleet.verify("--evidence", fleet.dir / "records/evidence/alpha.standby")["claimed_cpu"]
+    said = sign(fleet, lambda draft: f'{draft}\n[machines]\ndeny = ["{banned}"]\n')
+    assert "Shuts out the standby of alpha on beta" in said
     assert f"{banned} is banned" in fleet.refusal("maintain", "--limit", "alpha")
     fleet.sign(lambda draft: draft.replace(f'"{banned}"', ""))
 

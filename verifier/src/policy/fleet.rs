@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use dcap_qvl::quote::Quote;
 use serde::Deserialize;
 use tunic_attest::text::{printable, utc};
-use tunic_attest::{Builds, Collateral, Evidence, Measurement, Policy};
+use tunic_attest::{Builds, Check, Collateral, Evidence, Measurement, Policy};
 use tunic_common::text;
 use tunic_trust::read_collateral;
 
@@ -104,19 +104,20 @@ impl Node {
         let mut standings = bundles.iter().filter_map(|bundle| self.machine.standing(bundle));
         let standing = standings.find(|it| it.tcb.evaluation >= policy.min_tcb_evaluation)?;
         let claims = self.evidence.dangerously_unverified_claims();
-        if let Err(refusal) =
-            Builds::from(policy).accepts_machine(self.machine.id, &standing.tcb, at)
-        {
+        let refusal =
+            Builds::from(policy).accepts_machine(self.machine.id, &standing.tcb, at).err();
+        // A standby's offer is as old as the standby, so it says nothing of today's TCB.
+        let is_standby = claims.statement.node().is_none();
+        if let Some(refusal) = refusal.filter(|it| !is_standby || it.check == Check::Machine) {
             // Its advice is for whoever has no more than the quote.
             let what = refusal.detail.split(';').next().unwrap_or_default();
-            let cause = standing.cause.filter(|_| refusal.check == tunic_attest::Check::TcbStatus);
+            let cause = standing.cause.filter(|_| refusal.check == Check::TcbStatus);
             let why = cause.map(|it| {
                 format!(": by TCB evaluation {}, {}", standing.tcb.evaluation, it.words()[1])
             });
             return Some(Some(format!("{what}{}", why.unwrap_or_default())));
         }
         let build = policy.accepts(&claims.program, &self.build, tunic_common::now());
-        // A standby has made an offer, which says no more.
         let Some(node) = claims.statement.node() else {
             return Some(build.err().map(|it| it.detail));
         };
