@@ -17,11 +17,13 @@ include dashboards/dashboards.mk
 include enclave/stack/mtcp/mtcp.mk
 include enclave/sockets/sockets.mk
 include enclave/stack/stack.mk
+include enclave/tls/tls.mk
 include enclave/tor/tor.mk
 include enclave/web/web.mk
 include host/emulator/emulator.mk
 include host/forwarder/forwarder.mk
 include host/host.mk
+include host/libssl/libssl.mk
 include manifests/image.mk
 include packaging/packaging.mk
 include pir-plugin/pir.mk
@@ -39,7 +41,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z][a-z%-]*:.*## / { printf "  %-20s %s\n", $$1, $$2 }' \
 	  $(MAKEFILE_LIST)
 
-build: build-tor web-image ## Build the tunic command and the enclave images
+build: build-tor web-image tls-image libssl ## Build the tunic command and the enclave images
 
 build-tor: $(BUILD)/bin/tunic $(OTHER_TORS) image debian-tor
 
@@ -49,7 +51,7 @@ demo: build-tor ## Run an attested private Tor network [PLATFORM=native|direct|e
 
 # The tests run without a network, so all that they need comes first.
 test-parts: build deb test-hosts monitoring-tools firmware-tests pir-probes $(VENV) \
-  $(if $(CAN_SIGN),emulator sign sign-web) | setup-test
+  $(if $(CAN_SIGN),emulator sign sign-web sign-tls) | setup-test
 
 # One Rust test needs the quotes of real machines, and is listed as ignored without them.
 RUST_TESTS = $(CARGO) test --workspace --locked \

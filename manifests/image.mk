@@ -3,7 +3,7 @@
 IMAGE := $(BUILD)/image
 CAN_SIGN := $(shell command -v gramine-sgx-sign)
 SIGN_IF_ABLE := $(if $(CAN_SIGN),sign,image)
-SIGN_WEB_IF_ABLE := $(if $(CAN_SIGN),sign-web,web-image)
+SIGN_WEB_IF_ABLE := $(if $(CAN_SIGN),sign-web sign-tls,web-image)
 
 .PHONY: image sign
 
@@ -19,7 +19,7 @@ sign: image ## Sign the image for SGX; needs Gramine but no hardware
 # Signing takes seconds, so `make build` does it only where an enclave may run.
 ifeq ($(PLATFORM),sgx)
 build-tor: sign
-build: sign-web
+build: sign-web sign-tls
 else ifneq ($(wildcard /dev/sgx_enclave),)
 build-tor: $(SIGN_IF_ABLE)
 build: $(SIGN_WEB_IF_ABLE)

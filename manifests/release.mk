@@ -19,8 +19,8 @@ check-release: $(TOR_TARBALL) ## Fail unless the last commit's release is the pi
 	@scripts/update-release
 	@scripts/compare-release
 
-check-pin: image web-image ## Name what differs between this host's own build and the pin
-	@scripts/check-pin $(IMAGE) $(WEB_IMAGE)
+check-pin: image web-image tls-image ## Name what differs between this host's own build and the pin
+	@scripts/check-pin $(IMAGE) $(WEB_IMAGE) $(TLS_IMAGE)
 
 # A stranger may have named the file, so neither make nor the shell expands it.
 override RECORD := $(value RECORD)

@@ -7,7 +7,7 @@ APT_REPO ?= $(BUILD)/apt
 
 .PHONY: deb apt-repo security-release
 
-deb: $(if $(filter $(BUILD),$(DEB_FROM)),$(BUILD)/bin/tunic $(OTHER_TORS) image web-image forwarder) | setup ## Build the Debian packages into build/deb [DEB_FROM=build/release]
+deb: $(if $(filter $(BUILD),$(DEB_FROM)),$(BUILD)/bin/tunic $(OTHER_TORS) image web-image tls-image libssl forwarder) | setup ## Build the Debian packages into build/deb [DEB_FROM=build/release]
 	@scripts/install-packages dpkg-dev
 	@packaging/build-debs $(DEB_FROM) $(BUILD)/deb $(DEB_VERSION)
 

@@ -25,8 +25,8 @@ FORMS = {
     ),
     r"gramine/version|version/[a-z]+": (r"[ -~]{1,200}", "a version, in printable ASCII"),
     rf"(debian|package|shipped)/{PACKAGE}": (VERSION, "a Debian version"),
-    r"(gramine|tool|bin|image|image-web)/[A-Za-z0-9_+./-]+": SHA256,
-    r"(manifest|mrenclave)(-web)?": SHA256,
+    r"(gramine|tool|bin|image|image-web|image-tls)/[A-Za-z0-9_+./-]+": SHA256,
+    r"(manifest|mrenclave)(-web|-tls)?": SHA256,
 }
 # Names, or their starts.
 REQUIRED = "tunic-record commit date mrenclave gramine/origin gramine/version image/ debian/"

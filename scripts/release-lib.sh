@@ -18,9 +18,9 @@ entries() {
   local names
   case $1 in
     packages) names='debian/' ;;
-    ours) names='(version|tool|package|shipped|bin|image|image-web)/' ;;
+    ours) names='(version|tool|package|shipped|bin|image|image-web|image-tls)/' ;;
     gramine) names='gramine/' ;;
-    measurements) names='(manifest|mrenclave)(-web)? ' ;;
+    measurements) names='(manifest|mrenclave)(-web|-tls)? ' ;;
   esac
   # Where a Gramine came from changes nothing, if its files are the same.
   awk -v names="^$names" '$0 ~ names && $1 != "gramine/origin"' <"${2:-/dev/stdin}"

@@ -2,7 +2,7 @@
 
 # The test files whose nodes do something else under the SGX loader than under gramine-direct.
 ON_EMULATED := admission confined_keys dishonest_operator enclave_config gateway handover import life_cycle links \
-  lookups passphrase private_directory rogue_authority secrecy sockets stack_enclave tls_fronting \
+  libssl libssl_hostile lookups passphrase private_directory rogue_authority secrecy sockets stack_enclave tls_fronting \
   tunnel_relay verify_https web web_headers web_key web_site
 
 # The last release, from which users upgrade.
@@ -28,9 +28,10 @@ test-release: ## Run everything, and fail on any skip; needs root, Gramine and M
 	$(STEP) check-release
 
 test-emulated: override PLATFORM := emulated
-test-emulated: test-parts emulator ## Run the tests of nodes under Gramine's SGX loader
+test-emulated: test-parts emulator chromium ## Run the tests of nodes under Gramine's SGX loader
 	$(PYTEST) $(ON_EMULATED:%=tests/test_%.py) \
 	  tests/test_demo.py::test_the_public_demo_browses_over_attested_hops_and_contacts_nothing_else \
+	  tests/faults/test_libssl_browser.py \
 	  tests/test_web_memory.py::test_a_crowd_that_would_fill_the_enclave_is_cut_and_the_server_lives
 
 test-mtcp: test-parts
@@ -40,7 +41,7 @@ test-mtcp: test-parts
 test-upgrade: previous-release build deb test-hosts firmware-simulator $(VENV) | setup-test ## Upgrade nodes and a fleet from the last release
 	$(PYTEST) tests/upgrade
 
-test-faults: build deb test-hosts monitoring-tools pebble $(VENV) | setup-test ## Cause faults on hosts, and see that status names them
+test-faults: build deb chromium libssl-servers test-hosts monitoring-tools pebble $(VENV) | setup-test ## Cause faults on hosts, and see that status names them
 	$(PYTEST) tests/faults
 
 test-intel: build deb test-hosts test-hosts-debian-13 $(VENV) | setup-test ## Take Debian 12 and 13 hosts through a TCB recovery, lost keys and outages

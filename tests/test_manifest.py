@@ -7,9 +7,10 @@ import pytest
 from harness.tools import ROOT
 
 TEMPLATE = (ROOT / "manifests/tor.manifest.template").read_text()
+NAMES = {"tor": "tor", "lighttpd": "web", "tunic-tls": "tls", "tunic-stack": "stack"}
 TEMPLATES = {
     program: (ROOT / f"manifests/{name}.manifest.template").read_text()
-    for program, name in {"tor": "tor", "lighttpd": "web", "tunic-stack": "stack"}.items()
+    for program, name in NAMES.items()
 }
 each_template = pytest.mark.parametrize("program", TEMPLATES)
 

@@ -26,7 +26,7 @@ def contents(deb):
 
 def test_the_same_inputs_give_the_same_bytes(release, tmp_path):
     moved = tmp_path / "elsewhere"
-    for part in ("bin", "image", "image-web", "share"):
+    for part in ("bin", "image", "image-web", "image-tls", "share"):
         shutil.copytree(release.tree / part, moved / part, copy_function=shutil.copy)
     dated = os.environ | {"SOURCE_DATE_EPOCH": "1750000000"}
     first = dataclasses.replace(release, folder=tmp_path / "first").build(env=dated)

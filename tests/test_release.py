@@ -23,7 +23,7 @@ CLEAN_ROOT = r"""
 read -r _ archive _ <<<"$1"; out=${3##* }
 echo build >>"$BUILDS"
 cd "$(mktemp -d "$out/../root.XXXXXX")" && tar xf "$archive"
-for pair in image:tor image-web:web; do
+for pair in image:tor image-web:web image-tls:tls; do
   image=$out/${pair%:*}
   mkdir -p "$image"/{bin,lib} "$out/bin"
   cat tunic/source <(grep = tunic/manifests/release.packages) >"$image/bin/${pair#*:}"
@@ -152,6 +152,7 @@ def test_the_record_names_commit_packages_gramine_and_measurements(project):
     for entry, signature in (
         ("mrenclave", "image/tor.sig"),
         ("mrenclave-web", "image-web/web.sig"),
+        ("mrenclave-tls", "image-tls/tls.sig"),
     ):
         assert record[entry] == (project.record.parent / signature).read_bytes()[960:992].hex()
     assert record["gramine/origin"] == "hand-built"
@@ -237,7 +238,7 @@ def test_check_release_fails_until_a_change_is_pinned(project, file):
     project.write(f"tunic/{file}", "gcc=5\n")
     project.commit()
     output = project.run("make", "check-release", status=2)
-    assert differences(output) == ["image/bin/tor", "image-web/bin/web"]
+    assert differences(output) == ["image/bin/tor", "image-web/bin/web", "image-tls/bin/tls"]
     project.run("make", "pin", "check-release")
     assert project.builds() == 2
 
@@ -277,6 +278,7 @@ def test_another_gramine_is_named_before_the_build_and_told_from_ours(project):
     assert differences(after) == [
         "gramine/runtime/glibc/libc.so.6",
         *("manifest", "mrenclave", "manifest-web", "mrenclave-web"),
+        *("manifest-tls", "mrenclave-tls"),
     ]
     assert "all that is ours matches, but Gramine differs" in after
 

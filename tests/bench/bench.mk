@@ -1,6 +1,6 @@
 # Each benchmark prints a table, and writes its medians to $(BUILD)/bench/NAME.json.
 
-.PHONY: bench-attest bench-directory bench-exits bench-smm bench-tcp bench-tls
+.PHONY: bench-attest bench-directory bench-exits bench-libssl bench-smm bench-tcp bench-tls
 
 bench-attest: build $(VENV) | setup-test ## Measure what verification and attested links cost
 	$(CARGO) build --release --locked -p tunic-attest --example bench_verify
@@ -29,3 +29,8 @@ $(BUILD)/tcp-load/https: LOAD_LIBRARIES := -lssl
 bench-tls: build $(BUILD)/tcp-load/https $(VENV) | setup-test ## A web node's rates and costs, in and outside Gramine [BENCH_ARGS=...]
 	@scripts/unpack-debian apache2-utils $(BUILD)/debian-ab
 	PYTHONPATH=tests $(ISOLATED) $(PYTHON) -m bench.tls $(BENCH_ARGS)
+
+$(BUILD)/tcp-load/pages: LOAD_LIBRARIES := -lssl
+
+bench-libssl: build libssl-servers $(BUILD)/tcp-load/pages $(VENV) | setup-test ## Four servers' requests per CPU second, on the drop-in libssl and on Debian's [BENCH_ARGS=...]
+	PYTHONPATH=tests $(ISOLATED) $(PYTHON) -m bench.libssl $(BENCH_ARGS)

@@ -16,6 +16,8 @@ pub struct Record {
     pub tor: Measurement,
     /// That of a web node.
     pub web: Option<Measurement>,
+    /// That of a tls node.
+    pub tls: Option<Measurement>,
 }
 
 impl Record {
@@ -42,9 +44,10 @@ impl Record {
         ensure!(value("tunic-record")? == Some("1"), "it lacks the line `tunic-record 1`");
         let tor = value("mrenclave")?.context("it has no mrenclave")?.parse()?;
         let web = value("mrenclave-web")?.map(str::parse).transpose()?;
+        let tls = value("mrenclave-tls")?.map(str::parse).transpose()?;
         let release = value("release")?.map(String::from);
         ensure!(release.iter().all(|it| is_version(it)), "its release is no version");
-        Ok(Self { bytes, release, tor, web })
+        Ok(Self { bytes, release, tor, web, tls })
     }
 }
 

@@ -68,7 +68,8 @@ class ActionModule(Step):
         where = f"{instance.public_address}:{instance.public_port}"
         if instance.is_published and self.settings["reach_orports"]:
             subject = ["--relay", where, "--fingerprint", str(record.fingerprint)]
-        elif instance.web and self.settings["reach_orports"]:
+        # A tls node's server is the operator's, and may not use the key yet.
+        elif instance.role == "web" and self.settings["reach_orports"]:
             subject = ["--https", where]
         while True:
             try:

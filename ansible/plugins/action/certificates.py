@@ -15,7 +15,7 @@ class ActionModule(Step):
     def act(self, **arguments: Any) -> Json:
         if self.check_mode:
             return {}
-        servers = [instance for instance in self.instances if instance.role == "web"]
+        servers = [instance for instance in self.instances if instance.web]
         nodes = self.on_host("health", metrics_ports={it.name: 0 for it in servers})["nodes"]
         changes = [self.fetch_request(it, nodes[it.name]["request"]) for it in servers]
         renewals = self.plan["survey"]["renewals"]

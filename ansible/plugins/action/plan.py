@@ -13,7 +13,7 @@ from ..plugin_utils.planner import Planner
 from ..plugin_utils.step import Step
 
 GROUP = "tunic"
-PROGRAMS = ("tor", "web")
+PROGRAMS = ("tor", "web", "tls")
 SHOWN = "name role exit nickname contact address6 dir_port metrics_port family"
 
 

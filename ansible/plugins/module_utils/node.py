@@ -67,7 +67,7 @@ def continues(identity: Json | None, earlier: Json) -> bool:
 
 def program_of(role: str) -> str:
     """The measured program that runs a role, as policies name it."""
-    return "web" if role == "web" else "tor"
+    return role if role in ("web", "tls") else "tor"
 
 
 def command_of(release: str) -> Path:

@@ -12,8 +12,9 @@ Moves = dict[Node, Json]
 
 
 def check_settings(node: Node, release: str, role: str) -> None:
-    if role == "web":
-        node.tunic(release, "web", "check", node.configuration / "web.toml")
+    if role in ("web", "tls"):
+        kind = ["--tls"] if role == "tls" else []
+        node.tunic(release, "web", "check", node.configuration / "web.toml", *kind)
     else:
         torrc = node.configuration / "torrc"
         node.tunic(release, "torrc", "check", torrc, "--role", role, "--policy", POLICY)

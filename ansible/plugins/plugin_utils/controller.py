@@ -69,10 +69,11 @@ class Controller:
         policy = self.settings["policy"]
         return self.report("torrc", "check", folder / "torrc", "--role", role, "--policy", policy)
 
-    def judge_web(self, settings: str) -> str | None:
+    def judge_web(self, role: str, settings: str) -> str | None:
         """Why an enclave would refuse this web.toml."""
         file = self.file(settings)
-        done = run(self.command, "web", "check", file, check=False)
+        kind = ["--tls"] if role == "tls" else []
+        done = run(self.command, "web", "check", file, *kind, check=False)
         said = (done.stderr + done.stdout).replace(str(file), "its web.toml").strip()
         return said if done.returncode else None
 

@@ -73,7 +73,7 @@ class Instance:
     @property
     def is_server(self) -> bool:
         """Whether it has an ORPort."""
-        return self.role not in ("onion", "web")
+        return self.role not in ("onion", "web", "tls")
 
     @property
     def addresses(self) -> list[str]:
@@ -95,7 +95,7 @@ class Instance:
         return str(self.transport.get("address") or self.address)
 
     def listeners(self) -> list[tuple[str, int]]:
-        ports = (self.or_port, self.dir_port, self.web.get("port", 0))
+        ports = (self.or_port, self.dir_port, self.web["port"] if self.role == "web" else 0)
         pairs = [(address, port) for address in self.addresses for port in ports]
         pairs += [(self.transport_address, self.transport.get("port", 0))]
         pairs += [("127.0.0.1", self.metrics_port), ("127.0.0.1", self.ext_or_port)]
@@ -222,6 +222,10 @@ class Resolver:
         if instance.role != "relay" and entry.get("exit"):
             raise FleetError(f"{instance.name} has the role {instance.role}, and cannot be an exit")
         instance.exit &= instance.role == "relay"
+        if instance.role == "tls":
+            if entry.get("tunnel_gateway"):
+                raise FleetError(f"{instance.name} has the role tls, and so no network to tunnel")
+            instance.tunnel_gateway = ""
         instance.tunnel_port = instance.tunnel_port if instance.tunnel_gateway else 0
         # A family would tie a bridge to public relays.
         instance.family = instance.family if instance.is_published else ""
@@ -233,8 +237,10 @@ class Resolver:
         require_form("an instance's name", name, NAME, words)
         require_form(f"{name}'s family", instance.family, r"[A-Za-z0-9_-]*", "letters and digits")
         require_form(f"{name}'s cpus", instance.cpus, r"[0-9][0-9, -]*", "a list such as 0-3,8")
-        if bool(instance.web) != (instance.role == "web"):
-            raise FleetError(f"{name}: the role web needs `web`, and no other takes it")
+        if bool(instance.web) != (instance.role in ("web", "tls")):
+            raise FleetError(
+                f"{name}: the role web needs `web`, as tls does, and no other takes it"
+            )
         if instance.web and (instance.replaces or not 0 < instance.web["port"] < 65536):
             raise FleetError(f"{name} must have a port from 1 to 65535, and replace no tor")
         if bool(instance.services) != (instance.role == "onion"):

@@ -42,7 +42,8 @@ def accepted_measurements(policy: Json, program: str) -> list[str]:
 
 def named_release(policy: Json) -> str | None:
     """The release that `tunic policy release` has noted at the builds which have no end."""
-    builds = [build for program in ("web", "tor") for build in policy["programs"].get(program, [])]
+    programs = ("tls", "web", "tor")
+    builds = [build for program in programs for build in policy["programs"].get(program, [])]
     notes = [build["note"] for build in builds if build["until"] is None]
     names = [found[1] for note in notes if (found := re.fullmatch(f"release ({VERSION})", note))]
     return names[-1] if names else None
@@ -218,12 +219,12 @@ class Planner:
         web.require_chain_for(identity.get("tls_key"), instance, self.settings)
         self.problems += acme.problems(instance)
         text = str(web.files_of(instance, [])["web.toml"])
-        if refusal := self.controller.judge_web(text):
+        if refusal := self.controller.judge_web(instance.role, text):
             self.problems.append(f"{instance.name}: {refusal}")
-        if not accepted_measurements(self.policy, "web"):
+        if not accepted_measurements(self.policy, instance.role):
             self.problems.append(
                 f"the policy accepts no build for {instance.name}; list `tunic measure --program "
-                "web --platform sgx` under [[programs.web]], and sign"
+                f"{instance.role} --platform sgx` under [[programs.{instance.role}]], and sign"
             )
 
     def check_services(self, instance: Instance) -> None:

@@ -85,6 +85,7 @@ def require_request_for(key: str, instance: Instance, text: str | None) -> str:
 def files_of(instance: Instance, chain: list[x509.Certificate]) -> dict[str, str | None]:
     own = dict(instance.web)
     port = own.pop("port")
-    own["listen"] = [f"{bracketed(address)}:{port}" for address in instance.addresses]
+    if instance.role == "web":
+        own["listen"] = [f"{bracketed(address)}:{port}" for address in instance.addresses]
     # The host keeps a chain that the controller has lost.
     return {"web.toml": toml(own), **({"chain.pem": text_of(chain)} if chain else {})}

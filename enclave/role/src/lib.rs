@@ -20,8 +20,10 @@ pub enum Role {
     Onion,
     /// An attested client.
     Client,
-    /// A TLS server. It is the one role in which tor does not run.
+    /// A web server.
     Web,
+    /// The TLS of a server that runs outside.
+    Tls,
 }
 
 impl Role {
@@ -30,13 +32,14 @@ impl Role {
         match self {
             Self::Relay | Self::Bridge | Self::Authority | Self::Onion | Self::Client => "tor",
             Self::Web => "web",
+            Self::Tls => "tls",
         }
     }
 }
 
 /// A word that names no [`Role`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("not a role; use relay, exit, bridge, authority, onion, client or web")]
+#[error("not a role; use relay, exit, bridge, authority, onion, client, web or tls")]
 pub struct UnknownRole;
 
 impl FromStr for Role {

@@ -8,8 +8,6 @@
 //! - Read the log. Of lighttpd's messages only the place in its source comes out.
 
 mod bounds;
-mod certificate;
-mod chain;
 pub mod gauge;
 pub mod headers;
 pub mod log;
@@ -22,6 +20,7 @@ mod server;
 pub use bounds::Bounds;
 pub use program::WebProgram;
 pub use server::Server;
+use tunic_web_certificates::{certificate, chain};
 
 /// The host's clock, in seconds since 1970. The node asks the trusted one where a policy says so.
 pub fn now() -> u64 {

@@ -1,16 +1,14 @@
 //! The web server as a node's [`Program`].
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tunic_attest::{NodeEvidence, Policy};
 use tunic_node::{Import, Keys, Program, Severity, files};
-use tunic_protocol::{Files, Identity, Secret, Stage};
+use tunic_protocol::{Files, Secret};
+use tunic_web_certificates::sealed;
 use tunic_web_settings::paths;
 use tunic_web_settings::tls;
 
-use crate::{Server, certificate, log};
-
-/// The server's identity.
-const TLS_KEY: &str = "keys/tls_key";
+use crate::{Server, log};
 
 type Vault = tunic_node::Vault<WebProgram>;
 
@@ -18,18 +16,8 @@ type Vault = tunic_node::Vault<WebProgram>;
 pub struct WebProgram(pub &'static Server);
 
 impl WebProgram {
-    /// Only a node without an identity makes a key.
     fn load_key(&self, vault: &Vault) -> Result<()> {
-        let key = match vault.keys().get(TLS_KEY) {
-            Some(key) => key.clone(),
-            None if vault.record().stage == Stage::Unborn => {
-                let key = Secret::from(certificate::new_key()?.private_key_to_pkcs8()?);
-                files::write(&vault.work_folder().join(TLS_KEY), &key)?;
-                key
-            }
-            None => bail!("the sealed record names no TLS key"),
-        };
-        self.0.use_key(&key)
+        self.0.use_key(&sealed::load(vault)?)
     }
 }
 
@@ -39,8 +27,7 @@ fn staged_settings(vault: &Vault) -> Result<Option<Secret>> {
 
 impl Program for WebProgram {
     const NAME: &str = tls::PROGRAM;
-    const ON_NEW_MICROCODE: &str = "The TLS key is kept: if the old version could leak it, make a \
-        new node and revoke the certificate. The data key is replaced.";
+    const ON_NEW_MICROCODE: &str = sealed::ON_NEW_MICROCODE;
 
     type Settings = Secret;
     type Valid = Secret;
@@ -65,8 +52,7 @@ impl Program for WebProgram {
     }
 
     fn place_keys(&mut self, vault: &Vault, keys: &Files) -> Result<()> {
-        let Some(key) = keys.get(TLS_KEY) else { return Ok(()) };
-        files::write(&vault.work_folder().join(TLS_KEY), key)
+        sealed::place(vault, keys)
     }
 
     fn load_keys(
@@ -82,19 +68,11 @@ impl Program for WebProgram {
     }
 
     fn keys(&mut self, vault: &Vault) -> Result<Keys<()>> {
-        let key = files::read(&vault.work_folder().join(TLS_KEY), files::SMALL)?;
-        // The identity is the key in the server's memory, which says nothing of the file.
-        ensure!(
-            vault.record().stage == Stage::Unborn || key.as_ref() == vault.keys().get(TLS_KEY),
-            "the working copy of the TLS key is not the sealed one; restart the node"
-        );
-        let identity = Identity { tls_key: self.0.key_digest(), ..Identity::default() };
-        let lasting = key.map(|key| (TLS_KEY.into(), key)).into_iter().collect();
-        Ok(Keys { identity, lasting, confined: () })
+        sealed::keys(vault, self.0.key_digest())
     }
 
     fn import(&self, _: &Vault, _: Files, _: Secret) -> Result<Import> {
-        bail!("a TLS key is born inside, and cannot be imported")
+        sealed::import()
     }
 
     fn show_keys(&self) -> Result<()> {
@@ -111,7 +89,7 @@ mod tests {
     use tunic_attest::platform::Simulated;
     use tunic_attest::{Measurement, PolicyRoot, Role};
     use tunic_protocol::mailbox::Setup;
-    use tunic_protocol::{PlatformKind, layout};
+    use tunic_protocol::{PlatformKind, Stage, layout};
     use tunic_simulation::Vendor;
 
     use super::*;

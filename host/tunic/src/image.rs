@@ -49,9 +49,14 @@ struct Program {
 }
 
 const TOR: Program = Program { name: PROGRAM, folder: "image", executable: "bin/tor" };
-const PROGRAMS: [Program; 2] = [
+const PROGRAMS: [Program; 3] = [
     TOR,
     Program { name: tls::PROGRAM, folder: "image-web", executable: tunic_web_settings::EXECUTABLE },
+    Program {
+        name: tunic_tls_settings::PROGRAM,
+        folder: "image-tls",
+        executable: tunic_tls_settings::EXECUTABLE,
+    },
 ];
 
 /// The stand-in for SGX. A build has it, and no package does.
@@ -155,7 +160,10 @@ impl Image {
                  install-gramine build`"
             ),
             PlatformKind::Sgx => {
-                ensure!(self.is_signed(platform), "the image is not signed: `make sign sign-web`")
+                ensure!(
+                    self.is_signed(platform),
+                    "the image is not signed: `make sign sign-web sign-tls`"
+                )
             }
             PlatformKind::Emulated => ensure!(
                 emulator()?.is_file() && self.is_signed(platform),

@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long)]
     platform: Option<PlatformKind>,
     /// Which of this command's images [default: tor]
-    #[arg(long, value_parser = [PROGRAM, tls::PROGRAM])]
+    #[arg(long, value_parser = [PROGRAM, tls::PROGRAM, tunic_tls_settings::PROGRAM])]
     program: Option<String>,
     /// The image [default: the one that came with this command]
     #[arg(long, value_name = "DIR")]

@@ -73,9 +73,10 @@ impl Publish {
         let listed: Vec<_> = listed.collect();
         let mut new = Vec::new();
         for path in &self.record {
-            let Record { bytes, tor, web, .. } = Record::read(path)?;
+            let Record { bytes, tor, web, tls, .. } = Record::read(path)?;
             let before = new.len();
-            let builds = [tor].into_iter().chain(web).filter(|build| listed.contains(build));
+            let builds =
+                [tor].into_iter().chain(web).chain(tls).filter(|build| listed.contains(build));
             new.extend(builds.map(|build| (records.join(build.to_string()), bytes.clone())));
             ensure!(
                 new.len() > before,

@@ -28,6 +28,9 @@ pub struct Release {
     /// List the web server's build too, even if the policy has none so far
     #[arg(long)]
     web: bool,
+    /// Likewise the build of the role tls
+    #[arg(long)]
+    tls: bool,
 }
 
 impl Release {
@@ -63,14 +66,17 @@ impl Release {
         let name = record.release.as_ref().with_context(|| {
             format!("{path} names no release; build it again with `make release`")
         })?;
-        let (tor, web) = (Role::Relay.program(), Role::Web.program());
+        let [tor, web, tls] = [Role::Relay, Role::Web, Role::Tls].map(Role::program);
         let has = |program| policy.programs.get(program).is_some_and(|it| !it.is_empty());
         let mut builds = Vec::new();
-        if has(tor) || !has(web) {
+        if has(tor) || !(has(web) || has(tls)) {
             builds.push((tor, record.tor));
         }
         if has(web) || self.web {
             builds.push((web, record.web.with_context(|| format!("{path} has no web build"))?));
+        }
+        if has(tls) || self.tls {
+            builds.push((tls, record.tls.with_context(|| format!("{path} has no tls build"))?));
         }
         for (program, measurement) in builds {
             let listed = policy.programs.entry(program.into()).or_default();

@@ -41,15 +41,31 @@ pub struct Seen {
     pub tls_key: Hex<32>,
 }
 
-/// Checks a web node. The outer error means that no verdict was reached.
+/// Checks a web node or a tls node. The outer error means that no verdict was reached.
 pub fn check(
     question: &Question,
     server: &Server,
     timeout: Duration,
 ) -> Result<(Seen, Result<Attested, Refusal>)> {
+    check_as(question, false, server, timeout)
+}
+
+/// As [`check`]. If it `insists_on_program`, only the question's will do.
+pub(super) fn check_as(
+    question: &Question,
+    insists_on_program: bool,
+    server: &Server,
+    timeout: Duration,
+) -> Result<(Seen, Result<Attested, Refusal>)> {
     let (seen, ordinary) = visit(server, timeout)?;
     let verdict = ask_for_evidence(seen.address, &ordinary, timeout)?.and_then(|evidence| {
-        let attested = question.judge(&evidence, &[Role::Web], ExpectKeys::Tls(seen.tls_key))?;
+        // Either program will do, and the policy must list the build under the one that it claims.
+        let role = evidence.dangerously_unverified_claims().role;
+        let is_free = role == Role::Tls && !insists_on_program;
+        let program = if is_free { role.program() } else { question.program };
+        let question = Question { program, ..*question };
+        let attested =
+            question.judge(&evidence, &[Role::Web, Role::Tls], ExpectKeys::Tls(seen.tls_key))?;
         // `allow_imported` is for old relays. A TLS key with a copy outside proves nothing.
         require!(
             !attested.imported,
@@ -90,7 +106,7 @@ fn visit(server: &Server, timeout: Duration) -> Result<(Seen, Certificate)> {
     let address = stream.peer().with_context(unreachable)?;
     other_addresses.retain(|other| *other != address);
 
-    let certificate = handshake(stream, server.name.as_deref())
+    let certificate = handshake(stream, server.name.as_deref(), PROTOCOLS)
         .and_then(|answer| answer.map_err(|cause| anyhow!("is that an HTTPS port? ({cause})")))
         .and_then(|certificate| Ok(Certificate::new(&certificate)?))
         .with_context(|| format!("no TLS session with {server}"))?;
@@ -105,15 +121,22 @@ fn ask_for_evidence(
 ) -> Result<Result<Evidence, Refusal>> {
     let stream = Bounded::connect([address], timeout)
         .with_context(|| format!("cannot connect to {address} a second time"))?;
-    let answer = handshake(stream, Some(EVIDENCE_NAME))
+    // A server may have several keys, each in a node of its own. This names the one that is meant.
+    let key = format!("tunic-key:{}", ordinary.key_digest());
+    let protocols = [PROTOCOLS, &[key.len() as u8], key.as_bytes()].concat();
+    let answer = handshake(stream, Some(EVIDENCE_NAME), &protocols)
         .with_context(|| format!("cannot ask {address} for its evidence"))?;
     Ok(evidence_in(answer, ordinary))
 }
 
 /// The certificate whose key the server holds, or how it broke off. Silence is the outer error.
-fn handshake(stream: Bounded, name: Option<&str>) -> Result<Result<X509, String>> {
+fn handshake(
+    stream: Bounded,
+    name: Option<&str>,
+    protocols: &[u8],
+) -> Result<Result<X509, String>> {
     let mut client = tls::client()?;
-    client.set_alpn_protos(PROTOCOLS)?;
+    client.set_alpn_protos(protocols)?;
     name.map(|name| client.set_hostname(name)).transpose()?;
     let mut session = match client.connect(stream) {
         Ok(session) => session,

@@ -74,7 +74,7 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT", group = "subject", requires = "judge")]
     relay: Option<String>,
 
-    /// Check where a TLS server's key lives: a web node with --policy, RA-TLS with --mrenclave
+    /// Check where a TLS server's key lives: a web or tls node with --policy, RA-TLS with --mrenclave
     #[arg(long, value_name = "HOST[:PORT]|URL", group = "subject", requires = "basis")]
     #[arg(conflicts_with = "fingerprint")]
     https: Option<Server>,
@@ -98,7 +98,7 @@ pub struct Args {
     #[arg(long, value_name = "FP", value_parser = parse_fingerprint)]
     fingerprint: Option<Fingerprint>,
 
-    /// The program that the enclave must run [default: tor, or web for a web node]
+    /// The program that the enclave must run [default: that of its role]
     #[arg(long, value_name = "NAME")]
     program: Option<String>,
 
@@ -165,7 +165,8 @@ impl Args {
         let basis = verifier.basis();
         if let Some(server) = &self.https {
             let question = self.ask(&verifier, tls::PROGRAM, at);
-            let (seen, verdict) = https::check(&question, server, self.timeout())?;
+            let (seen, verdict) =
+                https::check_as(&question, self.program.is_some(), server, self.timeout())?;
             let report = seen.around(node::Report::new(basis, &verdict), &verdict);
             return self.conclude(&report, &verdict);
         }

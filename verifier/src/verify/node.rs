@@ -13,7 +13,7 @@ use super::{Question, relay};
 use crate::tor::show_fingerprint;
 
 const ANY_ROLE: &[Role] =
-    &[Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client, Role::Web];
+    &[Role::Relay, Role::Bridge, Role::Authority, Role::Onion, Role::Client, Role::Web, Role::Tls];
 
 /// Checks the evidence item in a file. That shows which keys an enclave holds, and nothing about
 /// who sent the file.

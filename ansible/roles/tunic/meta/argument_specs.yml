@@ -137,7 +137,7 @@ argument_specs:
       tunic_role: &role
         type: str
         default: relay
-        choices: [relay, bridge, authority, onion, web]
+        choices: [relay, bridge, authority, onion, web, tls]
         description: Fixed for the life of an identity. An exit is a relay.
       tunic_nickname: &nickname
         type: str
@@ -282,7 +282,9 @@ argument_specs:
           acme_options: *acme_options
           web:
             type: dict
-            description: For the role web. It needs one of C(files), C(http) and C(tcp).
+            description:
+              - For the role web. It needs one of C(files), C(http) and C(tcp).
+              - For the role tls it has only C(names).
             options:
               names:
                 type: list

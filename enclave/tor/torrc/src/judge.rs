@@ -43,8 +43,8 @@ impl Placement {
         paths: &Paths,
     ) -> Result<Effective, Vec<Finding>> {
         let role = self.role;
-        if role == Role::Web {
-            let reason = "tor does not run in the web role, whose settings go in web.toml";
+        if matches!(role, Role::Web | Role::Tls) {
+            let reason = "tor does not run in this role, whose settings go in web.toml";
             return Err(vec![Finding::missing("", Kind::Refused, reason.into())]);
         }
         let mut court =

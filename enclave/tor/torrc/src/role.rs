@@ -15,7 +15,7 @@ pub(crate) fn needs(role: Role) -> &'static [(&'static str, &'static str)] {
             ("V3AuthoritativeDirectory", "1"),
         ],
         Role::Onion => &[("HiddenServiceDir", "NAME")],
-        Role::Client | Role::Web => &[],
+        Role::Client | Role::Web | Role::Tls => &[],
     }
 }
 

@@ -38,7 +38,7 @@ fn least(role: Role) -> &'static str {
         }
         Role::Onion => "HiddenServiceDir web;HiddenServicePort 80;",
         Role::Client => "SocksPort 1;",
-        Role::Web => "",
+        Role::Web | Role::Tls => "",
     }
 }
 

@@ -32,7 +32,8 @@ impl NewNode {
 
     /// Refuses to fix for life a role in which the node could not run its torrc.
     pub fn require_fits(&self, dir: &Path, role: Role) -> Result<()> {
-        let described = if role == Role::Web { None } else { self.role_in_torrc(dir)? };
+        let has_torrc = !matches!(role, Role::Web | Role::Tls);
+        let described = if has_torrc { self.role_in_torrc(dir)? } else { None };
         let described = described.unwrap_or(role);
         let fix = match (role, described) {
             (Role::Bridge, Role::Relay) => "a bridge stays unlisted only with BridgeRelay 1".into(),

@@ -21,6 +21,7 @@ use tunic_protocol::layout;
 use tunic_protocol::mailbox::{NeedsRestart, Order, Request, Response, Status};
 
 use super::clock::Clock;
+use super::door::Door;
 use super::folder::Folder;
 use super::helper::Helper;
 use super::quoter::Quoter;
@@ -44,6 +45,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Enclave {
     pub process: Child,
     pub clock: Option<Clock>,
+    pub door: Option<Door>,
     _quoter: Option<Quoter>,
 }
 
@@ -152,7 +154,7 @@ impl Folder {
         helper.inspect(|helper| helper.share_with(&mut command));
         let process = process::die_with_parent(process::outlive_log(&mut command)).spawn();
         let process = process.context("cannot start the enclave")?;
-        Ok(Enclave { process, clock, _quoter: quoter })
+        Ok(Enclave { process, clock, door: None, _quoter: quoter })
     }
 
     /// Starts tor, with its log on our standard output, and returns once it has its keys. A
@@ -171,7 +173,8 @@ impl Folder {
             self.stage_settings(false)?;
         }
         let tunnel = self.stage_tunnel()?;
-        let with_helper = with_helper || tunnel.is_some();
+        let mut door = self.is_tls().then(|| Door::new(self)).transpose()?;
+        let with_helper = door.is_none() && (with_helper || tunnel.is_some());
         let stop =
             Request { id: STOP_ID.into(), setup: None, order: Order::Stop, trust_only: false };
         files::write(&self.path(STOP_REQUEST), serde_json::to_vec(&stop)?)?;
@@ -197,8 +200,9 @@ impl Folder {
             });
         helper.iter().for_each(Helper::withdraw);
         let started = started.and_then(|started| started.context("the enclave does not answer"));
+        let started = started.and_then(|()| door.iter_mut().try_for_each(|door| door.open(self)));
         match started.and_then(|()| self.confirm_settings()) {
-            Ok(()) => Ok((enclave, helper)),
+            Ok(()) => Ok((Enclave { door, ..enclave }, helper)),
             Err(error) => {
                 // One that refused is on its way out. Any other can be killed at no cost.
                 if !error.is::<Refused>() {

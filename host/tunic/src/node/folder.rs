@@ -43,7 +43,7 @@ pub struct Settings {
 /// The options that make a node. On one that exists, they replace its files.
 #[derive(Clone, Default, clap::Args)]
 pub struct NewNode {
-    /// For life: relay (exits too), bridge, authority, onion, client or web
+    /// For life: relay (exits too), bridge, authority, onion, client, web or tls
     #[arg(long)]
     pub role: Option<Role>,
     /// For life: the root of the policies that the node follows [default: that of --policy]
@@ -221,8 +221,13 @@ impl Folder {
         Ok(())
     }
 
+    /// Whether it has a `web.toml` and a certificate, in place of a torrc.
     pub fn is_web(&self) -> bool {
-        self.settings.setup.role == Role::Web
+        matches!(self.settings.setup.role, Role::Web | Role::Tls)
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.settings.setup.role == Role::Tls
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -20,6 +20,7 @@ use tunic_protocol::metrics::plain;
 use tunic_stack_core::packets;
 use tunic_web_settings::{BackEnd, Service};
 
+use super::door::Door;
 use super::folder::Folder;
 use super::helper::Helper;
 
@@ -115,6 +116,14 @@ impl Watch {
             results.extend(back_end.as_ref().map(|it| (BACK_END_UP, help, check_back_end(it))));
             results
         })))
+    }
+
+    /// For a tls node, which serves whoever comes through its `door`.
+    pub fn at_door(folder: &Folder, door: &Door) -> Self {
+        let spares = door.spares.clone();
+        Self::repeat(folder, "servers are served again", move || {
+            vec![(ANSWERS, "Whether the server answers", spares.probe())]
+        })
     }
 
     /// `all_clear` is for the log, when the last fault has passed.

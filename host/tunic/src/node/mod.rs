@@ -6,6 +6,7 @@ mod clock;
 mod companion;
 pub mod console;
 mod disk;
+mod door;
 mod enclave;
 pub mod folder;
 pub mod handover;

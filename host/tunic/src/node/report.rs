@@ -5,10 +5,11 @@ use std::fs;
 
 use anyhow::Result;
 use serde::Serialize;
-use tunic_attest::Origin;
+use tunic_attest::{Origin, Role};
 use tunic_common::{Outcome, print_report};
 use tunic_protocol::mailbox::Status;
 use tunic_protocol::{Stage, layout};
+use tunic_tls_settings::PLACEHOLDER;
 use tunic_verifier::tor::show_fingerprint;
 use tunic_web_settings::paths;
 
@@ -84,6 +85,9 @@ impl fmt::Display for Report {
         }
         if self.csr.is_some() {
             writeln!(f, "request      {} in the node's folder, for a CA to sign", paths::CSR)?;
+        }
+        if status.setup.role == Role::Tls && status.stage == Stage::Active {
+            writeln!(f, "key file     {PLACEHOLDER} in the node's folder, for your server")?;
         }
         // An authority's signers need both. Other nodes' evidence is in their folder.
         match (&self.dir_authority, &self.evidence) {

@@ -61,7 +61,10 @@ impl Args {
         let started = folder.start(!is_native && !self.no_socket_helper, is_restart);
         folder.note_started();
         let (mut enclave, helper) = started?;
-        let watch = Watch::start(folder, helper.as_ref())?;
+        let watch = match &enclave.door {
+            Some(door) => Some(Watch::at_door(folder, door)),
+            None => Watch::start(folder, helper.as_ref())?,
+        };
         let end = supervise(folder, &mut enclave, hung_up, trust, &mut rival);
         drop(watch);
         let restarts = end.as_ref().is_err_and(|error| error.is::<NeedsRestart>());

@@ -25,6 +25,9 @@ pub enum Command {
         /// Print the configuration that the enclave makes of it for lighttpd
         #[arg(long, conflicts_with = "json")]
         lighttpd_conf: bool,
+        /// Judge it for a node in the role tls, which takes only names
+        #[arg(long, conflicts_with = "lighttpd_conf")]
+        tls: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -40,7 +43,16 @@ struct Report {
 
 impl Command {
     pub fn run(self) -> Result<Outcome> {
-        let Self::Check { file, lighttpd_conf, json } = self;
+        let Self::Check { file, lighttpd_conf, tls, json } = self;
+        if tls {
+            let names = tunic_tls_settings::names(&files::read("settings", &file, MAX_TEXT_LEN)?);
+            let (ok, detail) = match names {
+                Ok(names) => (true, format!("names   {}", names.join(" "))),
+                Err(error) => (false, refusal(&file, &error).to_string()),
+            };
+            print_report(&Report { ok, settings: None, detail: Some(detail) }, json)?;
+            return Ok(Outcome::of(ok));
+        }
         let (settings, detail) =
             match Settings::parse(&files::read("settings", &file, MAX_TEXT_LEN)?) {
                 Ok(settings) => (Some(settings), None),
@@ -93,7 +105,7 @@ impl Folder {
     /// The settings that the enclave has been given. `None` unless it is a web node.
     pub(super) fn staged_web_settings(&self) -> Result<Option<Settings>> {
         let read = || Settings::parse(&fs::read(self.path(paths::WEB_SETTINGS))?);
-        self.is_web().then(read).transpose()
+        (self.is_web() && !self.is_tls()).then(read).transpose()
     }
 
     /// Reads `web.toml`, and judges it as the enclave will.
@@ -101,6 +113,10 @@ impl Folder {
         let file = self.path(WEB_SETTINGS);
         ensure!(file.exists(), "{} is missing; docs/tls.md has examples", file.display());
         let text = files::read("settings", &file, MAX_TEXT_LEN)?;
+        if self.is_tls() {
+            tunic_tls_settings::names(&text).map_err(|error| refusal(&file, &error))?;
+            return Ok(Judged { text, site: None });
+        }
         let judge = || {
             let settings = Settings::parse(&text)?;
             if is_running {

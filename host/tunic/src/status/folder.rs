@@ -25,13 +25,15 @@ pub fn observe(place: &Place, metrics: &mut Metrics) {
 }
 
 fn certified_names(place: &Place) -> Option<Vec<(String, bool)>> {
-    let settings = Settings::parse(&contents(place.open(paths::WEB_SETTINGS))).ok()?;
+    let file = contents(place.open(paths::WEB_SETTINGS));
+    let names = Settings::parse(&file).map(|settings| settings.names);
+    let names = names.or_else(|_| tunic_tls_settings::names(&file)).ok()?;
     let pem = contents(place.open(paths::CHAIN_OUT));
     // At a header, which has a colon, OpenSSL would ask the terminal for a password.
     let leaf = X509::from_pem(Some(&pem).filter(|pem| !pem.contains(&b':'))?).ok()?;
     let entries = leaf.subject_alt_names();
     let is_there = |name: &str| entries.iter().flatten().any(|entry| covers(entry, name));
-    Some(settings.names.iter().map(|name| (name.clone(), is_there(name))).collect())
+    Some(names.iter().map(|name| (name.clone(), is_there(name))).collect())
 }
 
 /// As a browser judges it: a wildcard stands for one whole label.

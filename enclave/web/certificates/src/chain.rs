@@ -85,8 +85,14 @@ impl Chain {
         seconds(self.leaf.not_after())
     }
 
+    /// The leaf, and then its issuers.
+    pub fn certificates(&self) -> impl Iterator<Item = &X509> {
+        [&self.leaf].into_iter().chain(&self.issuers)
+    }
+
+    /// All of them in one file.
     pub fn to_pem(&self) -> Result<Vec<u8>> {
-        let each = [&self.leaf].into_iter().chain(&self.issuers).map(|it| it.to_pem());
+        let each = self.certificates().map(|it| it.to_pem());
         Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
     }
 }

@@ -16,11 +16,13 @@ use openssl::x509::{X509, X509Extension, X509Name, X509Req};
 use tunic_attest::Evidence;
 use tunic_web_settings::tls;
 
+/// A node's private key.
 pub type Key = PKey<Private>;
 
 /// The most that X.509 allows a common name.
 const MAX_COMMON_NAME_LEN: usize = 64;
 
+/// A new key on P-256.
 pub fn new_key() -> Result<Key> {
     let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?;
     Ok(PKey::from_ec_key(EcKey::generate(&curve)?)?)
