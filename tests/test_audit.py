@@ -218,6 +218,8 @@ def test_our_images_hold_only_their_own_programs_and_keep_their_sizes():
     reports = report(ROOT)
     for name, image in tomllib.loads((ROOT / "audit.toml").read_text())["images"].items():
         others = tuple(f"enclave/{other}" for other in reports if other != name)
-        assert [folder for folder in reports[name]["folders"] if folder.startswith(others)] == []
+        # Both TLS programs have one key, with the same files for its certificate.
+        shared = ["enclave/web/certificates", "enclave/web/settings"] if name == "tls" else []
+        assert [it for it in reports[name]["folders"] if it.startswith(others)] == shared
         for file, limit in image.get("max_size", {}).items():
             assert reports[name]["sizes"][file] <= limit, file

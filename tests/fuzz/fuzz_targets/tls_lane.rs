@@ -76,8 +76,10 @@ fn check(reply: &Reply) {
     let [version, suite, group] = reply.agreed;
     assert!(matches!(version, 0 | 0x303 | 0x304) && matches!(group, 0 | 23 | 24 | 29));
     assert!(suite == 0 || SUITES.iter().any(|it| u16::from(it.suite()) == suite));
+    // libFuzzer learns the operands of an ordinary comparison, and would send the key in itself.
+    let is_key = |it: &[u8]| openssl::memcmp::eq(it, &WORLD.secret);
     for part in [&reply.note, &reply.plaintext, &reply.records] {
-        assert!(!part.windows(WORLD.secret.len()).any(|it| it == WORLD.secret));
+        assert!(!part.windows(WORLD.secret.len()).any(is_key));
     }
 }
 
