@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import ssl
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -187,6 +188,22 @@ def body(reply, size):
     while reply.readline().strip():
         pass
     return reply.read(size)
+
+
+def test_a_reply_goes_on_after_the_socket_has_been_full(world, pair):
+    page = LARGE * 3
+    world.origin.publish("huge", page)
+    with pair[1].connect(FIRST) as connection:
+        finish, sizes = ask(connection, "/huge", page), []
+
+        def has_stalled():
+            command = ["ss", "-Htn", f"dport {connection.getsockname()[1]}"]
+            sizes.append(int(subprocess.check_output(command).split()[2]))
+            return sizes[-1] and sizes[-3:] == [sizes[-1]] * 3
+
+        wait_for(has_stalled, "the server's socket to fill")
+        connection.settimeout(10)
+        assert finish() == page
 
 
 def test_many_clients_are_served_at_once(pair):

@@ -362,6 +362,9 @@ SSL_get_error(const SSL *ssl, int result)
     return SSL_ERROR_WANT_X509_LOOKUP;
   if (want == SSL_CLIENT_HELLO_CB)
     return SSL_ERROR_WANT_CLIENT_HELLO_CB;
+  /* HAProxy has one BIO for both, and leaves the other direction's flag set. */
+  if (want == SSL_WRITING && BIO_should_write(SSL_get_wbio(ssl)))
+    return SSL_ERROR_WANT_WRITE;
   if (want != SSL_NOTHING) {
     BIO *bio = want == SSL_READING ? SSL_get_rbio(ssl) : SSL_get_wbio(ssl);
     if (BIO_should_read(bio) || BIO_should_write(bio))

@@ -8,6 +8,7 @@ import socket
 import ssl
 
 import pytest
+from harness import releases
 from harness.fleet import GATEWAY, fleet_in, in_order  # noqa: F401
 from harness.hosts import call
 from harness.libssl import Nginx, Squid
@@ -149,6 +150,17 @@ def test_a_node_that_is_down_raises_an_alert_and_comes_back(fleet):
     assert down in alerts(alpha) and not is_trusted(fleet, "alpha")
     alpha.run("systemctl", "start", "tunic@site")
     wait_for(lambda: is_trusted(fleet, "alpha"), "nginx to recover")
+
+
+def test_an_upgrade_needs_nothing_of_the_running_server(fleet):
+    release = releases.variant(fleet.dir, "0.2.0", with_tls=True)
+    measurement = release.measurement(image="image-tls")
+    fleet.sign(lambda draft: f'{draft}\n[[programs.tls]]\nmeasurement = "{measurement}"\n')
+    fleet.use(release)
+    fleet.play("upgrade")
+    assert fleet.hosts["alpha"].sh("readlink /var/lib/tunic/site/current").stdout.strip() == "0.2.0"
+    wait_for(lambda: is_trusted(fleet, "alpha"), "nginx to recover")
+    assert attested_key(fleet, "alpha") == fleet.key
 
 
 def test_the_standby_takes_over_with_the_key_and_the_chain(fleet):

@@ -115,7 +115,7 @@ def altered(image, copy, program, version):
         subprocess.run([copy / "render"], check=True, capture_output=True)
 
 
-def variant(folder, version, broken=False, complete=False):
+def variant(folder, version, broken=False, complete=False, with_tls=False):
     """A release with measurements of its own. A broken one can do all but run a node.
 
     Only a complete one has the web image and the forwarder.
@@ -133,4 +133,7 @@ def variant(folder, version, broken=False, complete=False):
     if complete:
         altered(IMAGE.with_name("image-web"), tree / "image-web", "lighttpd", version)
         shutil.copy(TUNIC.with_name("tunic-forwarder"), release.tunic.parent)
+    if with_tls:
+        altered(IMAGE.with_name("image-tls"), tree / "image-tls", "tunic-tls", version)
+        shutil.copy(TUNIC.with_name("tunic-libssl.so"), release.tunic.parent)
     return release.build()
