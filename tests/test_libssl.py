@@ -237,10 +237,11 @@ def test_a_verifier_finds_each_key_in_its_own_node(world, pair):
         report = verify(name)
         assert (report["ok"], report["role"], report["origin"]) == (True, "tls", "born"), report
         assert report["tls_key"] == node.tls_key
-    assert verify(ORDINARY)["check"] == "keys"
+    assert verify(ORDINARY)["check"] == "no-evidence"
     # That handshake skips the server's checks, so it must lead to no page.
     if not isinstance(pair[1], Squid):
-        assert "HTTP/1.1" not in pair[1].s_client("evidence.tunic.invalid")
+        named = ["-alpn", f"tunic-key:{world.first.tls_key}"]
+        assert "HTTP/1.1" not in pair[1].s_client("evidence.tunic.invalid", *named)
 
 
 def found_in(pids, secrets):
@@ -349,6 +350,23 @@ def test_a_servers_own_limits_hold(world, tmp_path):
     (tmp_path / "haproxy").mkdir()
     with both(world, Haproxy, tmp_path / "haproxy", extra=extra) as pair:
         assert "alert number 70" in same(pair, FIRST, "-tls1_2")
+
+
+def test_the_default_server_sets_the_versions_also_for_an_ordinary_key(world, tmp_path):
+    class Strict(Nginx):
+        def servers(self):
+            lines = list(super().servers())
+            return [lines[0], "ssl_protocols TLSv1.3;", *lines[1:]]
+
+    with both(world, Strict, tmp_path) as pair:
+        for name in (SECOND, ORDINARY):
+            assert "alert number 70" in same(pair, name, "-tls1_2")
+
+
+def test_a_scanner_that_names_no_key_is_shown_none(world, tmp_path):
+    sites = [world.ours[3], world.ours[0]]
+    with Nginx(tmp_path / "nginx", world.origin, sites, world.ca) as ours:
+        assert f"subject=CN = {ORDINARY}" in ours.s_client("evidence.tunic.invalid")
 
 
 def test_what_would_take_a_secret_out_fails_by_name(world, tmp_path):

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import gc
 import hmac
+import json
 import os
 import random
 import re
@@ -197,6 +198,51 @@ def test_a_session_resumes_only_under_the_same_demands_and_in_time(world, versio
 
 
 @pytest.mark.parametrize("version", [V.TLSv1_2, V.TLSv1_3])
+def test_no_resumption_prolongs_a_session(world, version):
+    context, caller, sessions = context_for(version), Caller(world.node), [None]
+
+    def is_new():
+        client = Client(context, sessions[-1])
+        reply = caller.shake(client, flags=BOTH_VERSIONS | TICKETS, lifetime=2)
+        sessions.append(client.tls.session)
+        return not reply.resumed
+
+    assert is_new()
+    wait_for(is_new, "a full handshake", timeout=20)
+
+
+def test_clients_that_stall_over_their_certificates_have_a_limit_of_their_own(world):
+    caller = Caller(world.node)
+
+    def opened(number, flags):
+        wishes = bytes([flags]) + bytes(5) + fields(b"\x13\x01", b"\0\x1d", *[b""] * 4)
+        return caller.call(OPEN, wishes, number)
+
+    assert {opened(number, BOTH_VERSIONS | ASK).state for number in range(4000)} == {HANDSHAKING}
+    assert b"no more can" in opened(4000, BOTH_VERSIONS | ASK).note
+    assert opened(4000, BOTH_VERSIONS).state == HANDSHAKING
+    caller.lane.shutdown(socket.SHUT_WR)
+    assert caller.replies.read() == b""
+
+
+def test_silent_callers_take_few_threads_and_keep_no_worker_out(world):
+    port = json.loads((world.node.dir / "input/door.json").read_text())["port"]
+    with contextlib.ExitStack() as stack:
+        for family, address in [
+            (socket.AF_UNIX, world.node.door),
+            (socket.AF_INET, ("127.0.0.1", port)),
+        ]:
+            callers = [stack.enter_context(socket.socket(family)) for _ in range(200)]
+            for caller in callers:
+                caller.connect(address)
+            callers[50].settimeout(60)
+            assert callers[50].recv(1) == b""
+            assert len(os.listdir(f"/proc/{world.node.pid}/task")) < 300
+        for _ in range(2):
+            assert Caller(world.node).shake(Client(context_for(V.TLSv1_3))).state == ESTABLISHED
+
+
+@pytest.mark.parametrize("version", [V.TLSv1_2, V.TLSv1_3])
 def test_a_client_must_hold_the_key_of_its_certificate(world, version):
     site, context, caller = world.origin.site, context_for(version), Caller(world.node)
     context.load_cert_chain(site.chain, site.key)
@@ -300,6 +346,7 @@ threading.Thread(target=lambda: client.wrap_socket(other).recv(1), daemon=True).
 connection = server.wrap_socket(one, server_side=True)
 attempt("version", connection.version)
 attempt("binding", connection.get_channel_binding)
+attempt("queue", ctypes.CDLL("libcrypto.so.3").ERR_peek_error)
 attempt("authentication", connection.verify_client_post_handshake)
 client.load_cert_chain(sys.argv[1])
 attempt("client", lambda: client.wrap_socket(socket.socketpair()[0]))
@@ -315,7 +362,13 @@ def test_any_program_loads_it_and_is_told_what_it_cannot_have(world):
     command = [sys.executable, "-c", PROGRAM, world.node.dir / "output/server.pem"]
     environment = {"LD_LIBRARY_PATH": str(LIBSSL)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
-    results = ["version TLSv1.3", "binding None", "authentication failed", "client failed"]
+    results = [
+        "version TLSv1.3",
+        "binding None",
+        "queue 0",
+        "authentication failed",
+        "client failed",
+    ]
     assert done.stdout.splitlines() == results, done.stderr
     for call in ("get_peer_finished", "verify_client_post_handshake", "connect with a client"):
         assert f"Tunic: SSL_{call}" in done.stderr

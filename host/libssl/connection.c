@@ -107,12 +107,22 @@ complain(int reason, const char *format, ...)
     ERR_raise_data(ERR_LIB_SSL, reason, "Tunic: %s", text);
 }
 
+#define UNSUPPORTED "%s is not supported with a key in an enclave"
+
 /* Returns 0, for the caller to return. */
 int
 refuse(const char *name)
 {
-  complain(ERR_R_UNSUPPORTED, "%s is not supported with a key in an enclave",
-           name);
+  complain(ERR_R_UNSUPPORTED, UNSUPPORTED, name);
+  return 0;
+}
+
+/* The same for a getter. Nobody clears the queue after one, so an error there
+ * would fail the thread's next read, on any connection. */
+int
+withhold(const char *name)
+{
+  complain(0, UNSUPPORTED, name);
   return 0;
 }
 
@@ -122,7 +132,7 @@ bool
 tunic_guard_connection(SSL *ssl, uintptr_t value, const char *name)
 {
   if (in_enclave(ssl))
-    return refuse(name);
+    return strstr(name, "_get") ? withhold(name) : refuse(name);
   if (ssl && value && (strstr(name, "_set") || strstr(name, "_use_"))) {
     struct connection *connection = ensure_connection(ssl);
     if (!connection)

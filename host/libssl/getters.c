@@ -116,7 +116,7 @@ size_t
 SSL_SESSION_get_master_key(const SSL_SESSION *session, uint8_t *key, size_t len)
 {
   if (SSL_SESSION_get_ex_data(session, session_slot))
-    return (size_t)refuse("SSL_SESSION_get_master_key");
+    return (size_t)withhold("SSL_SESSION_get_master_key");
   return REAL(SSL_SESSION_get_master_key)(session, key, len);
 }
 

@@ -46,6 +46,10 @@ choose_version(struct connection *connection)
   const bool offers_1_2 = has_list ? has_number(offered, TLS1_2_VERSION)
                                    : connection->version >= TLS1_2_VERSION;
   connection->version = 0;
+  connection->options_against =
+      SSL_get_options(connection->ssl) & SSL_OP_NO_SSL_MASK;
+  connection->least_version = SSL_get_min_proto_version(connection->ssl);
+  connection->most_version = SSL_get_max_proto_version(connection->ssl);
   if (allows(connection->ssl, TLS1_2_VERSION, SSL_OP_NO_TLSv1_2)) {
     connection->versions |= TLS_1_2;
     if (offers_1_2)

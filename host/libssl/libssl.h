@@ -1,4 +1,5 @@
-/* What the files of the drop-in libssl share. README.md has the design. */
+/* What the files of the drop-in libssl share. enclave/tls/README.md has the
+ * design. */
 
 #pragma once
 
@@ -139,6 +140,9 @@ struct connection {
   uint8_t session_id[SSL_MAX_SSL_SESSION_ID_LENGTH], session_id_len;
   /* The flags of the versions that the server allows. */
   unsigned versions;
+  /* The settings behind those, which SNI may change, but too late. */
+  uint64_t options_against;
+  long least_version, most_version;
 
   struct node *node;
   struct remote remote;
@@ -157,6 +161,7 @@ struct connection *in_enclave(const SSL *ssl);
 void complain(int reason, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 int refuse(const char *name);
+int withhold(const char *name);
 bool tunic_guard_connection(SSL *ssl, uintptr_t value, const char *name);
 int fail(struct connection *connection, int alert, int reason);
 

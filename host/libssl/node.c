@@ -168,12 +168,13 @@ node_of(EVP_PKEY *key)
   return known == &ordinary ? NULL : known;
 }
 
-/* The node that a verifier names among its ALPN `protocols`, or the first. */
+/* The node that a verifier names among its ALPN `protocols`. A scanner that
+ * does not know a key is shown none. */
 struct node *
 node_named(struct span protocols)
 {
   lock_nodes();
-  struct node *found = nodes;
+  struct node *found = NULL;
   for (struct node *node = nodes; node; node = node->next) {
     char name[128];
     const int len = snprintf(name, sizeof(name), "tunic-key:%s", node->name);

@@ -55,6 +55,10 @@ hand_back(struct connection *connection)
   BIO_set_next(replay, own);
   SSL_set0_rbio(connection->ssl, connection->replay = replay);
   connection->phase = ORDINARY;
+  SSL_clear_options(connection->ssl, SSL_OP_NO_SSL_MASK);
+  SSL_set_options(connection->ssl, connection->options_against);
+  SSL_set_min_proto_version(connection->ssl, connection->least_version);
+  SSL_set_max_proto_version(connection->ssl, connection->most_version);
   return true;
 }
 

@@ -44,14 +44,16 @@ impl Caller for Socket {
     }
 }
 
-/// Keeps one spare connection waiting at the door, until that fails.
+/// Keeps one spare connection waiting at the door, until that is gone.
 pub fn admit(door: Door, keeper: &Arc<Keeper>) -> io::Error {
     let census = Arc::new(());
     loop {
-        let socket = match wait_for_caller(door) {
-            Ok(socket) => socket,
+        let stream = match TcpStream::connect((Ipv4Addr::LOCALHOST, door.port)) {
+            Ok(stream) => stream,
             Err(error) => return error,
         };
+        // A crowded door may drop us.
+        let Ok(socket) = wait_for_caller(stream, door) else { continue };
         let (keeper, counted) = (keeper.clone(), census.clone());
         let serve = move || (serve(Arc::new(socket), keeper), counted).0.ok();
         let has_room = Arc::strong_count(&census) <= MAX_LANES + 1;
@@ -62,8 +64,7 @@ pub fn admit(door: Door, keeper: &Arc<Keeper>) -> io::Error {
     }
 }
 
-fn wait_for_caller(door: Door) -> io::Result<Socket> {
-    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, door.port))?;
+fn wait_for_caller(mut stream: TcpStream, door: Door) -> io::Result<Socket> {
     stream.set_nodelay(true)?;
     stream.write_all(&door.password.0)?;
     stream.read_exact(&mut [0]).map(|()| Socket(stream))

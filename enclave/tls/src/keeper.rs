@@ -28,6 +28,8 @@ pub struct Keeper {
     own: Mutex<Own>,
     /// Each connection holds a clone.
     pub(crate) census: Arc<()>,
+    /// So does each that may hold a long chain from its client.
+    pub(crate) heavy: Arc<()>,
     /// Full, resumed and failed.
     pub(crate) handshakes: [AtomicU64; 3],
 }
@@ -64,6 +66,7 @@ impl Keeper {
             sessions: ServerSessionMemoryCache::new(MAX_SESSIONS),
             own: Mutex::default(),
             census: Arc::default(),
+            heavy: Arc::default(),
             handshakes: Default::default(),
         })
     }

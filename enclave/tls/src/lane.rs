@@ -9,11 +9,21 @@ use std::sync::atomic::Ordering;
 use anyhow::{Context, Result, ensure};
 use rustls::{HandshakeKind, ServerConnection};
 
-use crate::wire::{self, Reply, Request, State};
+use crate::wire::{self, Reply, Request, State, flag};
 use crate::{Keeper, site};
 
 /// A peer can make one hold 64 KB, and the manifest has room for that.
 const MAX_CONNECTIONS: usize = 30_000;
+/// One that asks for a certificate also keeps the transcript, which makes up to four times that.
+const MAX_HEAVY: usize = 4000;
+/// A longer chain keeps its connection heavy after the handshake.
+const ORDINARY_CHAIN_LEN: usize = 16 << 10;
+
+struct Connection {
+    tls: ServerConnection,
+    _counted: Arc<()>,
+    heavy: Option<Arc<()>>,
+}
 
 /// The server's side of a lane.
 pub trait Caller: Debug + Send + Sync {
@@ -25,7 +35,7 @@ pub trait Caller: Debug + Send + Sync {
 pub struct Lane {
     keeper: Arc<Keeper>,
     caller: Arc<dyn Caller>,
-    connections: HashMap<u32, Box<(ServerConnection, Arc<()>)>>,
+    connections: HashMap<u32, Box<Connection>>,
     /// Kept for its buffers.
     reply: Reply,
 }
@@ -62,13 +72,18 @@ impl Lane {
         if let Request::Open(wishes, _) = &request {
             let has_room = self.keeper.connections() < MAX_CONNECTIONS;
             ensure!(has_room, "the node has {MAX_CONNECTIONS} connections, and takes no more");
+            let heavy = wishes.has(flag::ASK_CERTIFICATE).then(|| self.keeper.heavy.clone());
+            let has_room = heavy.iter().all(|it| Arc::strong_count(it) <= MAX_HEAVY + 1);
+            ensure!(has_room, "{MAX_HEAVY} clients are showing certificates, and no more can");
             let config = site::config(&self.keeper, &self.caller, wishes)?;
             let mut tls = ServerConnection::new(config.into())?;
             // Each reply takes all that there is.
             tls.set_buffer_limit(None);
-            self.connections.insert(id, Box::new((tls, self.keeper.census.clone())));
+            let _counted = self.keeper.census.clone();
+            self.connections.insert(id, Box::new(Connection { tls, _counted, heavy }));
         }
-        let tls = &mut self.connections.get_mut(&id).context("there is no such connection")?.0;
+        let connection = self.connections.get_mut(&id).context("there is no such connection")?;
+        let Connection { tls, heavy, .. } = &mut **connection;
         let (reply, was_handshaking) = (&mut self.reply, tls.is_handshaking());
         let is_closed = match request {
             Request::Open(_, records) | Request::Receive(records) => {
@@ -97,6 +112,7 @@ impl Lane {
             let result = if is_closed.is_err() { 2 } else { reply.is_resumed.into() };
             self.keeper.handshakes[result].fetch_add(1, Ordering::Relaxed);
             reply.note = wire::list(tls.peer_certificates().unwrap_or_default());
+            heavy.take_if(|_| reply.note.len() <= ORDINARY_CHAIN_LEN);
         }
         Ok(match is_closed? {
             _ if tls.is_handshaking() => State::Handshaking,

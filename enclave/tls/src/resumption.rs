@@ -3,7 +3,7 @@
 //! Each is labelled with the site that made it and its time, so that a session from a site that asks
 //! for no certificate opens no site that does. rustls itself insists on the same server name.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustls::pki_types::UnixTime;
 use rustls::server::{ProducesTickets, StoresServerSessions};
@@ -21,6 +21,8 @@ pub struct Resumption {
     site: [u8; 32],
     lifetime: u32,
     flags: u8,
+    /// When the session that this connection resumes was made. A new ticket does not prolong it.
+    inherited: OnceLock<[u8; 8]>,
 }
 
 impl Resumption {
@@ -29,17 +31,27 @@ impl Resumption {
         let mut site = vec![&demands[..]];
         site.extend(wishes.chain.first().into_iter().chain(&wishes.authorities));
         let lifetime = wishes.lifetime.min(keeper.tickets.lifetime());
-        Self { keeper: keeper.clone(), site: sha256(&site), lifetime, flags: wishes.flags }
+        Self {
+            keeper: keeper.clone(),
+            site: sha256(&site),
+            lifetime,
+            flags: wishes.flags,
+            inherited: OnceLock::new(),
+        }
     }
 
     fn label(&self, session: &[u8]) -> Vec<u8> {
-        [&self.site[..], &UnixTime::now().as_secs().to_be_bytes(), session].concat()
+        let now = UnixTime::now().as_secs().to_be_bytes();
+        [&self.site[..], self.inherited.get().unwrap_or(&now), session].concat()
     }
 
     fn check(&self, labelled: Vec<u8>) -> Option<Vec<u8>> {
         let (made, session) = labelled.strip_prefix(&self.site)?.split_first_chunk()?;
         let age = UnixTime::now().as_secs().abs_diff(u64::from_be_bytes(*made));
-        (age <= self.lifetime.into()).then(|| session.into())
+        (age <= self.lifetime.into()).then(|| {
+            self.inherited.get_or_init(|| *made);
+            session.into()
+        })
     }
 }
 

@@ -5,12 +5,13 @@
 //! prove that they have the token in the key's placeholder. Each proof names both users as the
 //! kernel reports them, which makes it worthless to a third.
 
+use std::collections::VecDeque;
 use std::io::{IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -23,7 +24,10 @@ use openssl::memcmp;
 use openssl::pkey::PKey;
 use openssl::sign::Signer;
 use rustix::io::Errno;
-use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{
+    self, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags,
+};
 use tunic_attest::Hex;
 use tunic_attest::crypto::random;
 use tunic_tls_settings::{DOOR, MARK, PLACEHOLDER};
@@ -34,6 +38,8 @@ use crate::Refused;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// For descriptors or threads to come free.
 const PAUSE: Duration = Duration::from_millis(50);
+/// Honest callers speak at once. Beyond so many silent ones, the oldest is dropped.
+const MAX_SILENT: usize = 128;
 /// The request to close a connection that does not exist, which any enclave answers.
 const PROBE: [u8; 9] = [0, 0, 0, 5, 4, 0, 0, 0, 0];
 
@@ -77,12 +83,10 @@ impl Door {
 
         let (offer, spares) = mpsc::channel();
         let mut door = Self { spares: Arc::new(Spares(spares.into())), listeners: Vec::new() };
-        door.serve(listener.into(), move |caller| {
-            let (mut lane, mut said) = (TcpStream::from(caller), [0; 32]);
-            lane.set_read_timeout(Some(TIMEOUT))?;
-            lane.set_nodelay(true)?;
-            lane.read_exact(&mut said)?;
+        door.serve(listener.into(), move |caller, said| {
             ensure!(memcmp::eq(&said, &password.0), "a stranger");
+            let lane = TcpStream::from(caller);
+            lane.set_nodelay(true)?;
             Ok(offer.send(lane)?)
         })?;
         Ok(door)
@@ -103,22 +107,27 @@ impl Door {
                 format!("cannot listen at @{name}; `ss -xlp` shows what holds that name")
             })?;
         let spares = self.spares.clone();
-        Ok(self.serve(listener.into(), move |caller| admit(caller.into(), &token, &spares))?)
+        Ok(self.serve(listener.into(), move |caller, said| admit(&caller, said, &token, &spares))?)
     }
 
-    /// Gives each caller a thread, so that a silent one holds up nobody.
+    /// Gives each caller a thread, so that a silent one holds up nobody. `greet` gets its first words.
     fn serve(
         &mut self,
         listener: OwnedFd,
-        greet: impl Fn(OwnedFd) -> Result<()> + Send + Sync + 'static,
+        greet: impl Fn(OwnedFd, [u8; 32]) -> Result<()> + Send + Sync + 'static,
     ) -> io::Result<()> {
         let (listener, greet) = (Arc::new(listener), Arc::new(greet));
-        let shared = listener.clone();
+        let (shared, silent) = (listener.clone(), Arc::new(Silent::default()));
         let thread = thread::Builder::new().spawn(move || {
             loop {
-                let greet = greet.clone();
+                let (greet, silent) = (greet.clone(), silent.clone());
                 match net::accept_with(&shared, SocketFlags::CLOEXEC) {
-                    Ok(caller) => drop(thread::Builder::new().spawn(move || greet(caller).ok())),
+                    Ok(caller) => {
+                        let caller = silent.add(caller);
+                        let serve =
+                            move || silent.hear(caller).and_then(|(it, said)| greet(it, said).ok());
+                        thread::Builder::new().spawn(serve).ok();
+                    }
                     Err(Errno::INVAL) => return,
                     Err(_) => thread::sleep(PAUSE),
                 }
@@ -129,24 +138,48 @@ impl Door {
     }
 }
 
-fn admit(mut worker: UnixStream, token: &[u8], spares: &Spares) -> Result<()> {
-    let users = [net::sockopt::socket_peercred(&worker)?.uid, rustix::process::geteuid()];
+/// The callers that have not spoken yet. Any user can add to them.
+#[derive(Default)]
+struct Silent(Mutex<VecDeque<Arc<OwnedFd>>>);
+
+impl Silent {
+    fn add(&self, caller: OwnedFd) -> Arc<OwnedFd> {
+        let mut callers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if callers.len() >= MAX_SILENT {
+            callers.pop_front().map(|oldest| net::shutdown(oldest, net::Shutdown::Both));
+        }
+        let caller = Arc::new(caller);
+        callers.push_back(caller.clone());
+        caller
+    }
+
+    /// `None` if it says too little in time, or has been dropped.
+    fn hear(&self, caller: Arc<OwnedFd>) -> Option<(OwnedFd, [u8; 32])> {
+        let mut said = [0; 32];
+        let heard = set_socket_timeout(&caller, Timeout::Recv, Some(TIMEOUT))
+            .and_then(|()| net::recv(&caller, &mut said, RecvFlags::WAITALL));
+        let mut callers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let place = callers.iter().position(|it| Arc::ptr_eq(it, &caller))?;
+        callers.remove(place);
+        Arc::into_inner(caller).filter(|_| heard == Ok((32, 32))).zip(Some(said))
+    }
+}
+
+fn admit(worker: &OwnedFd, said: [u8; 32], token: &[u8], spares: &Spares) -> Result<()> {
+    let users = [net::sockopt::socket_peercred(worker)?.uid, rustix::process::geteuid()];
     let [theirs, ours] = users.map(|user| user.as_raw().to_be_bytes());
     let key = PKey::hmac(token)?;
     let proof = |side: u8| {
         let message = [&[side][..], &theirs, &ours].concat();
         Signer::new(MessageDigest::sha256(), &key)?.sign_oneshot_to_vec(&message)
     };
-    let mut said = [0; 32];
-    worker.set_read_timeout(Some(TIMEOUT))?;
-    worker.read_exact(&mut said)?;
     ensure!(memcmp::eq(&said, &proof(b'S')?), "a stranger");
 
     let lane = spares.take()?;
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let (passed, mut control) = ([lane.as_fd()], SendAncillaryBuffer::new(&mut space));
     control.push(SendAncillaryMessage::ScmRights(&passed));
-    net::sendmsg(&worker, &[IoSlice::new(&proof(b'N')?)], &mut control, SendFlags::NOSIGNAL)?;
+    net::sendmsg(worker, &[IoSlice::new(&proof(b'N')?)], &mut control, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
