@@ -228,11 +228,11 @@ def test_clients_that_stall_over_their_certificates_have_a_limit_of_their_own(wo
 def test_silent_callers_take_few_threads_and_keep_no_worker_out(world):
     port = json.loads((world.node.dir / "input/door.json").read_text())["port"]
     with contextlib.ExitStack() as stack:
-        for family, address in [
+        for kind, address in [
             (socket.AF_UNIX, world.node.door),
             (socket.AF_INET, ("127.0.0.1", port)),
         ]:
-            callers = [stack.enter_context(socket.socket(family)) for _ in range(200)]
+            callers = [stack.enter_context(socket.socket(kind)) for _ in range(200)]
             for caller in callers:
                 caller.connect(address)
             callers[50].settimeout(60)

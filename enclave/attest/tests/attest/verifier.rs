@@ -35,9 +35,9 @@ fn an_honest_relay_on_any_model_is_attested() {
 #[test]
 fn a_cpu_keeps_its_identity_across_updates() {
     let mut world = World::new();
-    let before = world.verdict().unwrap().cpu;
+    let before = world.verdict().unwrap().quote.processor.id;
     world.vendor.set_tcb_level(&mut world.cpu, 200);
-    assert_eq!(world.verdict().unwrap().cpu, before);
+    assert_eq!(world.verdict().unwrap().quote.processor.id, before);
 }
 
 #[test]
