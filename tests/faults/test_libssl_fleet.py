@@ -106,7 +106,7 @@ def alerts(host):
 def test_a_deploy_and_a_drop_in_put_nginxs_key_in_an_enclave(fleet):
     assert "no chain yet" in fleet.play("deploy").output
     start_nginx(fleet.hosts["alpha"])
-    fleet.key = attested_key(fleet, "alpha")
+    fleet.tls_key = attested_key(fleet, "alpha")
     assert not is_trusted(fleet, "alpha")
 
 
@@ -139,7 +139,7 @@ def test_squids_workers_get_the_library_under_its_drop_in(fleet):
         systemctl daemon-reload && systemctl start squid
     """)
     wait_for(lambda: alpha.sh("ss -Hltn sport 8443").stdout, lambda: alpha.journal("squid"))
-    assert attested_key(fleet, "alpha", 8443) == fleet.key
+    assert attested_key(fleet, "alpha", 8443) == fleet.tls_key
     assert alpha.sh("ps -C squid -o ruser=,euser=").stdout.split()[-2:] == ["proxy", "proxy"]
 
 
@@ -160,7 +160,7 @@ def test_an_upgrade_needs_nothing_of_the_running_server(fleet):
     fleet.play("upgrade")
     assert fleet.hosts["alpha"].sh("readlink /var/lib/tunic/site/current").stdout.strip() == "0.2.0"
     wait_for(lambda: is_trusted(fleet, "alpha"), "nginx to recover")
-    assert attested_key(fleet, "alpha") == fleet.key
+    assert attested_key(fleet, "alpha") == fleet.tls_key
 
 
 def test_the_standby_takes_over_with_the_key_and_the_chain(fleet):
@@ -170,4 +170,4 @@ def test_the_standby_takes_over_with_the_key_and_the_chain(fleet):
     fleet.ca.point_names_at(fleet.hosts["beta"].address)
     fleet.play("restore")
     start_nginx(fleet.hosts["beta"])
-    assert is_trusted(fleet, "beta") and attested_key(fleet, "beta") == fleet.key
+    assert is_trusted(fleet, "beta") and attested_key(fleet, "beta") == fleet.tls_key
