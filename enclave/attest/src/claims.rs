@@ -58,8 +58,10 @@ pub struct Claims {
     /// Where its identity comes from.
     pub origin: Origin,
     /// The FMSPC under which it notes its own CPU in origins. Release 0.1.0 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<Hex<6>>,
     /// When this copy of the identity was last promoted, by its own clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub promoted: Option<u64>,
     /// What anchors the firmware's clock. `None` on the host's clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]

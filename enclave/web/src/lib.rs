@@ -20,7 +20,7 @@ mod server;
 pub use bounds::Bounds;
 pub use program::WebProgram;
 pub use server::Server;
-use tunic_web_certificates::{certificate, chain};
+use tunic_web_certificates::certificate;
 
 /// The host's clock, in seconds since 1970. The node asks the trusted one where a policy says so.
 pub fn now() -> u64 {

@@ -179,6 +179,7 @@ impl<B: Backend> Sockets<B> {
     }
 
     /// `shutdown`, for connected streams.
+    #[cfg(feature = "shutdown")]
     pub fn shutdown(&mut self, id: Id, read: bool, write: bool) -> Result<(), Errno> {
         let socket = self.get(id)?;
         if socket.kind != Kind::Stream || socket.state != State::Connected || socket.is_over() {
