@@ -363,6 +363,12 @@ def test_the_default_server_sets_the_versions_also_for_an_ordinary_key(world, tm
             assert "alert number 70" in same(pair, name, "-tls1_2")
 
 
+def test_a_server_without_the_drop_in_is_told_apart(world, tmp_path):
+    with Nginx(tmp_path / "nginx", world.origin, world.ours[:1], world.ca, False) as bare:
+        about = [*world.lab.trust, "--https", f"127.0.0.1:{bare.port}"]
+        assert "it needs the drop-in libssl" in tunic("verify", *about, check=False).stderr
+
+
 def test_a_scanner_that_names_no_key_is_shown_none(world, tmp_path):
     sites = [world.ours[3], world.ours[0]]
     with Nginx(tmp_path / "nginx", world.origin, sites, world.ca) as ours:

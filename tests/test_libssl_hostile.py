@@ -374,23 +374,27 @@ def test_any_program_loads_it_and_is_told_what_it_cannot_have(world):
         assert f"Tunic: SSL_{call}" in done.stderr
 
 
-def test_a_renewal_takes_the_place_of_no_certificate_for_other_names(world, tmp_path):
-    node, request = world.node, tmp_path / "request"
-    public = tmp_path / "public"
+@pytest.mark.parametrize(
+    ("names", "age", "is_replaced"),
+    [
+        ([NAME], "-1d", True),
+        (["other.test"], "-30d", False),
+        ([NAME, "dropped.test"], "-1d", False),
+        ([NAME, "dropped.test"], "-30d", True),
+    ],
+)
+def test_a_renewal_costs_no_name_a_valid_certificate(world, names, age, is_replaced, tmp_path):
+    """These last a week."""
+    node, (request, public, chain) = world.node, (tmp_path / it for it in ("csr", "key", "pem"))
     public.write_bytes(openssl("req", "-in", node.csr, "-noout", "-pubkey"))
-    other = ["-subj", "/CN=other", "-addext", "subjectAltName=DNS:other.test"]
-    openssl("req", "-new", "-key", world.origin.site.key, *other, "-out", request)
-    yesterday = os.environ | faketime("-1d")
+    about = ["-subj", "/CN=old", "-addext", "subjectAltName=DNS:" + ",DNS:".join(names)]
+    openssl("req", "-new", "-key", world.origin.site.key, *about, "-out", request)
+    earlier = os.environ | faketime(age)
+    chain.write_bytes(world.ca.sign(request, "-force_pubkey", public, env=earlier))
     caller = Caller(node)
-    for csr, is_replaced in [(node.csr, True), (request, False)]:
-        chain = tmp_path / "chain"
-        chain.write_bytes(world.ca.sign(csr, "-force_pubkey", public, env=yesterday))
-        caller.leaf = der(chain)
-        shown = caller.open(Client(context_for(V.TLSv1_2)).turn()).records
-        assert (der(node.dir / "chain.pem") in shown, caller.leaf in shown) == (
-            is_replaced,
-            not is_replaced,
-        )
+    caller.leaf = der(chain)
+    shown = caller.open(Client(context_for(V.TLSv1_2)).turn()).records
+    assert (der(node.dir / "chain.pem") in shown) == is_replaced != (caller.leaf in shown)
 
 
 def test_the_key_goes_to_no_other_program_and_settings_are_only_names(world):

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use openssl::x509::{GeneralNameRef, X509};
 use rustls::crypto::ring::{Ticketer, sign};
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime};
 use rustls::server::{ProducesTickets, ServerSessionMemoryCache};
 use rustls::sign::{CertifiedKey, SigningKey};
 use tunic_attest::crypto::sha256;
 use tunic_protocol::metrics::{by_label, plain};
+use tunic_web_certificates::chain::Chain;
 
 use crate::wire::Wishes;
 
@@ -38,23 +39,26 @@ pub struct Keeper {
 struct Own {
     certified: Vec<CertificateDer<'static>>,
     evidence: Vec<CertificateDer<'static>>,
-    /// Whether `certified` renews the leaf with this digest. Parsing takes longer than a handshake.
-    renews: HashMap<[u8; 32], bool>,
+    /// From when `certified` replaces the leaf with this digest. Parsing outlasts a handshake.
+    renews: HashMap<[u8; 32], Option<u64>>,
 }
 
 fn owned(chain: &[impl AsRef<[u8]>]) -> Vec<CertificateDer<'static>> {
     chain.iter().map(|der| der.as_ref().to_vec().into()).collect()
 }
 
-/// Whether `new` was issued later than `old`, for all of its names.
-fn renews(new: &[u8], old: &[u8]) -> Option<bool> {
+/// From when `new`, if it was issued later, takes the place of `old`: at once if it has all of that
+/// one's names, and with only some of them once that has expired.
+fn renews(new: &[u8], old: &[u8]) -> Option<u64> {
     let (new, old) = (X509::from_der(new).ok()?, X509::from_der(old).ok()?);
     let name = |it: &GeneralNameRef| {
         it.dnsname().map(|name| name.to_lowercase().into_bytes()).or(it.ipaddress().map(Vec::from))
     };
     let names: Vec<_> = new.subject_alt_names()?.iter().filter_map(name).map(Some).collect();
-    let has_all = old.subject_alt_names()?.iter().all(|it| names.contains(&name(it)));
-    Some(has_all && new.not_before() > old.not_before())
+    let kept: Vec<_> =
+        old.subject_alt_names()?.iter().map(|it| names.contains(&name(it))).collect();
+    (new.not_before() > old.not_before() && kept.contains(&true)).then_some(())?;
+    if kept.contains(&false) { Chain::from(old).expires().ok() } else { Some(0) }
 }
 
 impl Keeper {
@@ -91,7 +95,8 @@ impl Keeper {
             if known.len() >= MAX_REMEMBERED {
                 known.clear();
             }
-            if *known.entry(sha256(&[leaf])).or_insert_with(|| renews(new, leaf) == Some(true)) {
+            let from = known.entry(sha256(&[leaf])).or_insert_with(|| renews(new, leaf));
+            if from.is_some_and(|from| from <= UnixTime::now().as_secs()) {
                 // The staple is for the old one.
                 return with(certified.clone());
             }

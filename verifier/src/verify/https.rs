@@ -107,7 +107,7 @@ fn visit(server: &Server, timeout: Duration) -> Result<(Seen, Certificate)> {
     other_addresses.retain(|other| *other != address);
 
     let certificate = handshake(stream, server.name.as_deref(), PROTOCOLS)
-        .and_then(|answer| answer.map_err(|cause| anyhow!("is that an HTTPS port? ({cause})")))
+        .and_then(|answer| answer.map_err(|cause| anyhow!("{} ({cause})", hint(&cause))))
         .and_then(|certificate| Ok(Certificate::new(&certificate)?))
         .with_context(|| format!("no TLS session with {server}"))?;
     let (server_name, tls_key) = (server.name.clone(), certificate.key_digest());
@@ -127,6 +127,16 @@ fn ask_for_evidence(
     let answer = handshake(stream, Some(EVIDENCE_NAME), &protocols)
         .with_context(|| format!("cannot ask {address} for its evidence"))?;
     Ok(evidence_in(answer, ordinary))
+}
+
+fn hint(cause: &str) -> &'static str {
+    if cause.contains("bad signature") {
+        "the server does not hold its certificate's key; on a tls node's, it needs the drop-in libssl"
+    } else if cause.contains("alert") {
+        "the server breaks off the handshake; see its log, and `tunic status` on its host"
+    } else {
+        "is that an HTTPS port?"
+    }
 }
 
 /// The certificate whose key the server holds, or how it broke off. Silence is the outer error.
