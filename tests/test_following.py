@@ -130,7 +130,8 @@ def test_a_setup_that_fails_says_why_and_leaves_the_last_one(lab, tmp_path):
         ]:
             assert words in client.set_up(lines, source, *options, status=status).said.stderr
         service.lists_models = False
-        assert "a PCCS has none" in client.set_up([], source, follow, status=2).said.stderr
+        new = Browser(tmp_path / "new")
+        assert "the service lists none" in new.set_up([], source, follow, status=2).said.stderr
     assert held == {name: (client.dir / name).read_bytes() for name in held}
 
 

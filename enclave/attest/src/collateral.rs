@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 pub use dcap_qvl::QuoteCollateralV3;
 pub use dcap_qvl::config::PckCa;
-use dcap_qvl::tcb_info::TcbLevel;
 use serde::Deserialize;
 
 use crate::quote::Processor;
@@ -47,6 +46,14 @@ struct TcbInfoHead {
     next_update: String,
     tcb_evaluation_data_number: u32,
     tcb_levels: Vec<TcbLevel>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TcbLevel {
+    tcb_status: TcbStatus,
+    #[serde(default, rename = "advisoryIDs")]
+    advisory_ids: Vec<String>,
 }
 
 impl Collateral {

@@ -72,12 +72,12 @@ enum Objection {
 
 #[unsafe(no_mangle)]
 extern "C" fn tunic_verdict_on(objection: Objection) -> Verdict {
-    use Check::{CpuLimit, Keys, NoEvidence, Role};
+    use Check::{CpuLimit, NoEvidence, Role, Signature};
     let (check, detail) = match objection {
         Objection::GivesNone => (NoEvidence, "it gives none"),
         Objection::Silence => (NoEvidence, "it does not answer our request"),
         Objection::WrongMessage => (Role, "its evidence does not fit how it authenticated"),
-        Objection::Unbound => (Keys, "its evidence is not bound to a TLS 1.3 session"),
+        Objection::Unbound => (Signature, "its evidence is not bound to a TLS 1.3 session"),
         Objection::CpuIsFull => (CpuLimit, "its CPU runs as many relays as the policy allows"),
         Objection::OtherCpu => (CpuLimit, "it answers from another CPU than it publishes"),
         Objection::NoSighting => {

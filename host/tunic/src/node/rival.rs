@@ -116,9 +116,15 @@ fn get(url: &str) -> Result<Answer> {
     Ok(response.body_mut().with_config().limit(descriptor::MAX_LEN as u64).read_to_vec()?)
 }
 
-/// The DirPorts of the policy's authorities, or else of tor's own.
+/// The DirPorts of the policy's authorities, or else of tor's own. A private directory has none
+/// that would answer, and its relays' names stay off the wire.
 fn authorities(folder: &Folder) -> Vec<SocketAddr> {
     let Some(policy) = folder.policy_in(POLICY) else { return Vec::new() };
+    let is_private =
+        |line: &String| line.to_lowercase().split_whitespace().eq(["clientsgxonly", "1"]);
+    if policy.tor_options.iter().any(is_private) {
+        return Vec::new();
+    }
     let names_one = |line: &&String| {
         let option = line.split_whitespace().next().unwrap_or_default().to_lowercase();
         matches!(
