@@ -218,10 +218,10 @@ def test_a_private_service_outside_the_fleet_is_handed_over_and_stays_private(fl
     assert_private(fleet, identity)
 
 
-def test_the_last_release_is_withdrawn_and_removed(fleet):
+def test_the_last_release_is_removed_and_withdrawn(fleet):
+    fleet.play("remove", tunic_remove_release="others")
     fleet.sign(withdrawing(fleet.previous.measurement()))
     fleet.play("deploy")
-    fleet.play("remove", tunic_remove_release=fleet.previous.version)
     for host in INSTANCES:
         assert not fleet.hosts[host].path(f"/usr/lib/tunic/{fleet.previous.version}").exists()
         assert_runs(fleet, host, fleet.next)
